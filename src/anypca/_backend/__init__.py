@@ -1,0 +1,48 @@
+"""All that the Array API standard lacks: the one place the core names a library."""
+
+from .convert import (
+    as_array,
+    detach,
+    fastest_view,
+    float_type,
+    is_dask,
+    mark,
+    tracks_gradient,
+)
+from .kernels import Scratch, Total, gram, join, noise, seed_from, subtract
+from .memory import WorkspaceError, fits, require
+from .place import HOST, Array, Place, place_of, to_host, to_numpy
+from .settings import full_precision
+from .sparse import Sparse
+from .threads import one_blas_thread, share, workers
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Place",
+    "Scratch",
+    "Sparse",
+    "Total",
+    "WorkspaceError",
+    "as_array",
+    "detach",
+    "fastest_view",
+    "fits",
+    "float_type",
+    "full_precision",
+    "gram",
+    "is_dask",
+    "join",
+    "mark",
+    "noise",
+    "one_blas_thread",
+    "place_of",
+    "require",
+    "seed_from",
+    "share",
+    "subtract",
+    "to_host",
+    "to_numpy",
+    "tracks_gradient",
+    "workers",
+]

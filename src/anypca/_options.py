@@ -1,0 +1,101 @@
+"""The estimators' parameters, checked."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+Whiten = bool | Literal["zca"]
+
+SOLVERS = ("auto", "full", "covariance_eigh", "gram", "krylov", "randomized", "arpack")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What decides a fit. Whitening is not here: it only affects projection."""
+
+    n_components: int | float | str | None
+    center: bool
+    standardize: bool
+    ddof: float
+    solver: str = "auto"
+    tol: float = 0.0
+    seed: int = 0
+
+    @classmethod
+    def checked(
+        cls, n_components: Any, center: Any, standardize: Any, ddof: Any
+    ) -> "Options":
+        return cls(
+            _n_components(n_components),
+            flag("center", center),
+            flag("standardize", standardize),
+            amount("ddof", ddof),
+        )
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """How scores are rescaled."""
+
+    kind: Whiten = False
+    eps: float = 0.0
+
+    @classmethod
+    def checked(cls, whiten: Any, eps: Any) -> "Whitening":
+        kind = one_of("whiten", whiten, (False, True, "zca"))
+        return cls(kind, amount("whiten_eps", eps))
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if getattr(value, "ndim", 0) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name}={value!r} is unknown. Use one of {listed}.")
+    return choices[choices.index(value)]
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(one_of(name, value, (False, True)))
+
+
+def amount(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name}={value!r} must be a finite number of at least 0.")
+    return float(value)
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def count(name: str, value: Any) -> int:
+    if not is_integer(value) or value < 1:
+        raise ValueError(f"{name}={value!r} must be an integer of at least 1.")
+    return int(value)
+
+
+def axis(value: Any) -> int | None:
+    if value is not None and not is_integer(value):
+        raise ValueError(f"feature_axis={value!r} must be None or an integer.")
+    return None if value is None else int(value)
+
+
+def _n_components(value: Any) -> int | float | str | None:
+    if value is None or (isinstance(value, str) and value in ("mle", "kaiser")):
+        return value
+    if is_integer(value) and value >= 1:
+        return int(value)
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return float(value)
+    raise ValueError(
+        f"n_components={value!r} is impossible. Use None, an integer of at least 1, "
+        "a fraction of variance strictly between 0 and 1, 'mle' or 'kaiser'."
+    )
+
+
+def product_bits(compute_dtype: Any) -> int | None:
+    """Read `compute_dtype`, given as a name or as any library's type."""
+    if compute_dtype is None:
+        return None
+    name = str(getattr(compute_dtype, "__name__", compute_dtype)).rpartition(".")[2]
+    return int(one_of("compute_dtype", name, ("float32", "float64"))[-2:])

@@ -1,0 +1,131 @@
+"""The batch estimator."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from . import _dask, _frames, _records
+from ._backend import full_precision, is_dask, seed_from
+from ._estimator import Estimator
+from ._model import Model, build
+from ._options import SOLVERS, Options, Whiten, amount, one_of
+from ._projection import check_whitening
+from ._solvers import solve
+from ._validation import as_rows, data_place, weigh
+
+
+class PCA(Estimator):
+    """Principal component analysis, on the library and device that the data is in.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle", "kaiser" or None
+        How many components to keep: a count; the fewest whose share of the variance
+        exceeds a fraction; Minka's estimate; those above the mean variance; or
+        min(n, d).
+    whiten : bool or "zca"
+        Divide scores by their deviation; "zca" also rotates them back to d features.
+    whiten_eps : float
+        Added to each variance before whitening.
+    center, standardize : bool
+        Subtract each feature's mean; divide by its standard deviation.
+    ddof : float
+        Variances divide by n - ddof.
+    feature_axis : int or None
+        The axis that holds the features, all others being samples. With None, `fit`
+        takes a matrix and `transform` takes features last.
+    svd_solver : str
+        "auto", "covariance_eigh", "gram", "krylov" or "full". "arpack" and
+        "randomized" mean "krylov".
+    tol : float
+        Krylov's relative residual; 0 keeps the usual accuracy.
+    random_state : int, NumPy generator or None
+        Krylov's start. None is a fixed seed.
+    copy : bool
+        Accepted as in scikit-learn. The input is never changed.
+    verbose : bool
+        Show a progress bar over blocks.
+
+    Examples
+    --------
+    >>> from anypca import PCA
+    >>> X = [[2, 0, 1], [3, 2, 2], [4, 4, 3], [5, 6, 4]]
+    >>> PCA(1).fit_transform(X).round(2).tolist()
+    [[-3.67], [-1.22], [1.22], [3.67]]
+    """
+
+    __module__ = "anypca"  # the name that pickles record
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        whiten: Whiten = False,
+        whiten_eps: float = 0.0,
+        center: bool = True,
+        standardize: bool = False,
+        ddof: float = 1,
+        feature_axis: int | None = None,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        random_state: Any = None,
+        copy: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.whiten_eps = whiten_eps
+        self.center = center
+        self.standardize = standardize
+        self.ddof = ddof
+        self.feature_axis = feature_axis
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.random_state = random_state
+        self.copy = copy
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components of `X`: an array, sparse matrix, frame or Dask array.
+
+        `sample_weight` counts rows: integers repeat them and a mask selects them.
+        `y` is ignored.
+        """
+        options = replace(self._options(), seed=seed_from(self.random_state))
+        x, names = _frames.read(X)
+        if is_dask(x):
+            model = self._fit_dask(x, sample_weight, options)
+        else:
+            rows = as_rows(x, self.feature_axis, fitting=True)
+            with full_precision(rows.place), self._progress("block") as bar:
+                rows = replace(weigh(rows, sample_weight), names=names, bar=bar)
+                model = build(*solve(rows, options, data_place(x)), names)
+        check_whitening(model, self._whitening())
+        self._state = model
+        return self
+
+    def _fit_dask(self, x: Any, sample_weight: Any, options: Options) -> Model:
+        if options.solver not in ("auto", "covariance_eigh"):
+            raise ValueError(
+                f"svd_solver={self.svd_solver!r} would read a Dask array many times. "
+                "Use 'auto'."
+            )
+        # There is no second pass to refine small variances, so the first is wide.
+        stream = _dask.gather(x, sample_weight, self.feature_axis, 64)
+        stream.check_solvable(options)
+        return stream.model(options)
+
+    def _options(self) -> Options:
+        solver = one_of("svd_solver", self.svd_solver, SOLVERS)
+        solver = "krylov" if solver in ("randomized", "arpack") else solver
+        return replace(super()._options(), solver=solver, tol=amount("tol", self.tol))
+
+    def _model(self) -> Model:
+        model: Model = self._fitted()
+        return model
+
+    def _record(self) -> _records.Record:
+        header, arrays = _records.from_model(self._model())
+        return header | {"class": "PCA"}, arrays
+
+    def _restore(self, header: _records.Header, arrays: _records.Arrays) -> None:
+        self._state = _records.to_model(header, arrays)

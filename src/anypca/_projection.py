@@ -1,0 +1,192 @@
+"""From rows to scores and back: one code path for estimators, function and layer."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ._backend import (
+    Array,
+    Place,
+    Scratch,
+    Sparse,
+    detach,
+    float_type,
+    full_precision,
+    join,
+    subtract,
+    tracks_gradient,
+)
+from ._linalg import nonzero
+from ._model import Model
+from ._options import Whitening
+from ._rows import Rows
+from ._scaling import split
+from ._validation import check_finite, out_of_range, warn
+
+
+class Affine(NamedTuple):
+    """The map (x - shift) @ matrix + bias."""
+
+    shift: Array | None
+    matrix: Array
+    bias: Array | None
+
+    def __call__(self, x: Array) -> Array:
+        y = (x if self.shift is None else x - self.shift) @ self.matrix
+        if self.bias is not None:
+            y += self.bias
+        return y
+
+
+def chain(steps: Sequence[Affine], x: Array) -> Array:
+    for step in steps:
+        x = step(x)
+    return x
+
+
+def fold(steps: Sequence[Affine]) -> Affine:
+    """Return one map that equals several; only the first may have a shift."""
+    shift, matrix, bias = steps[0]
+    for step in steps[1:]:
+        matrix = matrix @ step.matrix
+        bias = step.bias if bias is None else step(bias)
+    return Affine(shift, matrix, bias)
+
+
+def whitening_gain(place: Place, variances: Array, floors: Array) -> Array:
+    """Return 1 / deviation, or 0 where that would only amplify rounding."""
+    xp = place.xp
+    gain = 1 / xp.sqrt(nonzero(place, variances))
+    return xp.where(variances > floors, gain, xp.zeros_like(gain))
+
+
+def warn_of_silence(silent: int, k: int) -> None:
+    if silent:
+        warn(
+            f"{silent} of {k} components have no variance beyond rounding noise, and "
+            "whiten to zero. Lower n_components, or set whiten_eps."
+        )
+
+
+def check_whitening(model: Model, whitening: Whitening) -> None:
+    """Warn, once for each setting, if some components whiten to zero."""
+    if whitening.kind and whitening not in model.cache:
+        silent = model.variances + whitening.eps <= model.floors
+        warn_of_silence(int(model.place.xp.count_nonzero(silent)), model.k)
+        model.cache[whitening] = True
+
+
+def forward_steps(model: Model, whitening: Whitening, place: Place) -> list[Affine]:
+    """Return the maps from rows to scores, with scale and whitening folded in."""
+    wide, xp = model.place.wide, model.place.wide.xp
+    matrix, spread = wide.put(model.components).T, wide.put(model.feature_deviations)
+    if whitening.kind:
+        variances = wide.put(model.variances) + whitening.eps
+        matrix = matrix * whitening_gain(wide, variances, wide.put(model.floors))
+    if model.scale is not None:
+        scale = wide.put(model.scale)
+        matrix, spread = matrix / scale[:, None], spread * scale
+    mean, tail = wide.put(model.mean), wide.put(model.mean_tail)
+    # Moving the mean past the product saves a sweep, but only a small one is safe.
+    if xp.all(xp.abs(mean) @ xp.abs(matrix) <= 4 * (spread @ xp.abs(matrix))):
+        shift, lost = None, mean + tail
+    else:
+        shift, lost = split(place, mean, tail)
+    steps = [Affine(shift, place.own(matrix), place.own(-(wide.put(lost) @ matrix)))]
+    if whitening.kind == "zca":
+        steps.append(Affine(None, place.own(model.components), None))
+    return steps
+
+
+def inverse_steps(model: Model, whitening: Whitening, place: Place) -> list[Affine]:
+    """Return the maps from scores back to rows."""
+    wide = model.place.wide
+    matrix = wide.put(model.components)
+    if whitening.kind:
+        matrix = (
+            matrix * wide.xp.sqrt(wide.put(model.variances) + whitening.eps)[:, None]
+        )
+    if model.scale is not None:
+        matrix = matrix * wide.put(model.scale)
+    mean = wide.put(model.mean) + wide.put(model.mean_tail)
+    steps = [Affine(None, place.own(matrix), place.own(mean))]
+    if whitening.kind == "zca":
+        steps.insert(0, Affine(None, place.own(model.components.T), None))
+    return steps
+
+
+def cached(model: Model, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+    """Return state that is moved to a caller's device once, not on every call."""
+    if key not in model.cache:
+        with full_precision(model.place):
+            model.cache[key] = make()
+    return model.cache[key]
+
+
+def project(model: Model, whitening: Whitening, inverse: bool, rows: Rows) -> Array:
+    """Return the scores of `rows`, or the rows of scores if `inverse`."""
+    place = rows.place
+
+    def make() -> list[Affine]:
+        steps = (inverse_steps if inverse else forward_steps)(model, whitening, place)
+        if len(steps) == 1 or 2 * model.k < model.d:
+            return steps
+        with full_precision(place):
+            shift, matrix, bias = fold(steps)
+        return [Affine(shift, place.own(matrix), place.own(bias))]
+
+    first, *rest = cached(model, (whitening, inverse, place.key), make)
+    if isinstance(rows.data, Sparse):
+        with full_precision(place):
+            return finished(rows, chain(rest, _sparse_product(rows.data, first)))
+    scratch = Scratch()
+
+    def of_block(x: Array) -> Array:
+        if first.shift is not None:
+            x = subtract(place, x, first.shift, scratch)
+        return chain([first._replace(shift=None), *rest], place.put(x))
+
+    direct = (
+        first.shift is None and rows.data.ndim == 2 and rows.data.dtype == place.dtype
+    )
+    return map_rows(rows, of_block, whole=direct and not rest)
+
+
+def _sparse_product(x: Sparse, step: Affine) -> Array:
+    if step.shift is None:
+        return step(x.native(x.place))
+    # Shifting would fill the matrix in; a wider type protects the digits instead.
+    wide = x.place.widest
+    shift, matrix, bias = map(wide.put, step)
+    return x.place.put(Affine(None, matrix, bias - shift @ matrix)(x.native(wide)))
+
+
+def map_rows(
+    rows: Rows, function: Callable[[Array], Array], *, whole: bool = False
+) -> Array:
+    """Apply a function of a matrix block by block, keeping the sample axes."""
+    place, n = rows.place, rows.n
+    with full_precision(place):
+        if not n:
+            return finished(rows, function(place.zeros(0, rows.d)))
+        # The gradient of each slice would be as large as the whole input.
+        whole = whole or tracks_gradient(rows.data)
+        spans = [slice(0, n)] if whole else rows.spans(least=512)
+        parts = (_narrowed(rows, function(rows.raw(span))) for span in spans)
+        return finished(rows, join(place, parts, n))
+
+
+def _narrowed(rows: Rows, y: Array) -> Array:
+    data = rows.data.values if isinstance(rows.data, Sparse) else rows.data
+    return rows.place.xp.astype(y, float_type(data), copy=False)
+
+
+def finished(rows: Rows, y: Array) -> Array:
+    """Return results in the type and shape of the input, having seen them finite."""
+    xp, y = rows.place.xp, _narrowed(rows, y)
+    # NaN and infinity in the input reach the result, which is cheaper to search.
+    flat = xp.reshape(detach(y), (-1,))
+    if not math.isfinite(flat @ flat) and not xp.all(xp.isfinite(flat)):
+        check_finite(rows)
+        raise out_of_range("The results", str(y.dtype).rpartition(".")[2])
+    return xp.reshape(y, (*rows.data.shape[:-1], *y.shape[1:]))

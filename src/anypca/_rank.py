@@ -1,0 +1,109 @@
+"""How many components to keep."""
+
+import math
+from dataclasses import dataclass
+
+from ._backend import HOST, Array
+from ._options import Options
+
+xp = HOST.xp  # the rules see only a spectrum, which is small
+
+
+def most_components(options: Options, live: int, weight: float, d: int) -> int:
+    """Return min(n, d), counting rows as their weights do; raise if asked for more."""
+    n, asked = max(live, math.floor(weight)), options.n_components
+    if isinstance(asked, int) and asked > min(n, d):
+        raise ValueError(
+            f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
+            f"Ask for at most {min(n, d)}."
+        )
+    if asked == "mle" and n < d:
+        raise ValueError(
+            f"n_components='mle' needs at least as many samples as features, got "
+            f"n_samples={n} and n_features={d}. Use a count, a fraction or 'kaiser'."
+        )
+    return min(n, d)
+
+
+def known_count(options: Options, limit: int) -> int | None:
+    """Return how many variances a fit needs, or None if that depends on them."""
+    asked = options.n_components
+    if asked is None or asked == "mle":
+        return limit
+    return asked if isinstance(asked, int) else None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`n_components`, with what it must know of the data."""
+
+    options: Options
+    limit: int
+    rank: int
+    total: float
+    weight: float
+    d: int
+
+    @property
+    def known(self) -> int | None:
+        return known_count(self.options, self.limit)
+
+    def needed(self, values: Array) -> int:
+        """Return how many variances settle the count, given the leading ones.
+
+        The answer exceeds their number if they do not settle it yet.
+        """
+        if self.known is not None:
+            return self.known
+        asked = self.options.n_components
+        if asked == "kaiser":
+            passed = self._above_mean(values)
+        else:
+            passed = int(xp.sum(xp.cumsum(values) <= asked * self.total))
+        return max(1, min(passed + 1, self.rank))
+
+    def kept(self, values: Array, noise: Array) -> int:
+        """Return the count, given the needed variances and the rounding in each."""
+        if self.options.n_components == "kaiser":
+            return max(1, self._above_mean(values))
+        if self.options.n_components == "mle":
+            real = int(xp.sum(values > noise))
+            return max(1, real) if real < self.d else _minka(values, self.weight)
+        return self.needed(values)
+
+    def _above_mean(self, values: Array) -> int:
+        # The margin keeps rounding from deciding a tie with the mean.
+        return int(xp.sum(values > (1 + 1e-6) * self.total / self.d))
+
+
+def _minka(values: Array, n: float) -> int:
+    """Return the rank with the most evidence, by Minka's Laplace approximation.
+
+    T. Minka, "Automatic choice of dimensionality for PCA", NIPS 2000.
+    """
+    d = values.shape[0]
+    if d == 1:
+        return 1
+    values = values / values[0]
+    leftover = xp.cumsum(values[::-1])[::-1]
+    prior = kept_logs = kept_pairs = 0.0
+    evidence = []
+    for k in range(1, d):
+        last, noise = values[k - 1], leftover[k] / (d - k)
+        half = (d - k + 1) / 2
+        prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
+        kept_logs += math.log(last)
+        kept_pairs += _log_gaps(last, values[k:])
+        kept_pairs += _log_gaps(1 / last, 1 / values[: k - 1])
+        curvature = kept_pairs + (d - k) * _log_gaps(1 / noise, 1 / values[:k])
+        angles = d * k - k * (k + 1) / 2
+        likelihood = -n / 2 * (kept_logs + (d - k) * math.log(noise))
+        volume = (angles + k) / 2 * math.log(2 * math.pi / n) - curvature / 2
+        evidence.append(prior + likelihood + volume)
+    return 1 + int(xp.argmax(evidence))
+
+
+def _log_gaps(larger: float, others: Array) -> float:
+    """Sum log(larger - other); a tie, whose log is infinite, counts as a plain gap."""
+    gaps = larger - others
+    return float(xp.sum(xp.log(xp.where(gaps > 1e-7 * larger, gaps, larger))))

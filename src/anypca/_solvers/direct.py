@@ -1,0 +1,42 @@
+"""Decompose a covariance or Gram matrix, and recover what squaring has blurred."""
+
+from .._backend import Array
+from .._linalg import eigh, graded_eigh
+from .._rows import Rows
+from .._scaling import scaled_rows
+from .leading import leading
+from .problem import Problem, Spectrum, factor_errors, product_errors
+
+
+def decompose(
+    problem: Problem, matrix: Array, rows: Rows | None, name: str
+) -> Spectrum:
+    """Return the needed eigenpairs, reading `rows` again if small ones call for it."""
+    wide = problem.wide
+    eigen = leading(wide, matrix, problem.rule, problem.home)
+    top = problem.needed(eigen)
+    eps = rows.place.eps if rows else problem.moments.eps
+    errors = product_errors(wide, top, wide.xp.linalg.diagonal(matrix), eps)
+    unseen = problem.unseen(matrix, eigen)
+    spectrum = Spectrum(eigen.values, top.vectors, errors, name, unseen)
+    # Where a wider type is at hand, starting again in it is the cheaper cure.
+    if rows is None or rows.place.widest is not rows.place or problem.trusts(spectrum):
+        return spectrum
+    complete = eigen.values.shape[0] == matrix.shape[0]
+    return refine(
+        problem, rows, (eigen if complete else eigh(wide, matrix)).vectors, name
+    )
+
+
+def refine(problem: Problem, rows: Rows, basis: Array, name: str) -> Spectrum:
+    """Read the rows again in a basis of rough eigenvectors, and decompose that.
+
+    Projected before they are squared, small directions no longer share their
+    rounding with large ones.
+    """
+    z, factor = scaled_rows(rows, problem.scaling)
+    scatter = z.scatter(wide=name == "gram", basis=rows.place.put(basis))
+    eigen = graded_eigh(problem.wide, scatter * factor, basis)
+    top = problem.needed(eigen)
+    errors = factor_errors(problem.wide, top, rows.place.eps)
+    return Spectrum(eigen.values, top.vectors, errors, name)

@@ -1,0 +1,131 @@
+"""Block Lanczos with thick restarts, for one operator or a stack of them.
+
+The basis is kept orthonormal in full, and each new block's products with all of it
+go into the projected matrix. A restart then needs no special case.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from .._backend import HOST, Array, Place, gram, noise, to_host
+from .._linalg import Eigen, eigh, transpose
+from .choose import basis_limit, eigh_cost
+
+# Keeps the start apart from data that users draw with the same seed.
+_SEED_OFFSET = 0x1A2C_205
+
+
+@dataclass(frozen=True)
+class Search:
+    """A positive semi-definite operator of trace at most 1, and what to find in it."""
+
+    apply: Callable[[Array], Array]  # to the rows of a block
+    place: Place
+    shape: tuple[int, ...]  # (*stack, size)
+    needed: Callable[[Array], int]  # how many pairs, given the values so far
+    tol: float  # on each residual, relative to its value
+    width: int
+    first_check: int  # products before the first look at the residuals
+    cost: float  # of one product, to space those looks
+    budget: int  # products before giving up
+    seed: int = 0
+    spare: int = 0  # further pairs to return, converged or not
+
+
+def default_tol(home: Place) -> float:
+    """A residual bounds its value's error, so these keep the promise with room."""
+    return 1e-10 if home.bits == 64 else 1e-5
+
+
+def lanczos(search: Search) -> Eigen | None:
+    """Return the needed eigenpairs in float64, or None if the budget runs out."""
+    place, wide, xp = search.place, search.place.wide, search.place.xp
+    *stack, size = search.shape
+    width = min(search.width, size)
+    fresh = (
+        noise(place, search.seed + _SEED_OFFSET, slice(at, at + width), size)
+        for at in itertools.count(0, width)
+    )
+    basis = place.zeros(*stack, 0, size)
+    block = _next_block(
+        place, place.zeros(*stack, 1, 1) + next(fresh) / 4, basis, fresh
+    )
+    projected = wide.zeros(*stack, 0, 0)
+    spent, due, k = 0, search.first_check, 1
+    while True:
+        width = block.shape[-2]
+        basis = xp.concat([basis, block], axis=-2)
+        image = search.apply(block)
+        overlaps = image @ transpose(place, basis)
+        residual = image - overlaps @ basis
+        projected = _bordered(wide, projected, wide.put(overlaps))
+        spent, held = spent + width, basis.shape[-2]
+        room = size - held
+        crowded = held >= max(search.first_check, basis_limit(k, search.width))
+        if spent >= min(due, search.budget) or crowded or not room:
+            ritz = eigh(wide, projected)
+            values = to_host(ritz.values)
+            k = search.needed(values)
+            if not room or (k < held and _converged(search, ritz.leading(k), residual)):
+                if room and _may_hide_repeats(values[..., :k], search):
+                    wider = replace(search, width=2 * search.width)
+                    return lanczos(replace(wider, budget=search.budget - spent))
+                found, mix = ritz.leading(k + search.spare)
+                return Eigen(found, wide.put(place.put(mix) @ basis))
+            if spent >= search.budget:
+                return None
+            due = spent + int(eigh_cost(held) / search.cost / 2)
+        block = _next_block(place, residual[..., : min(width, room), :], basis, fresh)
+        if crowded and held >= basis_limit(k, search.width) and room > width:
+            kept, mix = ritz.leading(k + (held - k) // 3)
+            basis = place.put(mix) @ basis
+            projected = kept[..., None] * wide.eye(kept.shape[-1])
+
+
+def _bordered(wide: Place, matrix: Array, rows: Array) -> Array:
+    """Grow a symmetric matrix by some rows and the matching columns."""
+    xp = wide.xp
+    columns = transpose(wide, rows[..., : matrix.shape[-1]])
+    return xp.concat([xp.concat([matrix, columns], axis=-1), rows], axis=-2)
+
+
+def _next_block(
+    place: Place, block: Array, basis: Array, fresh: Iterator[Array]
+) -> Array:
+    """Return orthonormal rows that span `block` and are orthogonal to `basis`."""
+    wide, xp = place.wide, place.wide.xp
+    for _ in range(12):
+        overlap = wide.put(gram(place, transpose(place, block)))
+        squares, axes = xp.linalg.eigh(overlap)
+        floor = place.eps * xp.max(squares, axis=-1, keepdims=True) + place.eps**4
+        mix = transpose(wide, axes) / xp.sqrt(xp.maximum(squares, floor))[..., None]
+        block = place.put(mix) @ block
+        if float(xp.min(squares)) > 0.5:
+            return block
+        if xp.any(squares < floor):
+            # The block has lost rank: a trace of noise grows into new directions.
+            block = block + place.eps * next(fresh)[: block.shape[-2], :]
+        block = block - (block @ transpose(place, basis)) @ basis
+    raise ValueError("Lanczos broke down. Use svd_solver='full'.")
+
+
+def _converged(search: Search, ritz: Eigen, residual: Array) -> bool:
+    """Test each pair's residual, which only the newest block contributes to."""
+    place, wide, xp = search.place, search.place.wide, search.place.wide.xp
+    newest = ritz.vectors[..., -residual.shape[-2] :]
+    overlap = wide.put(gram(place, transpose(place, residual)))
+    squares = xp.sum((newest @ overlap) * newest, axis=-1)
+    allowed = search.tol * ritz.values + 2 * place.eps * ritz.values[..., :1]
+    return bool(xp.all(squares <= allowed**2))
+
+
+def _may_hide_repeats(values: Array, search: Search) -> bool:
+    """Say whether a value fills a block's width: only so many copies can be seen."""
+    width, k, xp = search.width, values.shape[-1], HOST.xp
+    if k <= width:
+        return False
+    blur = search.tol * values + 4 * search.place.eps * values[..., :1]
+    first, blur = values[..., : k - width], blur[..., : k - width]
+    fills = first - values[..., width - 1 : -1] <= 100 * blur
+    return bool(xp.any(fills & (first - values[..., -1:] > blur)))

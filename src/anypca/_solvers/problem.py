@@ -1,0 +1,90 @@
+"""What every solver is given, and what it returns."""
+
+from dataclasses import dataclass
+
+from .._backend import Array, Place, place_of, to_host
+from .._linalg import Eigen
+from .._moments import Moments
+from .._options import Options
+from .._rank import Rule, most_components
+from .._scaling import Scaling, scaling_for
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The leading variances and their directions, in float64."""
+
+    values: Array  # (m,), falling; all that the solver found, so at least those needed
+    vectors: Array  # (k, d) for the k needed, of any sign
+    errors: Array  # (k,): how far rounding may have moved each variance
+    solver: str
+    unseen: float = 0.0  # sum of squared shares of the variances not in `values`
+    rough: bool = False  # the vectors are still to be made orthonormal
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A fit whose columns have been measured."""
+
+    options: Options
+    moments: Moments
+    scaling: Scaling
+    rule: Rule
+    home: Place  # of the results; its float type sets the accuracy to reach
+
+    @classmethod
+    def of(cls, moments: Moments, options: Options, home: Place) -> "Problem":
+        d = moments.origin.shape[0]
+        limit = most_components(options, moments.live, moments.weight, d)
+        scaling = scaling_for(moments, options)
+        rule = Rule(options, limit, scaling.rank, scaling.total, moments.weight, d)
+        return cls(options, moments, scaling, rule, home)
+
+    @property
+    def wide(self) -> Place:
+        return self.scaling.place
+
+    def needed(self, eigen: Eigen) -> Eigen:
+        """Return the pairs that `n_components` asks about."""
+        return eigen.leading(self.rule.known or self.rule.needed(to_host(eigen.values)))
+
+    def unseen(self, matrix: Array, eigen: Eigen) -> float:
+        """Return `Spectrum.unseen` for some eigenvalues of a matrix."""
+        xp, total = self.wide.xp, self.scaling.total or 1.0
+        if eigen.values.shape[0] == matrix.shape[0]:
+            return 0.0
+        shares, found = xp.reshape(matrix / total, (-1,)), eigen.values / total
+        return float(shares @ shares - found @ found)
+
+    def trusts(self, spectrum: Spectrum) -> bool:
+        k = min(spectrum.errors.shape[0], self.scaling.rank)
+        values, errors = spectrum.values[:k], spectrum.errors[:k]
+        return trusted(values, errors, self.scaling.variances, self.home)
+
+
+def trusted(values: Array, errors: Array, columns: Array, home: Place) -> bool:
+    """Say whether each variance is accurate, or else lost in the input's own rounding.
+
+    Accurate means within half the relative error that is promised.
+    """
+    xp = place_of(values).xp
+    accurate = errors <= (5e-9 if home.bits == 64 else 5e-5) * values
+    largest = xp.max(columns, axis=-1, keepdims=True)
+    least = xp.min(xp.where(columns > 0, columns, largest), axis=-1, keepdims=True)
+    return bool(xp.all(accurate | (values + errors <= (8 * home.eps) ** 2 * least)))
+
+
+def product_errors(wide: Place, eigen: Eigen, diagonal: Array, eps: float) -> Array:
+    """Estimate the rounding in eigenvalues of a matrix of products made at `eps`.
+
+    An entry is wrong in proportion to its own row and column, so small columns keep
+    their digits beside large ones; the float64 factorisation adds a share of the
+    largest value.
+    """
+    felt = (eigen.vectors**2 @ diagonal[..., None])[..., 0]
+    return 16 * (eps * felt + wide.eps * eigen.values[..., :1])
+
+
+def factor_errors(wide: Place, eigen: Eigen, eps: float) -> Array:
+    """Return the least variance that a method without squaring can tell from zero."""
+    return (8 * eps) ** 2 * eigen.values[..., :1] * wide.xp.ones_like(eigen.values)

@@ -1,0 +1,119 @@
+"""Many small PCAs at once, in batched operations."""
+
+import math
+from typing import NamedTuple
+
+from ._backend import Array, Place, detach, gram, tracks_gradient
+from ._gradients import differentiable
+from ._linalg import Eigen, eigh, graded_eigh, nonzero, orthonormal, signs, transpose
+from ._model import input_rounding
+from ._options import Options
+from ._solvers.leading import leading
+from ._solvers.problem import factor_errors, product_errors, trusted
+
+
+class Fits(NamedTuple):
+    """One fit per matrix of a stack, in the place that it was computed in."""
+
+    z: Array  # (b, n, d): centred and scaled
+    mean: Array  # (b, d)
+    variances: Array  # (b, k)
+    components: Array  # (b, k, d)
+    floors: Array  # (b, k)
+    ratios: Array  # (b, k)
+
+
+def fit_stack(
+    place: Place, x: Array, k: int, options: Options, home: Place
+) -> Fits | None:
+    """Fit each matrix of `x`; return None if a value or a variance is not finite."""
+    xp, (_, n, d) = place.xp, x.shape
+    z, mean, gain = _scaled(place, x, options, roomy=place.bits > home.bits)
+    unit = _unit(place, z, (-2, -1), roomy=place.bits > home.bits)
+    unit_z = z if unit is None else z / unit
+    squares = (place.ones(1, n) @ (unit_z * unit_z))[:, 0, :]
+    total = xp.sum(squares, axis=-1, keepdims=True)
+    if not math.isfinite(detach(xp.sum(total))):
+        return None
+
+    wanted = min(n, d) if tracks_gradient(x) else k
+    eigen, errors = _decompose(
+        place, detach(unit_z), detach(squares), wanted, options, home
+    )
+    if tracks_gradient(x):
+        values, vectors = differentiable(place, unit_z, eigen, errors, k)
+    else:
+        values, vectors = eigen
+    size = (1.0 if unit is None else unit[:, 0, :] ** 2) / (n - options.ddof)
+    rounding = input_rounding(
+        detach(vectors), detach(squares) * size, detach(mean * gain), n, home.eps
+    )
+    floors = errors[:, :k] * size + rounding
+    return Fits(z, mean, values * size, vectors, floors, values / nonzero(place, total))
+
+
+def _unit(
+    place: Place, z: Array, axis: tuple[int, ...], *, roomy: bool
+) -> Array | None:
+    """Return what to divide by so that squares stay in range, unless they must."""
+    xp = place.xp
+    return (
+        None
+        if roomy
+        else nonzero(place, xp.max(xp.abs(detach(z)), axis=axis, keepdims=True))
+    )
+
+
+def _scaled(
+    place: Place, x: Array, options: Options, *, roomy: bool
+) -> tuple[Array, Array, Array]:
+    """Return the centred and scaled stack, the mean removed and the gain applied."""
+    xp, n = place.xp, x.shape[1]
+    x, average = place.put(x), place.ones(1, n) / n
+    # Starting from a row makes a constant column exactly zero.
+    mean = x[:, :1, :]
+    z = x - mean
+    for _ in range(1 if roomy else 2):  # the second round removes the first's rounding
+        rest = average @ z
+        z -= rest
+        mean = mean + rest
+    if not options.standardize:
+        kept = (z, mean[:, 0, :]) if options.center else (x, 0 * mean[:, 0, :])
+        return *kept, place.ones(1)
+    unit = _unit(place, z, (-2,), roomy=False)
+    variances = (average @ (z / unit) ** 2) * (n / (n - options.ddof))
+    varies = variances > 0
+    gain = xp.where(
+        varies, 1 / (xp.sqrt(nonzero(place, variances)) * unit), 0 * variances
+    )
+    if not options.center:
+        z, mean = x, xp.where(varies, 0 * mean, mean)
+    return z * gain, mean[:, 0, :], gain[:, 0, :]
+
+
+def _decompose(
+    place: Place, z: Array, squares: Array, k: int, options: Options, home: Place
+) -> tuple[Eigen, Array]:
+    """Return k pairs of each `z.mT @ z` and their errors, as the direct solvers do."""
+    wide, xp, (_, n, d) = place.wide, place.wide.xp, z.shape
+    tall = z if n >= d else transpose(place, z)
+    matrix = wide.put(gram(place, tall))
+    eigen = leading(wide, matrix, k, home)
+    top = eigen.leading(k)
+    errors = product_errors(wide, top, xp.linalg.diagonal(matrix), place.eps)
+    rank = min(k, n - options.center)
+    if not trusted(top.values[:, :rank], errors[:, :rank], wide.put(squares), home):
+        complete = eigen.values.shape[-1] == min(n, d)
+        basis = (eigen if complete else eigh(wide, matrix)).vectors
+        scatter = gram(place, tall @ transpose(place, place.put(basis)))
+        top = graded_eigh(wide, wide.put(scatter), basis).leading(k)
+        errors = factor_errors(wide, top, place.eps)
+    values, vectors = top
+    null = (values <= xp.min(errors, axis=-1, keepdims=True)) | (wide.arange(k) >= rank)
+    if n < d:
+        vectors = wide.put(place.put(vectors) @ z)
+    if n < d or xp.any(null):
+        vectors = orthonormal(wide, vectors, null)
+    values = xp.where(null, xp.zeros_like(values), values)
+    vectors = vectors * signs(vectors, home.bits)
+    return Eigen(place.put(values), place.put(vectors)), place.put(errors)
