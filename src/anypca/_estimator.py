@@ -289,6 +289,16 @@ class Estimator(Protocol, ABC):
             self._restore(*self._state)
 
 
+def checked_model(fitted: Estimator) -> Model:
+    """Return the model of what a user passed as a fitted estimator."""
+    if not isinstance(fitted, Estimator):
+        raise TypeError(
+            "The first argument must be a fitted anypca.PCA or IncrementalPCA, not a "
+            f"{type(fitted).__module__}.{type(fitted).__name__}."
+        )
+    return fitted._model()
+
+
 def _over_rows(
     function: Callable[[Rows], Array],
     x: Array,

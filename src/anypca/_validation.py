@@ -63,16 +63,16 @@ def as_rows(x: Array | Sparse, axis: int | None, *, fitting: bool) -> Rows:
     return Rows(x, place, Weights.equal(math.prod(x.shape[:-1])))
 
 
-def weigh(rows: Rows, sample_weight: Any) -> Rows:
+def weigh(rows: Rows, sample_weight: Any, name: str = "sample_weight") -> Rows:
     """Attach weights that have the shape of the sample axes."""
     if sample_weight is None:
         return rows
     place, shape = rows.place.widest, tuple(rows.data.shape[:-1])
-    given = detach(as_array(sample_weight, "sample_weight"))
+    given = detach(as_array(sample_weight, name))
     if tuple(given.shape) != shape:
         raise ValueError(
-            f"sample_weight has shape {tuple(given.shape)}, but the samples of X have "
-            f"shape {shape}. Give one weight per sample."
+            f"{name} has shape {tuple(given.shape)}, but the samples have shape "
+            f"{shape}. Give one value per sample."
         )
     if not rows.n:
         return rows
@@ -81,7 +81,7 @@ def weigh(rows: Rows, sample_weight: Any) -> Rows:
     least, most = float(xp.min(w)), float(xp.max(w))
     if not 0 <= least <= most < math.inf:
         raise ValueError(
-            f"sample_weight holds {least if least < 0 else most}. Weights count rows, "
+            f"{name} holds {least if least < 0 else most}. Weights count rows, "
             "so each must be finite and not negative."
         )
     if most == 0:

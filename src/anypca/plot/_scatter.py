@@ -1,0 +1,148 @@
+"""Samples as points, coloured by labels or values."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from .._backend import Array, is_dask, to_host, to_numpy
+from .._estimator import Estimator, checked_model
+from .._options import Whitening, is_integer
+from .._projection import project
+from ._canvas import PLAIN, axes, label
+
+_POINTS, _GROUPS = 20_000, 20
+# A thinned plot still shows this many extremes of each axis, and rows of each group.
+_RARE = 25
+
+
+def scores(
+    fitted: Estimator,
+    X: Any,
+    color: Any = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    ax: Any = None,
+) -> Any:
+    """Draw the samples of `X` on two or three components; return `ax`.
+
+    `color` has one entry per sample. Text, or up to 20 distinct whole numbers, get a
+    legend; other numbers get a colour bar. Past 20,000 samples a random share is
+    drawn, with the most extreme ones and some of every group.
+    """
+    check_components(fitted, components, (2, 3))
+    points = _points(fitted, X, components)
+    values, names = _colours(color, len(points))
+    solid = len(components) == 3
+    ax = axes(ax, (6.8, 5.2), solid=solid)
+    shown = _thinned(points, values if names else None)
+    crowd = max(1.0, len(shown) / 500)
+    style = {"s": 18 / crowd**0.5, "alpha": 0.8 / crowd**0.15, "linewidths": 0}
+    if solid:
+        style["depthshade"] = False
+        ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
+    if names:
+        style["c"] = _palette(len(names))[values[shown]]
+    elif values is not None:
+        style |= {"c": values[shown], "plotnonfinite": True}
+    dots = ax.scatter(*points[shown].T, rasterized=crowd > 10, **style)
+    if names:
+        _legend(ax, names)
+    elif values is not None:
+        dots.set_cmap(dots.get_cmap().with_extremes(bad="0.7"))
+        ax.figure.colorbar(dots, ax=ax, shrink=0.8).solids.set_alpha(1)
+    shares = to_host(fitted.explained_variance_ratio_)
+    for axis, i in zip("xyz", components, strict=False):
+        ax.set(**{f"{axis}label": f"PC{i + 1} ({shares[i]:.1%})"})
+    if len(shown) < len(points):
+        note = f"{len(shown):,} of {len(points):,} samples"
+        ax.set_title(note, loc="right", size="small")
+    return ax
+
+
+def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) -> None:
+    k = checked_model(fitted).k
+    valid = np.ndim(chosen) == 1 and all(is_integer(i) and 0 <= i < k for i in chosen)
+    if not valid or len(chosen) not in counts:
+        raise ValueError(
+            f"components={chosen!r} must be {' or '.join(map(str, counts))} indices "
+            f"from 0 to {k - 1}, as the fit has {k} components."
+        )
+
+
+def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
+    model, whitening = fitted._model(), fitted._whitening()
+    # ZCA output has no component axes, so it is drawn before its last rotation.
+    whitening = Whitening(bool(whitening.kind), whitening.eps)
+    found = fitted._map(partial(project, model, whitening, False), X, model.k)
+    index: list[Any] = [slice(None)] * found.ndim
+    columns = []
+    for i in components:
+        index[-1 if fitted.feature_axis is None else fitted.feature_axis] = int(i)
+        columns.append(_on_host(found[tuple(index)]).ravel())
+    return np.stack(columns, axis=1).astype(float)
+
+
+def _on_host(x: Any) -> Array:
+    return to_numpy(x) if is_array_api_obj(x) and not is_dask(x) else np.asarray(x)
+
+
+def _colours(color: Any, n: int) -> tuple[Array | None, list[str]]:
+    """Return a number for each sample and, if those number groups, their names."""
+    if color is None:
+        return None, []
+    values = _on_host(color).ravel()
+    if len(values) != n:
+        raise ValueError(f"color has {len(values)} entries, but X has {n} samples.")
+    numeric = values.dtype.kind in "iuf"
+    groups, codes, sizes = np.unique(
+        values if numeric else values.astype(str),
+        return_inverse=True,
+        return_counts=True,
+    )
+    if numeric and (len(groups) > _GROUPS or (groups != groups.round()).any()):
+        return values, []
+    names = [label(int(group) if numeric else group) for group in groups]
+    if len(groups) <= _GROUPS:
+        return codes, names
+    common = np.sort(np.argsort(-sizes, stable=True)[: _GROUPS - 1])
+    renumbered = np.full(len(groups), _GROUPS - 1)
+    renumbered[common] = range(_GROUPS - 1)
+    others = f"{len(groups) - len(common):,} others"
+    return renumbered[codes], [*(names[i] for i in common), others]
+
+
+def _thinned(points: Array, codes: Array | None) -> Array:
+    """Return the rows to draw, shuffled so that no group hides another."""
+    order = np.random.default_rng(0).permutation(len(points))
+    keep = np.arange(len(order)) < _POINTS
+    if len(order) > _POINTS:
+        ranks = np.argpartition(points[order], (_RARE, -_RARE), axis=0)
+        keep[ranks[:_RARE]] = keep[ranks[-_RARE:]] = True
+        if codes is not None:
+            codes = codes[order]
+            for group in range(codes.max() + 1):
+                keep[np.flatnonzero(codes == group)[:_RARE]] = True
+    return order[keep]
+
+
+def _palette(count: int) -> Array:
+    from matplotlib import colormaps
+
+    paired = colormaps["tab20"](range(_GROUPS))
+    return np.concatenate([paired[::2], paired[1::2]])[:count]
+
+
+def _legend(ax: Any, names: list[str]) -> None:
+    from matplotlib.lines import Line2D
+
+    dots = [Line2D([], [], marker="o", ls="", color=c) for c in _palette(len(names))]
+    legend = ax.legend(
+        dots, ["?"] * len(names), loc="upper left", bbox_to_anchor=(1, 1),
+        frameon=False, fontsize="small", handletextpad=0.1,
+    )  # fmt: skip
+    # Set afterwards, because a legend drops labels that start with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **PLAIN)
