@@ -64,7 +64,9 @@ def reference(x, weights=None, *, center=True, standardize=False, ddof=1):
     z -= offset
     divisor = w.sum() - ddof
     scale = np.sqrt(w @ z**2 / divisor) if standardize else np.ones(x.shape[1])
-    z = (z if center else x) / np.where(scale > 0, scale, np.inf)
+    z = np.where(center | (scale == 0), z, x)  # a constant column standardises to zero
+    scale = np.where(scale > 0, scale, 1)
+    z /= scale
     _, singular, v = np.linalg.svd(z * np.sqrt(w)[:, None], full_matrices=False)
     v *= np.sign(v[np.arange(len(v)), abs(v).argmax(axis=1)])[:, None]
     return Reference(singular**2 / divisor, v, (first + offset) * center, scale, z)

@@ -2,8 +2,18 @@
 
 import numpy as np
 import pytest
-from answers import PROMISE, SOLVERS, G, close, f4, falling, near, planted, reference
-from answers import same_fit
+from answers import (
+    PROMISE,
+    SOLVERS,
+    G,
+    close,
+    f4,
+    falling,
+    near,
+    planted,
+    reference,
+    same_fit,
+)
 from backends import host
 
 import anypca
@@ -58,13 +68,18 @@ def test_every_attribute(backend, dtype, estimator, center, standardize):
         near(value, expected[name], tol)
     close(fitted.noise_variance_, right.variances[3:].mean(), tol)
     assert (fitted.scale_ is not None) == standardize
-    assert (fitted.n_components_, fitted.n_samples_, fitted.n_features_in_) == (3, 60, 6)
+    assert (fitted.n_components_, fitted.n_samples_, fitted.n_features_in_) == (
+        3,
+        60,
+        6,
+    )
     assert fitted.solver_ == "covariance_eigh"
 
 
 @estimators
 @pytest.mark.parametrize(
-    ("asked", "kept"), [(None, 6), (2, 2), (0.5, 2), (0.9, 3), ("kaiser", 3), ("mle", 3)]
+    ("asked", "kept"),
+    [(None, 6), (2, 2), (0.5, 2), (0.9, 3), ("kaiser", 3), ("mle", 3)],
 )
 def test_forms_of_n_components(backend, estimator, asked, kept):
     x = planted(500, 6, np.sqrt([45, 30, 22, 1.05, 1, 0.95]))
@@ -132,7 +147,10 @@ def test_a_fit_serves_other_libraries(backend, estimator):
     x = falling(50, 5)
     right = reference(x).scores(2)
     here, there = estimator(2).fit(x), estimator(2).fit(backend(x))
-    for scores in (here.transform(backend(x)), here.to(backend(x)).transform(backend(x))):
+    for scores in (
+        here.transform(backend(x)),
+        here.to(backend(x)).transform(backend(x)),
+    ):
         assert backend.holds(scores, f4)
         near(scores, right, 1e-5)
     assert backend.holds(here.to(backend(x)).components_, f4)

@@ -16,7 +16,16 @@ from anypca import PCA, IncrementalPCA, pca
 
 # The least deviation, beside the first, that the promise covers.
 REACH = {f4: 1e-4, f8: 1e-7}
-SHAPES = [(2, 1), (3, 7), (12, 12), (90, 6), (25, 160), (700, 40), (300, 260), (5000, 9)]
+SHAPES = [
+    (2, 1),
+    (3, 7),
+    (12, 12),
+    (90, 6),
+    (25, 160),
+    (700, 40),
+    (300, 260),
+    (5000, 9),
+]
 
 
 @pytest.fixture
@@ -68,7 +77,14 @@ def draw(rng, backend, *, weighted=True, shapes=SHAPES, depth=1.0):
     x += offset * x.std() * rng.standard_normal(d)
     x *= 10 ** pick(rng, (0, 0, rng.uniform(-6, 6)))
     weights = pick(
-        rng, (None, None, rng.integers(0, 4, n), rng.lognormal(0, 2, n), rng.random(n) < 0.6)
+        rng,
+        (
+            None,
+            None,
+            rng.integers(0, 4, n),
+            rng.lognormal(0, 2, n),
+            rng.random(n) < 0.6,
+        ),
     )
     if weights is None or not weighted or weights.sum() < 3 or (weights > 0).sum() < 2:
         weights = None
@@ -185,7 +201,9 @@ def test_projection_and_likelihood(backend, cases, estimator):
     def run(rng, notes):
         case = draw(rng, backend, shapes=[(60, 5), (120, 12)], depth=0.2)
         n, d = case.x.shape
-        case.x += (case.x.std(axis=0) * rng.standard_normal((n, d))).astype(case.x.dtype)
+        case.x += (case.x.std(axis=0) * rng.standard_normal((n, d))).astype(
+            case.x.dtype
+        )
         whiten, axis = pick(rng, (False, True, "zca")), pick(rng, (0, 1, -1))
         notes.extend([case, whiten, axis])
 
@@ -204,6 +222,8 @@ def test_projection_and_likelihood(backend, cases, estimator):
         near(scores, shaped(right.scores(case.k, whiten)), 10 * tol)
         rows = right.scores(case.k) @ v * right.scale + right.mean
         near(fitted.inverse_transform(scores), shaped(rows), tol)
-        near(fitted.score_samples(x), right.log_density(case.k).reshape(4, -1), 10 * tol)
+        near(
+            fitted.score_samples(x), right.log_density(case.k).reshape(4, -1), 10 * tol
+        )
 
     each(cases, run)

@@ -1,6 +1,5 @@
 """`pca()`: stateless, batched and differentiable."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

@@ -18,6 +18,7 @@ from ._backend import (
 )
 from ._linalg import nonzero
 from ._model import Model
+from ._moments import sparse_spans
 from ._options import Whitening
 from ._rows import Rows
 from ._scaling import split
@@ -136,9 +137,11 @@ def project(model: Model, whitening: Whitening, inverse: bool, rows: Rows) -> Ar
         return [Affine(shift, place.own(matrix), place.own(bias))]
 
     first, *rest = cached(model, (whitening, inverse, place.key), make)
-    if isinstance(rows.data, Sparse):
+    if isinstance(rows.data, Sparse) and rows.n:
         with full_precision(place):
-            return finished(rows, chain(rest, _sparse_product(rows.data, first)))
+            parts = (rows.data.rows(span) for span in sparse_spans(rows))
+            scores = (chain(rest, _sparse_product(part, first)) for part in parts)
+            return finished(rows, join(place, scores, rows.n))
     scratch = Scratch()
 
     def of_block(x: Array) -> Array:
@@ -146,19 +149,22 @@ def project(model: Model, whitening: Whitening, inverse: bool, rows: Rows) -> Ar
             x = subtract(place, x, first.shift, scratch)
         return chain([first._replace(shift=None), *rest], place.put(x))
 
-    direct = (
-        first.shift is None and rows.data.ndim == 2 and rows.data.dtype == place.dtype
-    )
+    plain = rows.data.ndim == 2 and getattr(rows.data, "dtype", None) == place.dtype
+    direct = plain and first.shift is None
     return map_rows(rows, of_block, whole=direct and not rest)
 
 
 def _sparse_product(x: Sparse, step: Affine) -> Array:
+    place = x.place
     if step.shift is None:
-        return step(x.native(x.place))
-    # Shifting would fill the matrix in; a wider type protects the digits instead.
-    wide = x.place.widest
-    shift, matrix, bias = map(wide.put, step)
-    return x.place.put(Affine(None, matrix, bias - shift @ matrix)(x.native(wide)))
+        return step(x.native(place))
+    # Shifting would fill the matrix in. Only a column that is mostly filled can have
+    # a mean far above its spread, so those alone are made dense and shifted.
+    filled = place.xp.bincount(x.columns, minlength=x.shape[1]) > x.shape[0] // 2
+    others = step.matrix * place.put(~filled)[:, None]
+    bias = step.bias - step.shift @ others
+    dense = Affine(step.shift[filled], step.matrix[filled], bias)
+    return dense(x.dense_where(filled)) + x.native(place) @ others
 
 
 def map_rows(

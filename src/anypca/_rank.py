@@ -56,10 +56,10 @@ class Rule:
         if self.known is not None:
             return self.known
         asked = self.options.n_components
-        if asked == "kaiser":
-            passed = self._above_mean(values)
-        else:
+        if isinstance(asked, float):
             passed = int(xp.sum(xp.cumsum(values) <= asked * self.total))
+        else:
+            passed = self._above_mean(values)
         return max(1, min(passed + 1, self.rank))
 
     def kept(self, values: Array, noise: Array) -> int:

@@ -24,7 +24,7 @@ def from_model(model: Model) -> Record:
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:
-    parts = {"scale": None} | _gather("model", header, arrays)
+    parts: Header = {"scale": None} | _gather("model", header, arrays)
     model = Model(**parts | {"names": _names(parts["names"])})
     k, d = model.components.shape
     shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from . import _precise
 from ._backend import (
     Array,
     Place,
@@ -149,11 +150,28 @@ class Rows:
         """Return ZᵀZ, or ZZᵀ if `wide`, in the coordinates of `basis` if given."""
 
         def term(span: slice, scratch: Scratch) -> tuple[Array]:
+            if basis is not None and self.place.bits == 32:
+                return (gram(self.place, self._precise_scores(span, wide, basis)),)
             z = self.slab(span, wide, scratch)
             return (gram(self.place, z if basis is None else z @ basis.T),)
 
         spans = self.spans(wide=wide, least=RUN)
         return self.sum_over(spans, term, scatter_bytes(self.n if wide else self.d))[0]
+
+    def _precise_scores(self, span: slice, wide: bool, basis: Array) -> Array:
+        """Return `slab @ basis.T`, with more digits than float32 would leave it."""
+        place, xp = self.place, self.place.xp
+        down, across = (slice(0, self.n), span) if wide else (span, slice(0, self.d))
+        shift, tail, gain = (
+            place.ones(1) * default if vector is None else vector[across]
+            for vector, default in ((self.shift, 0), (self.tail, 0), (self.gain, 1))
+        )
+        roots = self.roots(down)
+        x = xp.where(roots > 0, place.put(self.raw(down, across)), shift)
+        z, low = _precise.difference(x, shift, tail)
+        if wide:
+            return _precise.product(place, z.T, low.T, roots.T, basis) * gain[:, None]
+        return _precise.product(place, z, low, gain, basis) * roots
 
 
 def cut(length: int, step: int) -> list[slice]:

@@ -48,7 +48,7 @@ class Protocol:
     def _output(self) -> str:
         if config := getattr(self, "_sklearn_output_config", None):
             return str(config["transform"])
-        get_config = getattr(sys.modules.get("sklearn"), "get_config", dict)
+        get_config: Any = getattr(sys.modules.get("sklearn"), "get_config", dict)
         return str(get_config().get("transform_output", "default"))
 
     def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:

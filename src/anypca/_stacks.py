@@ -1,8 +1,10 @@
 """Many small PCAs at once, in batched operations."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+from . import _precise
 from ._backend import Array, Place, detach, gram, tracks_gradient
 from ._gradients import differentiable
 from ._linalg import Eigen, eigh, graded_eigh, nonzero, orthonormal, signs, transpose
@@ -37,8 +39,18 @@ def fit_stack(
         return None
 
     wanted = min(n, d) if tracks_gradient(x) else k
+
+    def scores_in(basis: Array) -> Array:
+        """Return the longer side's scores, from the unrounded input if need be."""
+        if place.bits == 64:
+            tall = unit_z if n >= d else transpose(place, unit_z)
+            return detach(tall) @ transpose(place, basis)
+        factors = detach(gain)[..., None, :] / unit
+        parts = place.put(detach(x)), detach(mean)[:, None, :], factors, basis
+        return _precise_scores(place, *parts, options.center)
+
     eigen, errors = _decompose(
-        place, detach(unit_z), detach(squares), wanted, options, home
+        place, detach(unit_z), detach(squares), scores_in, wanted, options, home
     )
     if tracks_gradient(x):
         values, vectors = differentiable(place, unit_z, eigen, errors, k)
@@ -91,8 +103,26 @@ def _scaled(
     return z * gain, mean[:, 0, :], gain[:, 0, :]
 
 
+def _precise_scores(
+    place: Place, x: Array, mean: Array, gain: Array, basis: Array, center: bool
+) -> Array:
+    n, d = x.shape[1:]
+    tail = place.ones(1, n) @ (x - mean) / n if center else place.zeros(1)
+    z, low = _precise.difference(x, mean, tail)
+    if n >= d:
+        return _precise.product(place, z, low, gain, basis)
+    z, low, gain = (transpose(place, part) for part in (z, low, gain))
+    return _precise.product(place, z, low, place.ones(1), basis) * gain
+
+
 def _decompose(
-    place: Place, z: Array, squares: Array, k: int, options: Options, home: Place
+    place: Place,
+    z: Array,
+    squares: Array,
+    scores_in: Callable[[Array], Array],
+    k: int,
+    options: Options,
+    home: Place,
 ) -> tuple[Eigen, Array]:
     """Return k pairs of each `z.mT @ z` and their errors, as the direct solvers do."""
     wide, xp, (_, n, d) = place.wide, place.wide.xp, z.shape
@@ -105,7 +135,7 @@ def _decompose(
     if not trusted(top.values[:, :rank], errors[:, :rank], wide.put(squares), home):
         complete = eigen.values.shape[-1] == min(n, d)
         basis = (eigen if complete else eigh(wide, matrix)).vectors
-        scatter = gram(place, tall @ transpose(place, place.put(basis)))
+        scatter = gram(place, scores_in(place.put(basis)))
         top = graded_eigh(wide, wide.put(scatter), basis).leading(k)
         errors = factor_errors(wide, top, place.eps)
     values, vectors = top

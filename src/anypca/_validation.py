@@ -1,14 +1,16 @@
 """Check data and weights, and word what is wrong with them."""
 
 import math
-import os
 import warnings
 from dataclasses import replace
 from inspect import currentframe
+from pathlib import Path
 from typing import Any
 
 from ._backend import Array, Place, Sparse, as_array, detach, fastest_view, place_of
 from ._rows import Rows, Weights
+
+_PACKAGE = str(Path(__file__).parent)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -18,7 +20,7 @@ class NotFittedError(ValueError, AttributeError):
 def warn(message: str) -> None:
     """Warn at the user's line, however deep the call."""
     frame, level = currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 

@@ -86,6 +86,15 @@ class Sparse:
         block[at, to] = values
         return block
 
+    def dense_where(self, chosen: Array) -> Array:
+        """Return the columns that a mask chooses as an ordinary array."""
+        xp, inside = self.place.xp, chosen[self.columns]
+        positions = xp.cumulative_sum(xp.astype(chosen, xp.int64)) - 1
+        block = self.place.zeros(self.shape[0], int(positions[-1]) + 1)
+        at = self.row_numbers()[inside], positions[self.columns[inside]]
+        block[at] = self.place.put(self.values[inside])
+        return block
+
     def native(self, place: Place, *, transposed: bool = False) -> Any:
         """Return the library's own matrix, which multiplies dense arrays with `@`."""
         values = place.put(self.values)

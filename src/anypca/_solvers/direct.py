@@ -23,19 +23,20 @@ def decompose(
     if rows is None or rows.place.widest is not rows.place or problem.trusts(spectrum):
         return spectrum
     complete = eigen.values.shape[0] == matrix.shape[0]
-    return refine(
-        problem, rows, (eigen if complete else eigh(wide, matrix)).vectors, name
-    )
+    basis = (eigen if complete else eigh(wide, matrix)).vectors
+    return refine(problem, rows, basis, name, wide=name == "gram")
 
 
-def refine(problem: Problem, rows: Rows, basis: Array, name: str) -> Spectrum:
+def refine(
+    problem: Problem, rows: Rows, basis: Array, name: str, *, wide: bool = False
+) -> Spectrum:
     """Read the rows again in a basis of rough eigenvectors, and decompose that.
 
     Projected before they are squared, small directions no longer share their
     rounding with large ones.
     """
     z, factor = scaled_rows(rows, problem.scaling)
-    scatter = z.scatter(wide=name == "gram", basis=rows.place.put(basis))
+    scatter = z.scatter(wide=wide, basis=rows.place.put(basis))
     eigen = graded_eigh(problem.wide, scatter * factor, basis)
     top = problem.needed(eigen)
     errors = factor_errors(problem.wide, top, rows.place.eps)

@@ -3,6 +3,7 @@
 from .._linalg import squared_svd
 from .._rows import Rows, cut
 from .._scaling import scaled_rows
+from .direct import refine
 from .gram import to_components
 from .problem import Problem, Spectrum, factor_errors
 
@@ -18,4 +19,6 @@ def solve(problem: Problem, rows: Rows) -> Spectrum:
     top = problem.needed(eigen)
     errors = factor_errors(wide, top, place.eps)
     spectrum = Spectrum(eigen.values, top.vectors, errors, "full")
+    if place.bits == 32:  # a device with no float64
+        spectrum = refine(problem, rows, eigen.vectors, "full", wide=flip)
     return to_components(problem, z, spectrum) if flip else spectrum

@@ -43,7 +43,7 @@ def scores(
     if solid:
         style["depthshade"] = False
         ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
-    if names:
+    if names and values is not None:
         style["c"] = _palette(len(names))[values[shown]]
     elif values is not None:
         style |= {"c": values[shown], "plotnonfinite": True}

@@ -74,7 +74,7 @@ def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
     if stream is None:
         return _Report(description)
     local, shared = (
-        part and (part.weight, part.live, part.eps)
+        (part.weight, part.live, part.eps) if part else None
         for part in (stream.local, stream.shared)
     )
     fingerprint = None

@@ -1,0 +1,25 @@
+"""Run benchmark suites and print Markdown tables: `python ci/benchmarks fit stream`."""
+
+import argparse
+import importlib
+import os
+import platform
+from importlib import metadata
+
+import harness
+
+SUITES = ("fit", "transform", "scaling", "stream", "cluster", "deep")
+PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask-ml")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}, gpu")
+    parser.add_argument("--rounds", type=int, default=harness.ROUNDS)
+    arguments = parser.parse_args()
+    harness.ROUNDS = arguments.rounds
+
+    installed = {d.name: d.version for d in metadata.distributions()}
+    versions = (f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    print(f"{os.cpu_count()} cores, {platform.machine()}; {', '.join(versions)}")
+    for suite in arguments.suites or SUITES:
+        importlib.import_module(suite).main()

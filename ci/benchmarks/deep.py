@@ -1,0 +1,59 @@
+"""Stacks of small PCAs, the layer, and half precision."""
+
+from functools import partial
+
+import data
+import numpy as np
+import torch
+from fit import lowrank, ours, sklearn
+from harness import race
+
+from anypca import PCA, pca
+from anypca.torch import PCALayer
+
+
+def stack() -> None:
+    x, k = np.stack([data.falling(196, 384, seed) for seed in range(256)]), 3
+    tensor = torch.from_numpy(x)
+    contenders = {
+        "anypca.pca": lambda: pca(x, k).explained_variance,
+        "anypca.pca, torch tensor": lambda: pca(tensor, k).explained_variance,
+        "scikit-learn, in a loop": lambda: np.stack([sklearn(one, k) for one in x]),
+        "torch.pca_lowrank": partial(lowrank, tensor, k),
+    }
+    right = np.stack([data.variances(one, k) for one in x])
+    race(f"Stack {data.label(x, k)}", contenders, data.worst_error(right))
+
+
+def layer(k: int) -> None:
+    x = torch.from_numpy(data.falling(4_096, 768))
+    fitted = PCA(k).fit(x)
+    module = PCALayer.from_pca(fitted)
+    right = (x.double() - fitted.mean_.double()) @ fitted.components_.double().T
+    contenders = {
+        "nn.Linear": partial(module.to_linear().requires_grad_(False), x),
+        "PCALayer": partial(module, x),
+    }
+    race(
+        f"Layer {data.label(x, k)}",
+        contenders,
+        lambda scores: float((scores - right).abs().max() / right.abs().max()),
+    )
+
+
+def half() -> None:
+    x, k = torch.from_numpy(data.falling(100_000, 768)).bfloat16(), 64
+    contenders = {
+        "anypca": partial(ours, x, k),
+        "scikit-learn, widened first": lambda: sklearn(x.float().numpy(), k),
+    }
+    title = f"bfloat16 {data.label(x, k)} ({x.nbytes / 1e6:.0f} MB)"
+    race(title, contenders, data.worst_error(data.variances(x.float(), k)))
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    stack()
+    layer(64)
+    layer(768)
+    half()

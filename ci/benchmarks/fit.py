@@ -1,0 +1,81 @@
+"""`PCA.fit` at every shape, beside the CPU peers."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import data
+import faiss
+import numpy as np
+import torch
+from harness import Call, race
+from sklearn.decomposition import PCA as SklearnPCA
+
+from anypca import PCA
+
+# Rows, features, k, and scikit-learn's exact solvers that are worth trying there.
+DENSE = (
+    (1_000_000, 64, 8, ()),
+    (100_000, 768, 64, ()),
+    (5_000, 768, 64, ("covariance_eigh", "arpack")),
+    (1_369, 384, 3, ("covariance_eigh", "arpack")),
+    (10_000, 4_096, 50, ("arpack",)),
+    (1_000, 20_000, 20, ("arpack",)),
+    (569, 30, 2, ()),
+)
+# Beyond this, faiss's full eigendecomposition takes many seconds.
+FAISS_LIMIT = 2048
+
+
+def ours(x: Any, k: int) -> Any:
+    return PCA(k).fit(x).explained_variance_
+
+
+def sklearn(x: Any, k: int, solver: str = "auto") -> np.ndarray:
+    return SklearnPCA(k, svd_solver=solver, random_state=0).fit(x).explained_variance_
+
+
+def lowrank(x: torch.Tensor, k: int) -> torch.Tensor:
+    return torch.pca_lowrank(x, q=k)[1] ** 2 / (x.shape[-2] - 1)
+
+
+def with_faiss(x: np.ndarray, k: int) -> np.ndarray:
+    n, d = x.shape
+    matrix = faiss.PCAMatrix(d, k)
+    matrix.max_points_per_d = n  # by default it fits a sample of the rows
+    matrix.train(x)
+    values = faiss.vector_to_array(matrix.eigenvalues)[:k]
+    return values / (n - 1)
+
+
+def bare(x: Any) -> None:
+    x.T @ x if x.shape[0] >= x.shape[1] else x @ x.T
+
+
+def compare(note: str, x: Any, k: int, solvers: tuple[str, ...]) -> None:
+    contenders: dict[str, Call] = {"anypca": partial(ours, x, k)}
+    if isinstance(x, np.ndarray):
+        tensor = torch.from_numpy(x)
+    else:
+        with warnings.catch_warnings(action="ignore"):  # torch calls CSR a beta
+            tensor = torch.sparse_csr_tensor(x.indptr, x.indices, x.data, x.shape)
+    contenders["anypca, torch tensor"] = partial(ours, tensor, k)
+    contenders["scikit-learn"] = partial(sklearn, x, k)
+    for solver in solvers:
+        contenders[f"scikit-learn, {solver}"] = partial(sklearn, x, k, solver)
+    if isinstance(x, np.ndarray):
+        contenders["torch.pca_lowrank"] = partial(lowrank, tensor, k)
+        if min(x.shape) <= FAISS_LIMIT:
+            contenders["faiss"] = partial(with_faiss, x, k)
+        contenders["bare product"] = partial(bare, x)
+    title = f"Fit {note}{data.label(x, k)} ({PCA(k).fit(x).solver_})"
+    race(title, contenders, data.worst_error(data.variances(x, k)))
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    for n, d, k, solvers in DENSE:
+        compare("", data.falling(n, d), k, solvers)
+    compare("pure noise ", data.noise(10_000, 4_096), 50, ("arpack", "covariance_eigh"))
+    for note, make in (("5% sparse ", data.falling), ("5% sparse noise ", data.noise)):
+        compare(note, data.thinned(make(50_000, 2_000), 0.05), 50, ("covariance_eigh",))

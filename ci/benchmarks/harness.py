@@ -1,0 +1,107 @@
+"""Time contenders in turn, and report each one's time, error and memory."""
+
+import ctypes
+import gc
+import re
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], Any]
+
+ROUNDS = 7
+# Idle BLAS and OpenMP threads spin for a while, which would slow the next contender.
+PAUSE = 0.2
+# Quick calls are repeated to fill a sample; slow ones get only three samples.
+SAMPLE_SECONDS, SLOW_SECONDS = 0.1, 4.0
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    error: float | None
+    memory: float
+
+
+def host_memory(call: Call) -> float:
+    """Return a call's peak extra bytes: as traced or, on Linux, as resident if more."""
+    gc.collect()
+    if sys.platform != "linux":
+        return allocated(call)
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident("VmRSS")
+    traced = allocated(call)
+    return max(traced, _resident("VmHWM") - before)
+
+
+def allocated(call: Call) -> float:
+    """Return the peak of a call's Python and NumPy allocations."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", status)[0])
+
+
+def race(
+    title: str,
+    contenders: dict[str, Call],
+    error: Callable[[Any], float],
+    *,
+    memory: Callable[[Call], float] = host_memory,
+    synchronise: Call = lambda: None,
+) -> dict[str, Result]:
+    """Print a table with times as multiples of the first contender's.
+
+    `error` is given what a contender returns, unless that is None.
+    """
+
+    def timed(call: Call, repeats: int) -> tuple[float, Any]:
+        time.sleep(PAUSE)
+        synchronise()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            answer = call()
+        synchronise()
+        return (time.perf_counter() - start) / repeats, answer
+
+    errors, warm_up = {}, {}
+    for name, call in contenders.items():
+        warm_up[name], answer = timed(call, 1)
+        errors[name] = None if answer is None else error(answer)
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_ in range(ROUNDS):
+        for name, call in contenders.items():
+            guess = min([warm_up[name], *samples[name]])
+            if round_ < 3 or guess < SLOW_SECONDS:
+                repeats = max(1, int(SAMPLE_SECONDS / guess))
+                samples[name].append(timed(call, repeats)[0])
+    results = {
+        name: Result(statistics.median(samples[name]), errors[name], memory(call))
+        for name, call in contenders.items()
+    }
+    _print(title, results)
+    return results
+
+
+def _print(title: str, results: dict[str, Result]) -> None:
+    ours = next(iter(results.values())).seconds
+    print(f"\n### {title}\n\n| | ms | Time ratio | Error | Extra MB |")
+    print("|---|--:|--:|--:|--:|")
+    for name, r in results.items():
+        error = "" if r.error is None else f"{r.error:.0e}"
+        ms = f"{r.seconds * 1e3:,.{2 if r.seconds < 0.01 else 0}f}"
+        cells = name, ms, f"{r.seconds / ours:.2f}", error, f"{r.memory / 1e6:,.0f}"
+        print(f"| {' | '.join(cells)} |", flush=True)

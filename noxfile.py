@@ -1,0 +1,138 @@
+"""Every task that CI or a contributor runs. `python ci/run.py -l` lists them."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
+nox.options.sessions = ["tests", "lint", "types"]
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml("pyproject.toml")
+CPU_BACKENDS = "numpy,torch-cpu,jax,strict-device,strict-no-float64"
+
+
+def requirements(*groups: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, *groups)
+
+
+def prepare(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *requirements(*groups))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the suite on every CPU backend; `-- --cov` also checks branch coverage."""
+    prepare(session, "test", "torch", "backends", "ecosystem")
+    session.run("pytest", "-n", "auto", "--require", CPU_BACKENDS, *session.posargs)
+
+
+@nox.session
+def numpy_only(session: nox.Session) -> None:
+    """Run the suite with nothing but the required dependencies."""
+    prepare(session, "test")
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(python=["3.12", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """Run the suite on other Pythons, with all but torch."""
+    prepare(session, "test", "backends", "ecosystem")
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def lowest(session: nox.Session) -> None:
+    """Run the suite on the oldest release of each dependency that needs no GPU."""
+    project, extras = PROJECT["project"], PROJECT["project"]["optional-dependencies"]
+    bounds = project["dependencies"] + extras["torch"] + extras["dask"] + extras["plot"]
+    pins = [bound.replace(">=", "==") for bound in bounds]
+    session.install("-e", ".", *pins, *requirements("test"))
+    session.run("pytest", "-n", "auto", "--require", "torch-cpu", *session.posargs)
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Run the property tests at 100 times their size, and the largest inputs."""
+    prepare(session, "test", "torch", "backends")
+    files = "tests/test_properties.py", "tests/test_stress.py"
+    session.run("pytest", "-n", "auto", "--scale", "100", *files, *session.posargs)
+
+
+@nox.session
+def mutants(session: nox.Session) -> None:
+    """Break each promise on purpose, and check that the suite notices."""
+    prepare(session, "test", "torch", "backends")
+    session.run("python", "ci/mutants.py")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, and that imports point one way."""
+    prepare(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with mypy, strictly."""
+    prepare(session, "types", "torch")
+    session.run("mypy")
+
+
+@nox.session(reuse_venv=False)
+@nox.parametrize("source", ["wheel", "sdist", "git"], ids=["wheel", "sdist", "git"])
+def install(session: nox.Session, source: str) -> None:
+    """Install into an empty environment elsewhere, and run the README's example."""
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    with tempfile.TemporaryDirectory() as folder:
+        target = f"git+{ROOT.as_uri()}"
+        if source != "git":
+            session.install("build")
+            session.run(
+                "python", "-m", "build", f"--{source}", "-o", folder, silent=True
+            )
+            target = str(next(Path(folder).iterdir()))
+        with session.chdir(folder):
+            session.run("python", "-m", "venv", "empty")
+            python = str(next(Path(folder).glob("empty/*/python*")))
+            session.run(python, "-m", "pip", "install", "-q", target, external=True)
+            session.run(python, "-W", "error", "-c", example[0], external=True)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into build/docs, with warnings as errors."""
+    prepare(session, "docs", "torch")
+    shutil.rmtree("build/docs", ignore_errors=True)
+    session.run("sphinx-build", "-q", "-W", "docs", "build/docs")
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Analyse the breast cancer data and denoise digits; pictures go to build/demo."""
+    prepare(session, "demo")
+    for script in ("breast_cancer", "digits"):
+        session.run("python", f"docs/examples/{script}.py", *session.posargs)
+
+
+@nox.session
+def models(session: nox.Session) -> None:
+    """Run the examples that download models from Hugging Face."""
+    prepare(session, "models", "torch")
+    for script in ("embeddings", "patches"):
+        session.run("python", f"docs/examples/{script}.py", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time anypca beside its peers; `-- fit stream` picks suites."""
+    prepare(session, "bench", "torch")
+    session.run("python", "ci/benchmarks", *session.posargs)
