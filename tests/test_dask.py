@@ -1,0 +1,97 @@
+"""Dask arrays, on the local scheduler and on a cluster of two processes."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from answers import f4, falling, near, reference, same_fit
+
+from anypca import PCA, IncrementalPCA, pca, stats
+
+da = pytest.importorskip("dask.array")
+X = falling(240, 6)
+estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+
+
+@pytest.mark.only("numpy", "cupy")
+@estimators
+@pytest.mark.parametrize("chunks", [-1, (11, 6), (50, 4), ((0, 1, 239), 6)], ids=str)
+def test_any_chunking(backend, estimator, chunks):
+    x, w = da.from_array(backend(X), chunks, asarray=False), np.arange(240) % 3
+    fitted, right = estimator(2).fit(x, sample_weight=w), reference(X, w)
+    same_fit(fitted, PCA(2).fit(X, sample_weight=w), 1e-5)
+    assert backend.holds(fitted.components_, f4)
+    scores = fitted.transform(x)
+    assert (scores.shape, scores.dtype) == ((240, 2), f4)
+    near(scores.compute(), right.scores(2), 1e-4)
+    rows = right.scores(2) @ right.components[:2] + right.mean
+    near(fitted.inverse_transform(scores).compute(), rows, 1e-4)
+    assert fitted.score(x) == pytest.approx(right.log_density(2).mean(), 1e-4)
+
+
+@estimators
+def test_unknown_chunk_sizes(estimator):
+    x = da.from_array(X, (30, 3))
+    x, kept = x[x[:, 0] > 0], X[X[:, 0] > 0]
+    fitted = estimator(2).fit(x, sample_weight=abs(x[:, 1]) * 9)
+    right = reference(kept, abs(kept[:, 1]) * 9)
+    near(fitted.transform(x).compute(), right.scores(2), 1e-4)
+    with pytest.raises(ValueError, match="chunked like X"):
+        fitted.fit(x, sample_weight=np.ones(len(kept)))
+
+
+def test_feature_maps():
+    maps = np.moveaxis(X.reshape(4, 6, 10, 6), -1, 1)
+    x = da.from_array(maps, (3, 4, 6, 5))
+    fitted = PCA(2, feature_axis=1, whiten="zca").fit(x)
+    right = reference(X).scores(2, "zca").reshape(4, 6, 10, 6)
+    near(fitted.transform(x).compute(), np.moveaxis(right, -1, 1), 1e-4)
+    assert stats.hotelling_t2(fitted, x).compute().shape == (4, 6, 10)
+
+
+def test_each_chunk_is_read_once_and_projection_is_lazy():
+    reads = []
+    x = da.from_array(X, (20, 6)).map_blocks(
+        lambda chunk: reads.append(1) or chunk, meta=X[:0]
+    )
+    fitted = PCA(2).fit(x, sample_weight=abs(x[:, 0]) * 9)
+    fitted.inverse_transform(fitted.transform(x))
+    assert len(reads) == 12
+
+
+def test_refusals():
+    bad = X.copy()
+    bad[101, 2] = np.nan
+    with pytest.raises(ValueError, match=r"chunk \(2,\).*NaN.*row 1, column 2"):
+        PCA(2).fit(da.from_array(bad, (50, 6)))
+    x = da.from_array(X, (50, 6))
+    with pytest.raises(ValueError, match="many times"):
+        PCA(2, svd_solver="krylov").fit(x)
+    with pytest.raises(TypeError, match="Use PCA"):
+        pca(x, 2)
+    with pytest.raises(ValueError, match="limited to"):
+        PCA(2).fit(da.zeros((10, 10**6)))
+
+
+def test_a_cluster_that_loses_a_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    marker = str(tmp_path / "died")
+
+    def die_once(chunk, block_id=None):
+        if block_id[0] == 7 and not Path(marker).exists():
+            Path(marker).touch()
+            os._exit(1)
+        return chunk
+
+    x, right = da.from_array(X, (20, 6)), PCA(2).fit(X)
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        local_directory=str(tmp_path), silence_logs=50,
+    )  # fmt: skip
+    with cluster, distributed.Client(cluster):
+        fitted = PCA(2).fit(x)
+        same_fit(fitted, right, 1e-5)
+        near(fitted.transform(x).compute(), right.transform(X), 1e-4)
+        same_fit(PCA(2).fit(x.map_blocks(die_once, meta=X[:0])), right, 1e-5)
+    assert Path(marker).exists()

@@ -1,0 +1,123 @@
+"""Input is read in blocks, never changed, and stays on its device."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from answers import SOLVERS, G, close, f4, falling, near, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, pca
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    """Each thread holds its own blocks, so bounds assume a count."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(2):
+        yield
+
+
+def allocated(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("kind", [np.float32, np.float16, np.uint8])
+def test_a_read_only_memmap_is_not_copied(tmp_path, estimator, kind):
+    part = (20 * falling(10_000, 64) + 100).astype(kind)
+    np.tile(part, (60, 1)).tofile(tmp_path / "rows")
+    x = np.memmap(tmp_path / "rows", kind, "r").reshape(-1, 64)
+    fitted = estimator(2, ddof=0, standardize=True)
+    assert allocated(lambda: fitted.fit(x).transform(x)) < x.nbytes / 2
+    right = reference(part, ddof=0, standardize=True)
+    close(fitted.explained_variance_, right.variances[:2], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"), [((64, 400_000), "auto"), ((6_000, 4_000), "krylov")]
+)
+def test_wide_and_square_data_are_not_copied(shape, solver):
+    x = np.random.default_rng(0).standard_normal(shape, f4)
+    x[:, :2] *= 1000
+    assert allocated(lambda: PCA(2, svd_solver=solver).fit(x)) < 0.75 * x.nbytes
+
+
+def test_feature_maps_are_not_copied():
+    x = np.random.default_rng(0).standard_normal((100, 32, 64, 64), f4)
+    assert allocated(lambda: PCA(2, feature_axis=1).fit(x)) < x.nbytes / 4
+
+
+def test_sparse_input_is_never_dense():
+    sparse = pytest.importorskip("scipy.sparse")
+    rng, (n, d) = np.random.default_rng(0), (50_000, 20_000)
+    at = rng.integers(n, size=200_000), (d * rng.random(200_000) ** 4).astype(int)
+    x = sparse.coo_array((np.ones(200_000, f4), at), (n, d)).tocsr()
+    assert allocated(lambda: PCA(3, standardize=False).fit_transform(x)) < n * d / 10
+
+
+def test_a_stream_does_not_grow():
+    batch = falling(500, 16)
+    short, long = (
+        allocated(lambda n=n: IncrementalPCA(2).fit_batches([batch] * n))
+        for n in (100, 1000)
+    )
+    assert long < 1.2 * short
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("center", [True, False])
+def test_input_is_unchanged(backend, dtype, solver, center):
+    rows, w = falling(60, 8, dtype), np.arange(60, dtype=dtype)
+    x, weights = backend(rows), backend(w)
+    fitted = PCA(3, whiten=True, center=center, svd_solver=solver, copy=False)
+    scores = fitted.fit(x).fit_transform(x, sample_weight=weights)
+    before = host(scores).copy()
+    fitted.inverse_transform(scores)
+    pca(x[None, ...], 2, center=center)
+    IncrementalPCA(2, center=center, copy=False).fit(x)
+    for found, original in ((x, rows), (weights, w), (scores, before)):
+        near(found, original, 0)
+
+
+@pytest.mark.only("torch-portable", "torch-cuda")
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda x: PCA(3).fit(x),
+        lambda x: PCA(3, standardize=True).fit(x, sample_weight=x[:, 0].abs()),
+        lambda x: PCA(3, svd_solver="krylov").fit(x),
+        lambda x: IncrementalPCA(3).fit(x),
+    ],
+    ids=["plain", "weighted", "krylov", "stream"],
+)
+def test_host_reads_do_not_grow_with_the_rows(backend, small_blocks, fit):
+    import torch
+
+    class Reads(torch.overrides.TorchFunctionMode):
+        names = frozenset(
+            "__bool__ __float__ __int__ __index__ item tolist numpy cpu nonzero".split()
+        )
+
+        def __init__(self):
+            self.sizes = []
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in self.names:
+                self.sizes.append(args[0].numel())
+            return function(*args, **kwargs or {})
+
+    seen = []
+    for copies in (1, 5):
+        x = backend(np.tile(G(5000, 8) * np.arange(1, 9), (copies, 1)).astype(f4))
+        with Reads() as reads:
+            fit(x)
+        seen.append(reads.sizes)
+    assert 0 < len(seen[1]) <= len(seen[0])
+    assert max(seen[1]) <= 8 * 8

@@ -1,0 +1,181 @@
+"""Half precision, and ambient settings that must not leak in or out."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from answers import SOLVERS, close, f4, falling, near, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, pca
+from anypca._backend import full_precision, place_of
+
+X = falling(600, 64) + 3
+RIGHT = reference(X)
+
+
+def run_every_entry_point(x):
+    fits = [PCA(8, svd_solver=solver).fit(x) for solver in SOLVERS]
+    results = [(f.explained_variance_, f.transform(x)) for f in fits]
+    stream = IncrementalPCA(8).partial_fit(x)
+    results.append((stream.explained_variance_, stream.transform(x)))
+    stack = pca(x[None, ...], 8)
+    results.append((stack.explained_variance[0, :], stack.scores[0, ...]))
+    return results
+
+
+def assert_right(backend, results):
+    for variances, scores in results:
+        assert backend.holds(scores, f4)
+        close(variances, RIGHT.variances[:8], 1e-5)
+        near(scores, RIGHT.scores(8), 5e-5)
+
+
+@pytest.mark.only("numpy", "torch", "cupy", "jax")
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+def test_half_precision(backend, small_blocks, kind):
+    if kind == "bfloat16" and backend.library in ("numpy", "cupy"):
+        pytest.skip("this library has no bfloat16")
+    xp = place_of(backend(X)).xp
+    x = xp.astype(backend(300 * X[:200, :16]), getattr(xp, kind))  # squares overflow
+    right = reference(host(x))
+    for variances, scores in run_every_entry_point(x):
+        assert backend.holds(variances, f4)
+        close(variances, right.variances[:8], 1e-5)
+        assert scores.dtype == x.dtype
+        near(scores, right.scores(8), float(xp.finfo(x.dtype).eps))
+
+
+@contextmanager
+def switched(get, set_, value):
+    before = get()
+    set_(value)
+    try:
+        yield
+        assert get() == value
+    finally:
+        set_(before)
+
+
+@contextmanager
+def torch_setting(name, device):
+    import torch
+
+    cuda, cpu = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    settings = {
+        "autocast": lambda: torch.autocast(device, torch.bfloat16),
+        "no_grad": torch.no_grad,
+        "inference_mode": torch.inference_mode,
+        "default device": lambda: torch.device("meta"),
+        "default type": lambda: switched(
+            torch.get_default_dtype, torch.set_default_dtype, torch.float64
+        ),
+        "medium": lambda: switched(
+            torch.get_float32_matmul_precision,
+            torch.set_float32_matmul_precision,
+            "medium",
+        ),
+        "tf32": lambda: switched(
+            lambda: torch.backends.fp32_precision,
+            lambda value: setattr(torch.backends, "fp32_precision", value),
+            "tf32",
+        ),
+    }
+    before = cuda.fp32_precision, cpu.fp32_precision
+    try:
+        with settings[name]():
+            inside = cuda.fp32_precision, cpu.fp32_precision
+            yield
+            assert (cuda.fp32_precision, cpu.fp32_precision) == inside
+            assert torch.is_autocast_enabled(device) == (name == "autocast")
+        # An inherited value must still follow its parent.
+        assert name != "tf32" or (cuda.fp32_precision, cpu.fp32_precision) == before
+    finally:
+        cuda.fp32_precision, cpu.fp32_precision = before
+
+
+@pytest.mark.only("torch")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "autocast", "no_grad", "inference_mode", "default device", "default type",
+        "medium", "tf32",
+    ],
+)  # fmt: skip
+def test_torch_settings(backend, name):
+    x = backend(X)
+    with torch_setting(name, x.device.type):
+        results = run_every_entry_point(x)
+        with pytest.raises(ValueError, match="NaN"):
+            PCA(2).fit(x * np.nan)
+    assert_right(backend, results)
+
+
+@pytest.mark.only("torch")
+@pytest.mark.parametrize("name", ["medium", "tf32"])
+def test_reduced_precision_is_off_inside(backend, name):
+    """Most CPUs ignore the switch, so results alone would not show it."""
+    import torch
+
+    with torch_setting(name, "cpu"), full_precision(place_of(backend(X))):
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert torch.backends.mkldnn.matmul.fp32_precision == "ieee"
+
+
+@pytest.mark.only("jax")
+def test_jax_precision(backend):
+    import jax
+
+    with jax.default_matmul_precision("bfloat16"):
+        assert_right(backend, run_every_entry_point(backend(X)))
+        with full_precision(place_of(backend(X))):
+            assert jax.config.jax_default_matmul_precision == "highest"
+        assert jax.config.jax_default_matmul_precision == "bfloat16"
+
+
+@pytest.mark.only("cupy")
+def test_cupy_tf32(backend):
+    from cupy import _core
+
+    tf32 = 5
+    with switched(
+        lambda: _core.get_compute_type(f4), lambda t: _core.set_compute_type(f4, t), tf32
+    ):
+        assert_right(backend, run_every_entry_point(backend(X)))
+
+
+@pytest.mark.only("cupy")
+def test_cupy_works_on_the_arrays_own_device(backend):
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        x = backend(X)
+    for variances, scores in run_every_entry_point(x):
+        assert variances.device == scores.device == x.device
+        near(scores, RIGHT.scores(8), 5e-5)
+
+
+@pytest.mark.only("numpy")
+def test_numpy_error_state(backend):
+    with np.errstate(all="raise"):
+        assert_right(backend, run_every_entry_point(X))
+        assert set(np.geterr().values()) == {"raise"}
+
+
+@pytest.mark.only("torch")
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_fit_under_inference_mode_can_train(backend, estimator):
+    import torch
+
+    from anypca.torch import PCALayer
+
+    with torch.inference_mode():
+        fitted = estimator(3, whiten="zca").fit(backend(X))
+        fitted.inverse_transform(fitted.transform(backend(X)))
+        layer = PCALayer.from_pca(fitted)
+    x = backend(X).requires_grad_()
+    results = fitted.inverse_transform(fitted.transform(x)), layer(x)
+    sum(y.square().sum() for y in (*results, x @ fitted.components_.T)).backward()
+    assert x.grad.abs().min() > 0

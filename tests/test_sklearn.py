@@ -1,0 +1,110 @@
+"""The one-line swap for scikit-learn."""
+
+import numpy as np
+import pytest
+from answers import G, f8, falling, near, same_fit
+
+from anypca import PCA, IncrementalPCA
+
+sklearn = pytest.importorskip("sklearn")
+pd = pytest.importorskip("pandas")
+
+from sklearn import decomposition  # noqa: E402
+from sklearn.compose import ColumnTransformer  # noqa: E402
+from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.model_selection import GridSearchCV  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+from sklearn.utils.estimator_checks import check_estimator  # noqa: E402
+
+X = falling(90, 6, f8)
+FRAME = pd.DataFrame(X, columns=list("abcdef"), index=np.arange(90)[::-1] + 7)
+estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+
+
+@estimators
+@pytest.mark.filterwarnings("ignore:.*does not inherit from")
+def test_check_estimator(estimator):
+    results = check_estimator(estimator(), on_skip=None, on_fail=None)
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    assert not failed
+    assert sum(r["status"] == "passed" for r in results) > 45
+
+
+@estimators
+@pytest.mark.parametrize("asked", [None, 3, 0.8, "mle"])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_equal_to_scikit_learn(estimator, asked, whiten):
+    ours = estimator(asked, whiten=whiten).fit(FRAME)
+    theirs = decomposition.PCA(asked, whiten=whiten).fit(FRAME)
+    for name in vars(theirs):
+        if name.endswith("_") and name != "feature_names_in_":
+            near(getattr(ours, name), getattr(theirs, name), 1e-9)
+    assert list(ours.feature_names_in_) == list(theirs.feature_names_in_)
+    scores = theirs.transform(FRAME)
+    near(ours.transform(FRAME), scores, 1e-9)
+    near(ours.inverse_transform(scores), theirs.inverse_transform(scores), 1e-9)
+    if not whiten:
+        for method in ("score", "score_samples"):
+            near(getattr(ours, method)(FRAME), getattr(theirs, method)(FRAME), 1e-9)
+        near(ours.get_covariance(), theirs.get_covariance(), 1e-9)
+        near(ours.get_precision(), theirs.get_precision(), 1e-9)
+
+
+def test_equal_to_its_incremental_pca():
+    ours, theirs = IncrementalPCA().fit(X), decomposition.IncrementalPCA().fit(X)
+    for name in vars(theirs).keys() - {"batch_size_"}:
+        if name.endswith("_"):
+            near(getattr(ours, name), getattr(theirs, name), 1e-9)
+
+
+@estimators
+def test_output_names(estimator):
+    theirs = getattr(decomposition, estimator.__name__)(2).fit(X)
+    fitted = estimator(2).fit(FRAME)
+    assert list(fitted.get_feature_names_out()) == list(theirs.get_feature_names_out())
+    fitted.set_params(whiten="zca")
+    assert list(fitted.get_feature_names_out(FRAME.columns)) == list("abcdef")
+    assert fitted.fit(X).get_feature_names_out()[-1] == "x5"
+    with pytest.raises(ValueError, match="length equal"):
+        fitted.get_feature_names_out(["a"])
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        fitted.fit(FRAME).get_feature_names_out(list("uvwxyz"))
+
+
+@estimators
+def test_grid_search(estimator):
+    x = G(200, 4) * [9, 5, 1, 0.1]
+    step = estimator.__name__.lower()
+    search = GridSearchCV(
+        make_pipeline(estimator(), LogisticRegression()), {f"{step}__n_components": [1, 2]}
+    )
+    assert search.fit(x, x[:, 1] > 0).best_params_ == {f"{step}__n_components": 2}
+    assert "n_components=2" in search.best_estimator_._repr_html_()
+
+
+def test_column_transformer_and_local_output():
+    steps = ColumnTransformer([("few", PCA(2), list("abcd"))], remainder="passthrough")
+    found = sklearn.clone(steps.set_output(transform="pandas")).fit_transform(FRAME)
+    assert list(found)[:3] == ["few__pca0", "few__pca1", "remainder__e"]
+    assert found.index.equals(FRAME.index)
+    near(found.iloc[:, :2], PCA(2).fit_transform(X[:, :4]), 1e-12)
+
+
+@estimators
+def test_global_output(estimator):
+    with sklearn.config_context(transform_output="pandas"):
+        assert estimator(2).fit_transform(FRAME).index.equals(FRAME.index)
+        plain = estimator(2).set_output(transform="default").set_output()
+        assert isinstance(plain.fit_transform(FRAME), np.ndarray)
+
+
+@estimators
+@pytest.mark.parametrize("name", ["sample_weight", "alias"])
+def test_routed_weights(estimator, name):
+    w, step = np.arange(90) % 4, estimator(2)
+    with sklearn.config_context(enable_metadata_routing=True):
+        if name == "alias":
+            step.set_fit_request(sample_weight="alias")
+        last = LogisticRegression().set_fit_request(sample_weight=False)
+        pipeline = sklearn.clone(make_pipeline(step, last)).fit(X, w > 1, **{name: w})
+    same_fit(pipeline[0], PCA(2).fit(X.repeat(w, axis=0)), 1e-9)

@@ -1,0 +1,137 @@
+"""The choice of a solver, and the spectra that are hard for Krylov."""
+
+import numpy as np
+import pytest
+from answers import PROMISE, G, close, f4, falling, near, planted, reference, same_fit
+from backends import host
+
+from anypca import PCA
+from anypca._backend import kernels, place_of
+from anypca._solvers import choose as rules
+from anypca._solvers.choose import Shape, choose
+
+INDEX = np.arange(299)
+SPECTRA = {
+    "falling": (INDEX + 1) ** -0.5,
+    "flat": np.ones(299),
+    "low rank": np.array([3.0, 2, 1]),
+    "repeated beyond the block": np.where(INDEX < 11, 2, 0.9**INDEX),
+    "steep": 0.6 ** np.minimum(INDEX, 16),
+    "one giant": np.where(INDEX < 1, 1, 1e-3 * (INDEX + 1) ** -0.5),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [
+        (Shape(1_000_000, 64, 8), "covariance_eigh"),
+        (Shape(100_000, 768, 64), "covariance_eigh"),
+        (Shape(10_000, 4_096, 50), "krylov"),
+        (Shape(10_000, 4_096, 4_096), "covariance_eigh"),
+        (Shape(1_000, 20_000, 20), "gram"),
+        (Shape(50_000, 20_000, 50, stored=5_000_000), "krylov"),
+        (Shape(2_000_000, 1_024, 128, on_host=False), "covariance_eigh"),
+    ],
+)
+def test_choice(shape, solver):
+    assert choose(shape) == solver
+
+
+@pytest.mark.parametrize(
+    ("shape", "asked", "ran"),
+    [
+        ((50, 5), "auto", "covariance_eigh"),
+        ((5, 50), "auto", "gram"),
+        ((300, 200), "arpack", "krylov"),
+        ((300, 200), "randomized", "krylov"),
+    ],
+)
+def test_the_solver_is_reported(shape, asked, ran):
+    assert PCA(2, svd_solver=asked).fit(falling(*shape)).solver_ == ran
+
+
+@pytest.mark.parametrize("solver", ["krylov", "auto"])
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_hard_spectra(backend, dtype, solver, spectrum):
+    x = (planted(300, 320, SPECTRA[spectrum]) + 5).astype(dtype)
+    fitted, right = PCA(14, svd_solver=solver).fit(backend(x)), reference(x)
+    k = min(14, len(SPECTRA[spectrum]))
+    close(host(fitted.explained_variance_)[:k], right.variances[:k], PROMISE[dtype])
+    v = host(fitted.components_)
+    near(v @ v.T, np.eye(14), 1e-5)
+
+
+def test_krylov_hands_over_when_it_cannot_win(backend, monkeypatch):
+    monkeypatch.setattr("anypca._solvers.expected_vectors", lambda *_: 4)
+    x = G(900, 400).astype(f4)
+    fitted = PCA(5, svd_solver="krylov").fit(backend(x))
+    assert fitted.solver_ == "covariance_eigh"
+    close(fitted.explained_variance_, reference(x).variances[:5], 1e-5)
+
+
+def test_krylov_goes_on_where_no_direct_solver_fits(monkeypatch):
+    monkeypatch.setattr("anypca._solvers._direct_fits", lambda *_: False)
+    for x in (G(900, 400), planted(500, 300, np.r_[1, 1e-5 * 0.8 ** INDEX[:60]])):
+        fitted = PCA(5, svd_solver="krylov").fit(x)
+        assert fitted.solver_ == "krylov"
+        close(fitted.explained_variance_, reference(x).variances[:5], 1e-8)
+
+
+def test_krylov_that_never_converges_is_refused(monkeypatch):
+    monkeypatch.setattr("anypca._solvers._budget", lambda *_: 8)
+    monkeypatch.setattr("anypca._backend.memory._ALWAYS_FITS", 0)
+    monkeypatch.setattr("anypca._backend.memory.capacity", lambda _: 2**21)
+    with pytest.raises(MemoryError, match="needs about"):
+        PCA(5, svd_solver="krylov").fit(G(900, 400))
+
+
+@pytest.mark.parametrize("solver", ["krylov", "auto"])
+@pytest.mark.parametrize("asked", [0.6, "kaiser"])
+def test_a_count_that_depends_on_the_variances(backend, solver, asked):
+    x = falling(700, 600)
+    right = reference(x).variances
+    passed = (right.cumsum() <= 0.6 * right.sum()).sum() + 1
+    k = passed if asked == 0.6 else (right > right.mean()).sum()
+    fitted = PCA(asked, svd_solver=solver).fit(backend(x))
+    close(fitted.explained_variance_, right[:k], 1e-5)
+    close(fitted.noise_variance_, right[k:].mean(), 1e-4)
+
+
+def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
+    monkeypatch.setattr("anypca._solvers.leading.eigh", None)
+    for x in (falling(900, 400), falling(400, 900)):
+        close(PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5)
+
+
+def test_gram_is_orthonormal_past_the_rank(backend, dtype):
+    x = planted(12, 40, [2, 1]).astype(dtype)
+    v = host(PCA(svd_solver="gram").fit(backend(x)).components_)
+    near(v @ v.T, np.eye(12), 1e-6)
+
+
+def test_random_state_changes_only_the_start():
+    x, before = falling(400, 300), np.random.get_state()[1].copy()  # noqa: NPY002
+    fits = [
+        PCA(4, svd_solver="krylov", random_state=state).fit(x)
+        for state in (None, None, 7, np.random.default_rng(0), np.random.RandomState(0))
+    ]
+    near(fits[1].components_, fits[0].components_, 0)
+    for fitted in fits[2:]:
+        same_fit(fitted, fits[0], 1e-5)
+    assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
+
+
+def test_tol_bounds_the_error():
+    x = falling(400, 300)
+    fitted = PCA(8, svd_solver="krylov", tol=1e-2).fit(x)
+    close(fitted.explained_variance_, reference(x).variances[:8], 1e-2)
+
+
+@pytest.mark.parametrize("shape", [(40, 2 * kernels.TILE + 70), (2 * kernels.RUN + 5, 7)])
+def test_symmetric_product(backend, shape):
+    z = G(*shape).astype(f4)
+    near(kernels.gram(place_of(backend(z)), backend(z)), host(z).T @ host(z), 1e-5)
+
+
+def test_a_budget_is_never_negative():
+    assert rules.krylov_budget(Shape(10**6, 10**4, 5, stored=10)) > 0

@@ -1,0 +1,69 @@
+"""Sparse input as users have it. test_properties.py crosses it with the options."""
+
+import numpy as np
+import pytest
+from answers import SOLVERS, G, close, f4, falling, near, reference, same_fit
+from sparse_input import sparse_maker
+
+from anypca import PCA, IncrementalPCA, pca
+
+pytestmark = pytest.mark.only("numpy", "torch", "cupy")
+X = falling(200, 40) * (G(200, 40, 5) > 1)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
+@pytest.mark.parametrize("kind", [bool, np.int64, f4])
+def test_scipy_formats(form, kind):
+    sparse = pytest.importorskip("scipy.sparse")
+    x = (50 * X).astype(kind)
+    same_fit(PCA(3).fit(sparse.csr_array(x).asformat(form)), PCA(3).fit(x), 1e-5)
+
+
+def test_repeated_entries_add_up_and_stay():
+    sparse = pytest.importorskip("scipy.sparse")
+    x = sparse.csr_matrix(([1.0, 2, 5, 1], [0, 0, 1, 1], [0, 2, 3, 4]), (3, 2))
+    same_fit(PCA(2).fit(x), PCA(2).fit([[3, 0], [0, 5], [0, 1]]), 1e-12)
+    assert x.nnz == 4
+
+
+def test_every_entry_point(backend):
+    x, right = sparse_maker(backend)(X), reference(X)
+    stream = IncrementalPCA(3).partial_fit(x)
+    for scores in (PCA(3).fit_transform(x), stream.transform(x), pca(x, 3).scores):
+        assert backend.holds(scores, f4)
+        near(scores, right.scores(3), 1e-4)
+    near(stream.score_samples(x), right.log_density(3), 1e-4)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_full_column_with_a_large_mean(backend, solver):
+    rows = X.copy()
+    rows[:, 7] = 1e4 + G(200, 1)[:, 0]
+    x, right = sparse_maker(backend)(rows), reference(rows)
+    fitted = PCA(3, svd_solver=solver).fit(x)
+    close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    near(fitted.transform(x), right.scores(3), 1e-4)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_nothing_stored(backend, solver):
+    x = sparse_maker(backend)(0 * X)
+    assert not PCA(2, svd_solver=solver).fit_transform(x).any()
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_nan_is_found_or_masked(backend, solver):
+    rows, mask = X.copy(), np.arange(200) != 9
+    rows[9, 4] = np.nan
+    x, fitted = sparse_maker(backend)(rows), PCA(2, svd_solver=solver)
+    with pytest.raises(ValueError, match="NaN.*row 9, column 4"):
+        fitted.fit(x)
+    same_fit(fitted.fit(x, sample_weight=mask), PCA(2).fit(X[mask]), 1e-5)
+
+
+def test_refusals():
+    sparse = pytest.importorskip("scipy.sparse")
+    with pytest.raises(ValueError, match="features last"):
+        PCA(2, feature_axis=0).fit(sparse.csr_array(X))
+    with pytest.raises(ValueError, match="must be 2-D"):
+        PCA(2).fit(sparse.coo_array(X[0]))

@@ -1,0 +1,107 @@
+"""`anypca.stats`, against definitions, simulation and statsmodels."""
+
+import numpy as np
+import pytest
+from answers import G, close, f4, falling, near, planted, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, _quantiles, stats
+
+X = falling(80, 6) * np.arange(1, 7, dtype=f4)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_definitions(backend, estimator, standardize):
+    x, right = backend(X), reference(X, standardize=standardize, ddof=0)
+    fitted = estimator(3, standardize=standardize, ddof=0, whiten="zca").fit(x)
+    scores, variances = right.scores(3), right.variances[:3]
+    correlations = np.corrcoef(X.T, scores.T)[:6, 6:]
+    distances = (right.z**2).sum(axis=1)
+    for found, expected in (
+        (stats.correlations(fitted), correlations),
+        (stats.cos2(fitted), correlations**2),
+        (stats.contributions(fitted), 100 * right.components[:3].T ** 2),
+        (stats.cos2(fitted, x), scores**2 / distances[:, None]),
+        (stats.contributions(fitted, x), 100 * scores**2 / (80 * variances)),
+        (stats.hotelling_t2(fitted, x), (scores**2 / variances).sum(axis=1)),
+        (stats.q_residuals(fitted, x), distances - (scores**2).sum(axis=1)),
+    ):
+        assert backend.holds(found, f4)
+        near(found, expected, 1e-4)
+
+
+def test_constant_features_and_central_rows(backend):
+    rows = np.c_[[-1, 0, 1], [5, 5, 5]].astype(f4)
+    fitted = PCA(2).fit(backend(rows))
+    near(stats.correlations(fitted), [[1, 0], [0, 0]], 1e-6)
+    near(stats.cos2(fitted, backend(rows)), [[1, 0], [0, 0], [1, 0]], 1e-6)
+    near(stats.hotelling_t2(fitted, backend(rows)), [1, 0, 1], 1e-6)
+
+
+def test_q_keeps_its_digits_near_the_subspace(backend):
+    x = planted(200, 5, [1, 1, 1e-3]).astype(f4)
+    found = stats.q_residuals(PCA(2).fit(backend(x)), backend(x))
+    near(found, reference(x).scores(3)[:, 2] ** 2, 2e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.01])
+@pytest.mark.parametrize(
+    ("n", "d", "solver"), [(60, 10, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")]
+)
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay):
+    deviations, shares = np.r_[9, 7, 5, np.arange(1, d - 2) ** -float(decay)], []
+    for seed in range(40 if n < 100 else 5):
+        fitted = PCA(3, svd_solver=solver).fit(G(n, d, seed) * deviations)
+        new, limits = G(4000, d, 99 + seed) * deviations, stats.control_limits(fitted, alpha)
+        found = stats.hotelling_t2(fitted, new), stats.q_residuals(fitted, new)
+        shares.append([(x > limit).mean() for x, limit in zip(found, limits, strict=True)])
+    ratios = np.mean(shares, axis=0) / alpha
+    assert 0.75 < ratios[0] < 1.25
+    assert 0.6 < ratios[1] < 1.8  # Box's approximation has too thin a tail
+
+
+def test_rounding_is_not_flagged(backend):
+    x = backend((planted(100, 5, [2, 1]) + 10).astype(f4))
+    fitted = PCA(2).fit(x)
+    assert host(stats.q_residuals(fitted, x)).max() < stats.control_limits(fitted).q < 1e-8
+
+
+def test_quantiles_against_scipy():
+    scipy = pytest.importorskip("scipy.stats")
+    for alpha in (0.5, 0.05, 1e-6):
+        for freedom in (1, 2.5, 40, 5000):
+            found = _quantiles.chi_squared(alpha, freedom)
+            close(found, scipy.chi2.isf(alpha, freedom), 1e-5)
+            for bottom in (2, 30, 1e6):
+                found = _quantiles.fisher(alpha, freedom, bottom)
+                close(found, scipy.f.isf(alpha, freedom, bottom), 1e-5)
+
+
+def test_varimax_against_statsmodels(backend):
+    rotate = pytest.importorskip("statsmodels.multivariate.factor_rotation")
+    fitted = PCA(3, standardize=True).fit(backend(X))
+    before, (after, rotation) = host(fitted.loadings_), stats.varimax(fitted)
+    lengths = np.linalg.norm(before, axis=1, keepdims=True)
+    theirs = rotate.rotate_factors(before / lengths, "varimax", tol=1e-7)[0] * lengths
+    assert backend.holds(after, f4)
+    near(after, theirs, 1e-4)
+    near(before @ host(rotation), after, 1e-5)
+
+
+def test_varimax_recovers_simple_structure(backend):
+    x = G(500, 2) @ [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]
+    found = abs(host(stats.varimax(PCA(2, standardize=True).fit(backend(x))).loadings))
+    near(np.sort(found, axis=1), [[0, 1]] * 4 + [[0, 0]], 0.05)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="alpha=5"):
+        stats.control_limits(PCA(2).fit(X), 5)
+    with pytest.raises(ValueError, match="more than 3 samples"):
+        stats.control_limits(PCA(2).fit(X[:3]))
+    with pytest.raises(TypeError, match="fitted anypca.PCA"):
+        stats.cos2(X)
+    with pytest.raises(ValueError, match="not fitted"):
+        stats.varimax(PCA())

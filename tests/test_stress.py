@@ -1,0 +1,131 @@
+"""Threads, forks, kills, fuzzed files and very large input."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from answers import close, falling, near, reference, same_fit
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from anypca import PCA, IncrementalPCA, load
+
+X = falling(40_000, 24)
+posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and rlimits")
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info()]
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_one_model_in_eight_threads(backend, estimator):
+    x, right = backend(X[:3000] + 50), reference(X[:3000] + 50).scores(3, True)
+    fitted = estimator(3, whiten=True)
+    getattr(fitted, "partial_fit", fitted.fit)(x)
+    with ThreadPoolExecutor(8) as pool:
+        for scores in pool.map(fitted.transform, [x] * 32):
+            near(scores, right, 1e-4)
+
+
+def test_fits_at_once_leave_blas_as_it_was():
+    with threadpool_limits(1):
+        alone = PCA(3).fit(X)
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = blas_threads()
+        for fitted in pool.map(lambda _: PCA(3).fit(X), range(24)):
+            same_fit(fitted, alone, 1e-6)
+        with pytest.raises(ValueError, match="NaN"):
+            PCA(3).fit(X * np.nan)
+        assert blas_threads() == before
+
+
+def fit_in_a_fork():
+    """Fork while another thread is in the middle of its fits."""
+    before = blas_threads()
+    with ThreadPoolExecutor(1) as busy:
+        busy.submit(lambda: [PCA(3).fit(X) for _ in range(100)])
+        time.sleep(0.05)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            stream = pool.apply_async(IncrementalPCA(3).fit, [X]).get(60)
+            assert pool.apply(blas_threads) == before
+    same_fit(stream, PCA(3).fit(X), 1e-6)
+
+
+def save_for_ever(path):
+    fits = [PCA(k).fit(falling(300, 300)) for k in (200, 250)]
+    while True:
+        for fitted in fits:
+            fitted.save(path)
+            print(flush=True)
+
+
+def load_fuzzed(path, cases):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    IncrementalPCA(2).fit(X).save(path)
+    whole, right = np.fromfile(path, np.uint8), load(path)
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(int(cases)):
+        content = whole.copy()
+        at = rng.integers(rng.choice([8, 1500, len(whole)]), size=rng.integers(1, 4))
+        content[at] = rng.integers(*rng.choice([(0, 256), (48, 58)]), len(at))
+        content[: rng.choice([len(whole), rng.integers(len(whole))])].tofile(path)
+        try:
+            loaded = load(path)
+        except ValueError:
+            refused += 1
+        else:
+            same_fit(loaded, right, 0)
+    assert refused > 0.9 * int(cases)
+
+
+def child(function, *args):
+    """Return the command that runs a function of this file in a fresh process."""
+    return [sys.executable, __file__, function.__name__, *map(str, args)]
+
+
+@posix
+def test_a_forked_worker():
+    subprocess.run(child(fit_in_a_fork), check=True, timeout=120)
+
+
+@posix
+@pytest.mark.parametrize("delay", [0, 0.003, 0.011])
+def test_a_kill_during_save(tmp_path, delay):
+    command = child(save_for_ever, tmp_path / "fit")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as saver:
+        saver.stdout.readline()
+        time.sleep(delay)
+        os.kill(saver.pid, signal.SIGKILL)
+    assert load(tmp_path / "fit").n_components_ in (200, 250)
+
+
+@posix
+def test_fuzzed_files_under_a_memory_cap(tmp_path, request):
+    cases = 500 * request.config.option.scale
+    subprocess.run(child(load_fuzzed, tmp_path / "fit", cases), check=True)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_more_than_two_billion_elements(tmp_path, request, estimator):
+    if request.config.option.scale == 1:
+        pytest.skip("runs in the stress session")
+    # The file is a hole but for its last rows, which lie past element 2**31.
+    n, tail = 2**26 + 1000, (20 * falling(500, 32) + 100).astype(np.uint8)
+    x = np.memmap(tmp_path / "rows", np.uint8, "w+", shape=(n, 32))
+    x[-500:] = tail
+    right = reference(np.r_[tail, x[:1]], np.r_[np.ones(500), n - 500])
+    fitted = estimator(2).fit(x)
+    close(fitted.explained_variance_, right.variances[:2], 1e-8)
+    near(fitted.transform(x)[-500:], right.scores(2)[:500], 1e-8)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
