@@ -31,7 +31,9 @@ def test_names_are_kept(library, frame, estimator, tmp_path):
     assert list(fitted.feature_names_in_) == list(COLUMNS)
     scores, right = fitted.transform(table), reference(X)
     assert type(scores) is type(table)
-    near(np.array(scores[f"{estimator.__name__.lower()}1"]), right.scores(2)[:, 1], 1e-9)
+    near(
+        np.array(scores[f"{estimator.__name__.lower()}1"]), right.scores(2)[:, 1], 1e-9
+    )
     rows = right.scores(2) @ right.components[:2] + right.mean
     near(fitted.inverse_transform(scores), rows, 1e-9)
     near(pca(table, 2).scores, right.scores(2), 1e-9)
@@ -90,7 +92,11 @@ def test_a_bad_column_is_named(frame, column, cause):
 
 @pytest.mark.parametrize(
     ("names", "cause"),
-    [("ab", "now missing:\n- c"), ("abcd", "unseen at fit time:\n- d"), ("bac", "order")],
+    [
+        ("ab", "now missing:\n- c"),
+        ("abcd", "unseen at fit time:\n- d"),
+        ("bac", "order"),
+    ],
 )
 def test_other_columns_are_never_misread(frame, names, cause):
     def table(names):

@@ -59,7 +59,9 @@ INPUTS = {
 @in_torch
 @pytest.mark.parametrize("name", INPUTS)
 @pytest.mark.parametrize(
-    "options", [{}, {"whiten": "zca", "center": False}, {"whiten": True, "ddof": 0}], ids=str
+    "options",
+    [{}, {"whiten": "zca", "center": False}, {"whiten": True, "ddof": 0}],
+    ids=str,
 )
 def test_gradcheck(wide_backend, name, options):
     import torch
@@ -113,7 +115,9 @@ def test_estimators_detach_their_fit(wide_backend, estimator, offset):
     import torch
 
     x = wide_backend(G(8, 4) + offset).requires_grad_()
-    fitted = estimator(2, whiten=True, standardize=True).fit(x, sample_weight=x[:, 0] ** 2)
+    fitted = estimator(2, whiten=True, standardize=True).fit(
+        x, sample_weight=x[:, 0] ** 2
+    )
     assert not fitted.components_.requires_grad
     assert torch.autograd.gradcheck(fitted.transform, x)
     assert torch.autograd.gradcheck(fitted.inverse_transform, x[:, :2])

@@ -112,7 +112,9 @@ def test_onnx(tmp_path):
     x, path = maps(X + 1000).copy(), tmp_path / "layer.onnx"
     layer = layer_for(x, whiten="zca", standardize=True, feature_axis=1).eval()
     example = (torch.from_numpy(x[:2]),)
-    torch.onnx.export(layer, example, path, dynamic_shapes=[{0: "batch"}], verbose=False)
+    torch.onnx.export(
+        layer, example, path, dynamic_shapes=[{0: "batch"}], verbose=False
+    )
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     right = reference(X + 1000, standardize=True).scores(3, "zca")
     near(session.run(None, {"x": x})[0], maps(right), 2e-5)

@@ -38,7 +38,9 @@ def test_each_plot_shows_the_fit(backend, plt):
     near(own.lines[0].get_ydata(), shares.cumsum(), 1e-5)
     near(plot.loadings(fitted).images[0].get_array(), loadings, 1e-4)
 
-    ax = plot.scores(fitted, x, backend(np.arange(90, dtype=np.int32) % 3), components=(2, 0))
+    ax = plot.scores(
+        fitted, x, backend(np.arange(90, dtype=np.int32) % 3), components=(2, 0)
+    )
     points = np.sort(ax.collections[0].get_offsets().data, axis=0)
     near(points, np.sort(right.scores(3)[:, [2, 0]], axis=0), 1e-4)
     assert (ax.get_ylabel(), legend(ax)) == (f"PC1 ({shares[0]:.1f}%)", ["0", "1", "2"])
@@ -82,7 +84,9 @@ def test_many_components_features_and_groups(plt):
     fitted = PCA(80, whiten="zca").fit(x)
     assert len(drawn(plot.scree(fitted)).lines[0].get_ydata()) == 80
     assert drawn(plot.loadings(fitted)).images[0].get_array().shape == (40, 20)
-    assert legend(plot.scores(fitted, x, [f"g{i}" for i in range(100)]))[-1] == "81 others"
+    assert (
+        legend(plot.scores(fitted, x, [f"g{i}" for i in range(100)]))[-1] == "81 others"
+    )
 
 
 def test_refusals(plt):
@@ -112,7 +116,10 @@ def test_colours_ignore_outliers(backend):
 
 
 def test_colours_with_a_mask_and_fixed_limits(backend):
-    maps, mask = G(6, 100).reshape(2, 3, 10, 10).astype(f4), G(2, 100).reshape(2, 10, 10) > 0
+    maps, mask = (
+        G(6, 100).reshape(2, 3, 10, 10).astype(f4),
+        G(2, 100).reshape(2, 10, 10) > 0,
+    )
     holed = np.where(mask[:, None], maps, np.nan)
     first, limits = plot.to_rgb(
         backend(holed), backend(mask), feature_axis=1, return_limits=True

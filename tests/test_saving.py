@@ -43,7 +43,9 @@ def test_any_backend_loads_on_numpy(backend, dtype, estimator, path):
 
 @pytest.mark.parametrize("seen", [0, 1, 50])
 def test_a_stream_resumes(backend, path, seen):
-    IncrementalPCA(2, compute_dtype=np.float64).partial_fit(backend(X[:seen])).save(path)
+    IncrementalPCA(2, compute_dtype=np.float64).partial_fit(backend(X[:seen])).save(
+        path
+    )
     same_fit(load(path).partial_fit(backend(X[seen:])), PCA(2).fit(X), 1e-5)
 
 
@@ -53,7 +55,9 @@ def test_a_generator_is_saved_as_the_fixed_seed(path):
 
 
 @estimators
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_copies(backend, estimator, clone):
     fitted = estimator(2, whiten=True).fit(backend(X))
     scores = fitted.transform(backend(X))

@@ -139,7 +139,9 @@ def test_cupy_tf32(backend):
 
     tf32 = 5
     with switched(
-        lambda: _core.get_compute_type(f4), lambda t: _core.set_compute_type(f4, t), tf32
+        lambda: _core.get_compute_type(f4),
+        lambda t: _core.set_compute_type(f4, t),
+        tf32,
     ):
         assert_right(backend, run_every_entry_point(backend(X)))
 

@@ -25,7 +25,9 @@ estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 @pytest.mark.filterwarnings("ignore:.*does not inherit from")
 def test_check_estimator(estimator):
     results = check_estimator(estimator(), on_skip=None, on_fail=None)
-    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    failed = {
+        r["check_name"]: r["exception"] for r in results if r["status"] == "failed"
+    }
     assert not failed
     assert sum(r["status"] == "passed" for r in results) > 45
 
@@ -76,7 +78,8 @@ def test_grid_search(estimator):
     x = G(200, 4) * [9, 5, 1, 0.1]
     step = estimator.__name__.lower()
     search = GridSearchCV(
-        make_pipeline(estimator(), LogisticRegression()), {f"{step}__n_components": [1, 2]}
+        make_pipeline(estimator(), LogisticRegression()),
+        {f"{step}__n_components": [1, 2]},
     )
     assert search.fit(x, x[:, 1] > 0).best_params_ == {f"{step}__n_components": 2}
     assert "n_components=2" in search.best_estimator_._repr_html_()

@@ -127,7 +127,9 @@ def test_tol_bounds_the_error():
     close(fitted.explained_variance_, reference(x).variances[:8], 1e-2)
 
 
-@pytest.mark.parametrize("shape", [(40, 2 * kernels.TILE + 70), (2 * kernels.RUN + 5, 7)])
+@pytest.mark.parametrize(
+    "shape", [(40, 2 * kernels.TILE + 70), (2 * kernels.RUN + 5, 7)]
+)
 def test_symmetric_product(backend, shape):
     z = G(*shape).astype(f4)
     near(kernels.gram(place_of(backend(z)), backend(z)), host(z).T @ host(z), 1e-5)

@@ -54,9 +54,14 @@ def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay
     deviations, shares = np.r_[9, 7, 5, np.arange(1, d - 2) ** -float(decay)], []
     for seed in range(40 if n < 100 else 5):
         fitted = PCA(3, svd_solver=solver).fit(G(n, d, seed) * deviations)
-        new, limits = G(4000, d, 99 + seed) * deviations, stats.control_limits(fitted, alpha)
+        new, limits = (
+            G(4000, d, 99 + seed) * deviations,
+            stats.control_limits(fitted, alpha),
+        )
         found = stats.hotelling_t2(fitted, new), stats.q_residuals(fitted, new)
-        shares.append([(x > limit).mean() for x, limit in zip(found, limits, strict=True)])
+        shares.append(
+            [(x > limit).mean() for x, limit in zip(found, limits, strict=True)]
+        )
     ratios = np.mean(shares, axis=0) / alpha
     assert 0.75 < ratios[0] < 1.25
     assert 0.6 < ratios[1] < 1.8  # Box's approximation has too thin a tail
@@ -65,7 +70,9 @@ def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay
 def test_rounding_is_not_flagged(backend):
     x = backend((planted(100, 5, [2, 1]) + 10).astype(f4))
     fitted = PCA(2).fit(x)
-    assert host(stats.q_residuals(fitted, x)).max() < stats.control_limits(fitted).q < 1e-8
+    assert (
+        host(stats.q_residuals(fitted, x)).max() < stats.control_limits(fitted).q < 1e-8
+    )
 
 
 def test_quantiles_against_scipy():

@@ -40,7 +40,9 @@ def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
     for name in ("measure", "_solve"):
         real = getattr(_stream, name)
         monkeypatch.setattr(
-            _stream, name, lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k)
+            _stream,
+            name,
+            lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k),
         )
     stream = IncrementalPCA(2).fit_batches(batches(X, 3))
     assert not calls
@@ -120,7 +122,12 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
 
 
 def test_forms_of_a_batch(capsys):
-    forms = [(X[:99], "labels"), [X[99:150]], X[150:200].tolist(), (X[200:].tolist(), 1)]
+    forms = [
+        (X[:99], "labels"),
+        [X[99:150]],
+        X[150:200].tolist(),
+        (X[200:].tolist(), 1),
+    ]
     same_fit(IncrementalPCA(2, verbose=True).fit_batches(forms), PCA(2).fit(X), 1e-5)
     assert "4/4" in capsys.readouterr().err
     with pytest.raises(TypeError, match="mapping with keys"):
@@ -136,7 +143,12 @@ def test_a_data_loader():
 
 
 def test_batches_of_several_libraries_and_types(backend):
-    parts = np.empty((0, 6)), backend(X[:100]), X[100:200].astype(float), backend(X[200:])
+    parts = (
+        np.empty((0, 6)),
+        backend(X[:100]),
+        X[100:200].astype(float),
+        backend(X[200:]),
+    )
     stream = IncrementalPCA(2).fit_batches(parts)
     same_fit(stream, PCA(2).fit(X), 1e-5)
     assert backend.holds(stream.components_, f4)
