@@ -69,3 +69,4 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(_rows, "HOST_BLOCK_BYTES", 2**11)
     monkeypatch.setattr(_rows, "DEVICE_BLOCK_BYTES", 2**11)
     monkeypatch.setattr(_rows, "_LONGEST_BLOCK_BYTES", 2**13)
+    monkeypatch.setattr(_rows, "THREADED", 0)

@@ -34,7 +34,7 @@ def test_demo(script, lines, tmp_path, monkeypatch, capsys):
         pytest.importorskip(library)
     pyplot = pytest.importorskip("matplotlib.pyplot")
     monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
-    runpy.run_path(ROOT / "docs" / "examples" / f"{script}.py")
+    runpy.run_path(f"{ROOT}/docs/examples/{script}.py")
     pyplot.close("all")
     printed = capsys.readouterr().out
     assert all(line in printed for line in lines)

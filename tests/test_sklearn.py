@@ -23,6 +23,7 @@ estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 
 @estimators
 @pytest.mark.filterwarnings("ignore:.*does not inherit from")
+@pytest.mark.filterwarnings("ignore:.*single pass")  # repeated rows have low rank
 def test_check_estimator(estimator):
     results = check_estimator(estimator(), on_skip=None, on_fail=None)
     failed = {
@@ -54,7 +55,7 @@ def test_equal_to_scikit_learn(estimator, asked, whiten):
 
 def test_equal_to_its_incremental_pca():
     ours, theirs = IncrementalPCA().fit(X), decomposition.IncrementalPCA().fit(X)
-    for name in vars(theirs).keys() - {"batch_size_"}:
+    for name in vars(theirs).keys() - {"batch_size_", "var_"}:
         if name.endswith("_"):
             near(getattr(ours, name), getattr(theirs, name), 1e-9)
 

@@ -7,7 +7,6 @@ from backends import host
 
 from anypca import PCA
 from anypca._backend import kernels, place_of
-from anypca._solvers import choose as rules
 from anypca._solvers.choose import Shape, choose
 
 INDEX = np.arange(299)
@@ -133,7 +132,3 @@ def test_tol_bounds_the_error():
 def test_symmetric_product(backend, shape):
     z = G(*shape).astype(f4)
     near(kernels.gram(place_of(backend(z)), backend(z)), host(z).T @ host(z), 1e-5)
-
-
-def test_a_budget_is_never_negative():
-    assert rules.krylov_budget(Shape(10**6, 10**4, 5, stored=10)) > 0

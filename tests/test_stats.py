@@ -62,9 +62,7 @@ def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay
         shares.append(
             [(x > limit).mean() for x, limit in zip(found, limits, strict=True)]
         )
-    ratios = np.mean(shares, axis=0) / alpha
-    assert 0.75 < ratios[0] < 1.25
-    assert 0.6 < ratios[1] < 1.8  # Box's approximation has too thin a tail
+    close(np.mean(shares, axis=0), [alpha, alpha], 0.3)
 
 
 def test_rounding_is_not_flagged(backend):

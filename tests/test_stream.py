@@ -32,7 +32,7 @@ def test_drift_and_a_far_first_batch(backend, size):
     x = x.astype(f4)
     stream = IncrementalPCA().partial_fit(backend(x[:3]))
     stream.fit_batches(map(backend, batches(x[3:], size)))
-    close(stream.explained_variance_, reference(x).variances, 1e-5)
+    near(stream.explained_variance_, reference(x).variances, 34 * 2.0**-23)
 
 
 def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from anypca import PCA, IncrementalPCA, load
 
-X = falling(40_000, 24)
+X = falling(50_000, 24)
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and rlimits")
 
 

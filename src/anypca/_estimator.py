@@ -11,7 +11,15 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from . import _dask, _files, _frames, _likelihood
-from ._backend import Array, Place, as_array, full_precision, is_dask, to_numpy
+from ._backend import (
+    Array,
+    Place,
+    as_array,
+    full_precision,
+    is_dask,
+    on_fastest_view,
+    to_numpy,
+)
 from ._model import Model
 from ._options import Options, Whiten, Whitening, axis, flag, product_bits
 from ._projection import check_whitening, project
@@ -321,11 +329,15 @@ def _over_rows(
             width=width,
         )
         return _dask.map_chunks(each, x, position, width)
-    rows = replace(as_rows(x, position, fitting=False), names=names)
-    result = function(rows)
-    if width and position != x.ndim - 1:
-        return rows.place.xp.moveaxis(result, -1, position)
-    return result
+
+    def of_array(x: Array) -> Array:
+        rows = replace(as_rows(x, position, fitting=False), names=names)
+        result = function(rows)
+        if width and position != x.ndim - 1:
+            return rows.place.xp.moveaxis(result, -1, position)
+        return result
+
+    return on_fastest_view(of_array, x)
 
 
 def _plain(name: str, value: Any) -> Any:

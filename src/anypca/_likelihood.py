@@ -56,7 +56,7 @@ def map_parts(
         model, ("parts", place.key), lambda: _moved(model, place)
     )
 
-    def of_block(x: Array) -> Array:
+    def of_block(x: Array, _: object) -> Array:
         z = (place.put(x) - mean - tail) / scale
         scores = z @ v.T
         # Subtracting squared lengths would cancel for rows near the subspace.

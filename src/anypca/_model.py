@@ -25,7 +25,8 @@ class Model:
     feature_deviations: Array  # (d,), after scaling
     total: float  # of all d variances
     leftover: float  # of the discarded ones
-    leftover_rank: float  # how many equal variances would be as spread out as those
+    leftover_squares: float  # the sum of their squared shares of `leftover`
+    leftover_cubes: float  # and of the cubed ones
     weight: float
     ddof: float
     solver: str
@@ -86,7 +87,7 @@ ARRAYS = (
 def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
     """Settle, once for all solvers, how many components to keep and their signs."""
     scaling, moments, home = problem.scaling, problem.moments, problem.home
-    wide, xp, d = problem.wide, problem.wide.xp, problem.rule.d
+    wide, xp = problem.wide, problem.wide.xp
     # Weights can make k larger than the number of rows, and so of pairs found.
     found = max(spectrum.errors.shape[0], problem.rule.known or 0)
     vectors, errors = (
@@ -118,7 +119,7 @@ def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
         home.xp.isfinite(scale) & (scale >= home.tiny)
     ):
         raise out_of_range("The standard deviations", f"float{home.bits}")
-    leftover, leftover_rank = _leftover(problem, spectrum, spread, k)
+    leftover, squares, cubes = _leftover(problem, spectrum, spread, k)
     return Model(
         components=home.own(vectors * signs(vectors, home.bits)),
         variances=home.own(values[:k]),
@@ -129,7 +130,8 @@ def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
         feature_deviations=home.own(xp.sqrt(scaling.variances)),
         total=scaling.total,
         leftover=leftover,
-        leftover_rank=min(leftover_rank, max(1, d - k)),
+        leftover_squares=squares,
+        leftover_cubes=cubes,
         weight=moments.weight,
         ddof=problem.options.ddof,
         solver=spectrum.solver,
@@ -160,17 +162,20 @@ def _check_range(place: Place, values: Array, floors: Array) -> None:
 
 def _leftover(
     problem: Problem, spectrum: Spectrum, values: Array, k: int
-) -> tuple[float, float]:
-    """Return the sum of the discarded variances, and their effective number."""
-    total, rest = problem.scaling.total, values[k:]
-    leftover = float(rest.sum())
+) -> tuple[float, float, float]:
+    """Return the sum of the discarded variances, and of their squared and cubed shares."""
+    total, rest, unfound = problem.scaling.total, values[k:], 0.0
     if len(values) < problem.scaling.rank:  # only the trace knows of the others
-        unfound = total - float(values.sum())
+        gap = total - float(values.sum())
         blur = len(values) * float(problem.wide.xp.max(spectrum.errors))
-        leftover += unfound if unfound > blur else 0.0
+        unfound = gap if gap > blur else 0.0
+    leftover = float(rest.sum()) + unfound
     if not leftover:
-        return 0.0, 1.0
-    squares = float(((rest / total) ** 2).sum()) + spectrum.unseen
-    return leftover, max(
-        1.0, (leftover / total) ** 2 / squares
-    ) if squares > 0 else math.inf
+        return 0.0, 1.0, 1.0
+    shares, mass = rest / leftover, unfound / leftover
+    # The variances not found are taken to be equal, each with this share.
+    each = 0.0
+    if unfound:
+        each = min(max(0.0, spectrum.unseen) * total / leftover * total / unfound, mass)
+    squares, cubes = (float((shares**p).sum()) + mass * each ** (p - 1) for p in (2, 3))
+    return leftover, squares, cubes

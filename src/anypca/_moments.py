@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ._backend import Array, Place, Scratch, Sparse, gram, place_of
 from ._backend.kernels import RUN
@@ -28,7 +29,7 @@ class Moments:
     def place(self) -> Place:
         return place_of(self.origin)
 
-    @property
+    @cached_property
     def variances(self) -> Array:
         return _diagonal(self.place, self.covariance)
 
@@ -122,7 +123,8 @@ def _rough_mean(rows: Rows) -> Array:
     xp, n, heaviest = rows.place.xp, rows.n, rows.weights.heaviest
     anchor = rows.place.put(rows.raw(slice(heaviest, heaviest + 1)))[0, :]
     near = replace(rows, shift=anchor)
-    length = max(2, math.isqrt(n) // 4)
+    # A small input is sooner read whole than in pieces.
+    length = n if n * rows.d <= 2**15 else max(2, math.isqrt(n) // 4)
     starts = range(0, n, max(length, math.ceil(n / 8)))
     runs = [slice(start, min(start + length, n)) for start in starts]
     roots = xp.concat([rows.roots(run) for run in runs])[:, 0]

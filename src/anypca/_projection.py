@@ -9,10 +9,12 @@ from ._backend import (
     Place,
     Scratch,
     Sparse,
+    add_to_rows,
     detach,
     float_type,
     full_precision,
     join,
+    one_blas_thread,
     subtract,
     tracks_gradient,
 )
@@ -34,9 +36,7 @@ class Affine(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         y = (x if self.shift is None else x - self.shift) @ self.matrix
-        if self.bias is not None:
-            y += self.bias
-        return y
+        return y if self.bias is None else add_to_rows(y, self.bias)
 
 
 def chain(steps: Sequence[Affine], x: Array) -> Array:
@@ -137,21 +137,22 @@ def project(model: Model, whitening: Whitening, inverse: bool, rows: Rows) -> Ar
         return [Affine(shift, place.own(matrix), place.own(bias))]
 
     first, *rest = cached(model, (whitening, inverse, place.key), make)
-    if isinstance(rows.data, Sparse) and rows.n:
-        with full_precision(place):
-            parts = (rows.data.rows(span) for span in sparse_spans(rows))
-            scores = (chain(rest, _sparse_product(part, first)) for part in parts)
-            return finished(rows, join(place, scores, rows.n))
-    scratch = Scratch()
+    if isinstance(data := rows.data, Sparse) and rows.n:
 
-    def of_block(x: Array) -> Array:
+        def of_span(span: slice, _: Scratch) -> Array:
+            return chain(rest, _sparse_product(data.rows(span), first))
+
+        with full_precision(place):
+            spans = sparse_spans(rows)
+            return finished(rows, join(place, of_span, spans, rows.workers(spans, 0)))
+
+    def of_block(x: Array, scratch: Scratch) -> Array:
         if first.shift is not None:
             x = subtract(place, x, first.shift, scratch)
         return chain([first._replace(shift=None), *rest], place.put(x))
 
-    plain = rows.data.ndim == 2 and getattr(rows.data, "dtype", None) == place.dtype
-    direct = plain and first.shift is None
-    return map_rows(rows, of_block, whole=direct and not rest)
+    plain = data.ndim == 2 and getattr(data, "dtype", None) == place.dtype
+    return map_rows(rows, of_block, whole=plain and first.shift is None and not rest)
 
 
 def _sparse_product(x: Sparse, step: Affine) -> Array:
@@ -168,18 +169,23 @@ def _sparse_product(x: Sparse, step: Affine) -> Array:
 
 
 def map_rows(
-    rows: Rows, function: Callable[[Array], Array], *, whole: bool = False
+    rows: Rows, function: Callable[[Array, Scratch], Array], *, whole: bool = False
 ) -> Array:
     """Apply a function of a matrix block by block, keeping the sample axes."""
     place, n = rows.place, rows.n
+
+    def part(span: slice, scratch: Scratch) -> Array:
+        return _narrowed(rows, function(rows.raw(span), scratch))
+
     with full_precision(place):
         if not n:
-            return finished(rows, function(place.zeros(0, rows.d)))
+            return finished(rows, function(place.zeros(0, rows.d), Scratch()))
         # The gradient of each slice would be as large as the whole input.
         whole = whole or tracks_gradient(rows.data)
         spans = [slice(0, n)] if whole else rows.spans(least=512)
-        parts = (_narrowed(rows, function(rows.raw(span))) for span in spans)
-        return finished(rows, join(place, parts, n))
+        threads = rows.workers(spans, 2**13 * rows.d)
+        with one_blas_thread(threads > 1):
+            return finished(rows, join(place, part, spans, threads))
 
 
 def _narrowed(rows: Rows, y: Array) -> Array:

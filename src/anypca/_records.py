@@ -3,7 +3,7 @@
 docs/format.md specifies it. What was once written must load for good.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from ._backend import Array
@@ -39,7 +39,7 @@ def from_stream(stream: Stream) -> Record:
     }
     arrays = {"stream.like": stream.like}
     records = [
-        _flatten(part, vars(moments), _MOMENT_ARRAYS)
+        _flatten(part, _fields(moments), _MOMENT_ARRAYS)
         for part, moments in (("local", stream.local), ("shared", stream.shared))
         if moments
     ]
@@ -62,6 +62,10 @@ def to_stream(header: Header, arrays: Arrays) -> Stream:
     if "model" in header:
         stream.solved[Options(**header["solved_for"])] = to_model(header, arrays)
     return stream
+
+
+def _fields(moments: Moments) -> Header:
+    return {f.name: getattr(moments, f.name) for f in fields(moments)}
 
 
 def _flatten(prefix: str, parts: Header, array_names: tuple[str, ...]) -> Record:

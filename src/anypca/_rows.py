@@ -25,6 +25,9 @@ DEVICE_BLOCK_BYTES = 2**28
 # A block of very long rows is cut short, so that it stays a small share of memory.
 _LONGEST_BLOCK_BYTES = 2**26
 
+# Fewer entries than this do not repay the start of a thread.
+THREADED = 2**20
+
 Names = tuple[str | int, ...]
 
 
@@ -116,7 +119,20 @@ class Rows:
         line = max(width, 1) * self.place.bits // 8
         target = HOST_BLOCK_BYTES if self.place.on_host else DEVICE_BLOCK_BYTES
         step = max(1, target // line, min(least, _LONGEST_BLOCK_BYTES // line))
-        return cut(length, step - step % RUN if step > RUN else step)
+        if step > RUN:
+            return cut(length, step - step % RUN)
+        # Blocks of one size, and an even number of them, keep threads equally busy.
+        count = math.ceil(length / step)
+        return cut(
+            length, math.ceil(length / (count + count % 2)) if count > 1 else step
+        )
+
+    def workers(self, spans: list[slice], bytes_each: int) -> int:
+        """Return how many threads should share some blocks."""
+        entries = (
+            self.data.stored * 8 if isinstance(self.data, Sparse) else self.n * self.d
+        )
+        return workers(self.place, len(spans), bytes_each) if entries >= THREADED else 1
 
     def sum_over(
         self,
@@ -140,7 +156,7 @@ class Rows:
                     self.bar.update()
             return totals
 
-        first, *others = share(work, spans, workers(self.place, len(spans), bytes_each))
+        first, *others = share(work, spans, self.workers(spans, bytes_each))
         for totals in others:
             for total, other in zip(first, totals, strict=True):
                 total.add(other.value())

@@ -128,7 +128,7 @@ def _decompose(
     wide, xp, (_, n, d) = place.wide, place.wide.xp, z.shape
     tall = z if n >= d else transpose(place, z)
     matrix = wide.put(gram(place, tall))
-    eigen = leading(wide, matrix, k, home)
+    eigen = leading(place, matrix, k, home)
     top = eigen.leading(k)
     errors = product_errors(wide, top, xp.linalg.diagonal(matrix), place.eps)
     rank = min(k, n - options.center)

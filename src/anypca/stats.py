@@ -93,8 +93,8 @@ def q_residuals(fitted: Estimator, X: Any) -> Array:
 def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     """Return `(t2, q)`: the values that a share `alpha` of new, clean rows exceed.
 
-    Rows are taken to be Gaussian. T² follows a scaled F distribution, and Q a scaled
-    χ² with the same mean and variance (Box's approximation).
+    Rows are taken to be Gaussian. T² follows a scaled F distribution, and Q is
+    matched to a shifted χ² of the same mean, variance and skew.
     """
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise ValueError(f"alpha={alpha!r} must lie strictly between 0 and 1.")
@@ -112,8 +112,11 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     # The fitted rows lie nearer the subspace than new ones, and make its discarded
     # variances look less even than they are.
     mean = model.leftover * growth * (n - 1) / (n - 1 - k) ** 2
-    evenness = max(1 / model.leftover_rank - 1 / (n - k), 1 / max(1, model.d - k))
-    q = mean * evenness * _quantiles.chi_squared(alpha, 1 / evenness)
+    squares = max(model.leftover_squares - 1 / (n - k), 1 / max(1, model.d - k))
+    cubes = model.leftover_cubes - (3 * squares + 1 / (n - k)) / (n - k)
+    step = min(max(cubes / squares, squares), math.sqrt(squares))
+    freedom = squares / step**2
+    q = mean * (1 + step * (_quantiles.chi_squared(alpha, freedom) - freedom))
     return ControlLimits(t2, max(q, _rounding_distance(model)))
 
 

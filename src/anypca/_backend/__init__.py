@@ -7,9 +7,20 @@ from .convert import (
     float_type,
     is_dask,
     mark,
+    on_fastest_view,
     tracks_gradient,
 )
-from .kernels import Scratch, Total, gram, join, noise, seed_from, subtract
+from .kernels import (
+    Scratch,
+    Total,
+    add_to_rows,
+    divide,
+    gram,
+    join,
+    noise,
+    seed_from,
+    subtract,
+)
 from .memory import WorkspaceError, fits, require
 from .place import HOST, Array, Place, place_of, to_host, to_numpy
 from .settings import full_precision
@@ -24,8 +35,10 @@ __all__ = [
     "Sparse",
     "Total",
     "WorkspaceError",
+    "add_to_rows",
     "as_array",
     "detach",
+    "divide",
     "fastest_view",
     "fits",
     "float_type",
@@ -35,6 +48,7 @@ __all__ = [
     "join",
     "mark",
     "noise",
+    "on_fastest_view",
     "one_blas_thread",
     "place_of",
     "require",

@@ -1,5 +1,7 @@
 """Turn what users pass into a real-valued array or sparse matrix, without copying."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import array_api_compat as compat
@@ -54,7 +56,10 @@ def _as_numpy(x: Any, name: str) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold only real numbers: {error}") from error
+        raise TypeError(
+            f"{name} must hold only real numbers: {error}. Drop it, or encode it as "
+            "numbers."
+        ) from error
 
 
 def _check_real(x: Array, name: str) -> None:
@@ -83,7 +88,10 @@ def mark(x: Array) -> Array:
 
 
 def tracks_gradient(x: Array) -> bool:
-    return bool(getattr(x, "requires_grad", False))
+    if not hasattr(x, "requires_grad"):
+        return False
+    dual = sys.modules["torch"].autograd.forward_ad.unpack_dual
+    return bool(x.requires_grad) or dual(x).tangent is not None
 
 
 def detach(x: Array) -> Array:
@@ -97,3 +105,11 @@ def fastest_view(x: Array) -> Array:
         unknown_to_numpy = type_name(x).startswith(("bfloat16", "float8"))
         return x if unknown_to_numpy else x.numpy(force=True)
     return x
+
+
+def on_fastest_view(function: Callable[[Array], Array], x: Array) -> Array:
+    """Return `function(x)`, by way of NumPy for a large CPU tensor with no gradient."""
+    large = library_of(x) == "torch" and x.numel() >= 2**22 and not tracks_gradient(x)
+    if not large or library_of(view := fastest_view(x)) == "torch":
+        return function(x)
+    return sys.modules["torch"].from_numpy(function(view))

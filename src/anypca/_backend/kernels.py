@@ -1,12 +1,13 @@
 """The inner loops: portable forms, with NumPy's shortcuts beside them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .place import Array, Place
+from .threads import share
 
 # Rows added up in the input's precision before float64 takes over.
 RUN = 4096
@@ -30,8 +31,37 @@ class Scratch:
 def subtract(place: Place, x: Array, shift: Array, scratch: Scratch | None) -> Array:
     """Return `x - shift` in the place's type, valid until `scratch` is used again."""
     if place.library != "numpy" or scratch is None:
-        return place.put(x) - shift
+        z = place.put(x)
+        if x.dtype == place.dtype:
+            return z - shift
+        z -= shift  # widening has already made a copy
+        return z
     return np.subtract(x, shift, out=scratch.like(x, place.dtype), dtype=place.dtype)
+
+
+def add_to_rows(y: Array, row: Array) -> Array:
+    """Return `y + row`, changing `y` if its library allows."""
+    if (
+        isinstance(y, np.ndarray)
+        and y.ndim == 2
+        and len(y) >= RUN
+        and y.flags.c_contiguous
+    ):
+        # NumPy starts a loop for each row, which is slow for short ones.
+        whole = len(y) - len(y) % 64
+        long_rows = y[:whole].reshape(whole // 64, -1)
+        long_rows += np.tile(row, 64)
+        y[whole:] += row
+    else:
+        y += row
+    return y
+
+
+def divide(place: Place, x: Array, divisor: Array) -> Array:
+    """Return `x / divisor` rounded to the place's type, with no wide copy if possible."""
+    if place.library != "numpy":
+        return place.put(x / divisor)
+    return np.divide(x, divisor, out=np.empty(x.shape, place.dtype))
 
 
 def gram(place: Place, z: Array) -> Array:
@@ -89,19 +119,26 @@ class Total:
         return total if self._excess is None else total - put(self._excess)
 
 
-def join(place: Place, parts: Iterable[Array], rows: int) -> Array:
-    """Concatenate blocks of rows; NumPy holds only one block beside the result."""
+def join(
+    place: Place,
+    part: Callable[[slice, Scratch], Array],
+    spans: list[slice],
+    threads: int = 1,
+) -> Array:
+    """Concatenate the parts for some spans of rows; NumPy fills one array in place."""
+    if len(spans) == 1:
+        return part(spans[0], Scratch())
     if place.library != "numpy":
-        parts = list(parts)
-        return parts[0] if len(parts) == 1 else place.xp.concat(parts)
-    out, start = None, 0
-    for part in parts:
-        if len(part) == rows:
-            return part
-        if out is None:
-            out = np.empty((rows, *part.shape[1:]), part.dtype)
-        out[start : start + len(part)] = part
-        start += len(part)
+        return place.xp.concat([part(span, Scratch()) for span in spans])
+    sample = part(slice(0, 1), Scratch())
+    out = np.empty((spans[-1].stop, *sample.shape[1:]), sample.dtype)
+
+    def fill(mine: Iterator[slice]) -> None:
+        scratch = Scratch()
+        for span in mine:
+            out[span] = part(span, scratch)
+
+    share(fill, spans, threads)
     return out
 
 

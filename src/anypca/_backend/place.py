@@ -2,18 +2,19 @@
 
 import sys
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
 Array: TypeAlias = Any
+_NUMPY = np.ndarray, np.generic
 
 
 def library_of(x: Array) -> str:
     """Name the library of an array without importing any."""
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, _NUMPY):
         return "numpy"
     if compat.is_torch_array(x):
         return "torch"
@@ -24,7 +25,13 @@ def library_of(x: Array) -> str:
 
 def type_name(x: Array) -> str:
     """Name an array's element type in words that all libraries share."""
-    return str(getattr(x.dtype, "name", x.dtype)).rpartition(".")[2]
+    return _name_of(type(x.dtype), x.dtype)
+
+
+# The class is in the key because comparing types of two libraries can warn.
+@lru_cache
+def _name_of(_: type, dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).rpartition(".")[2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +43,7 @@ class Place:
     device: Any
     bits: int
 
-    @property
+    @cached_property
     def dtype(self) -> Any:
         return self.xp.float64 if self.bits == 64 else self.xp.float32
 
@@ -75,7 +82,7 @@ class Place:
         types = self.xp.__array_namespace_info__().dtypes(device=self.device)
         return replace(self, bits=64) if "float64" in types else self
 
-    @property
+    @cached_property
     def wide(self) -> "Place":
         """Where small matrices are factorised: float64 here, or else on the host."""
         return self.widest if self.widest.bits == 64 else HOST
@@ -88,7 +95,7 @@ class Place:
         """Return any library's array in this place, sharing memory if it can."""
         library = library_of(x)
         if library == self.library == "numpy":
-            return np.asarray(x, dtype=self.dtype)
+            return np.asarray(x, self.dtype)
         if library == self.library and compat.device(x) == self.device:
             return self.xp.astype(x, self.dtype, copy=False)
         # Only small state crosses libraries, so the host is a cheap and safe route.

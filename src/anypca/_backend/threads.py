@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 # Beyond this many bytes of buffers in all, BLAS's own threads do the work.
 _BUFFERS = 128 * 2**20
+_CORES = os.cpu_count() or 1
 
 
 @cache
@@ -52,7 +53,7 @@ def workers(place: Place, tasks: int, bytes_each: int) -> int:
         return 1
     with _limit.lock:
         allowed = _limit.allowed if _limit.users else _blas_threads()
-    allowed = min(allowed, os.cpu_count() or 1)
+    allowed = min(allowed, _CORES)
     return allowed if allowed <= tasks and allowed * bytes_each <= _BUFFERS else 1
 
 

@@ -47,8 +47,8 @@ def block_width(k: int | None, on_host: bool) -> int:
 
 def expected_vectors(k: int | None, bits: int, on_host: bool) -> int:
     """Return the products that Lanczos takes when variances fall as 1/i."""
-    steps = 7 if bits == 32 else 11
-    return 2 * (k or _GUESS) + steps * block_width(k, on_host)
+    steps = 6 if bits == 32 else 10
+    return int(2.7 * (k or _GUESS)) + steps * block_width(k, on_host)
 
 
 def krylov_budget(shape: Shape) -> int:

@@ -13,9 +13,10 @@ def decompose(
 ) -> Spectrum:
     """Return the needed eigenpairs, reading `rows` again if small ones call for it."""
     wide = problem.wide
-    eigen = leading(wide, matrix, problem.rule, problem.home)
-    top = problem.needed(eigen)
     eps = rows.place.eps if rows else problem.moments.eps
+    products = wide.with_bits(32) if eps > wide.eps else wide
+    eigen = leading(products, matrix, problem.rule, problem.home)
+    top = problem.needed(eigen)
     errors = product_errors(wide, top, wide.xp.linalg.diagonal(matrix), eps)
     unseen = problem.unseen(matrix, eigen)
     spectrum = Spectrum(eigen.values, top.vectors, errors, name, unseen)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Scratch, Sparse, one_blas_thread, workers
+from .._backend import Array, Scratch, Sparse, one_blas_thread
 from .._linalg import Eigen
 from .._moments import sparse_spans
 from .._rows import Rows, Weights
@@ -39,14 +39,14 @@ def solve(problem: Problem, rows: Rows, shape: Shape, budget: int) -> Spectrum |
         found = lanczos(search)
     if found is None:
         return None
-    values, vectors = problem.needed(Eigen(found.values * total, found.vectors))
-    errors = (
-        operator.eps * (16 * total / rows.d + 2 * values[:1]) * wide.ones(*values.shape)
-    )
+    values = found.values * total
+    vectors = problem.needed(Eigen(values, found.vectors)).vectors
+    error = operator.eps * (16 * total / rows.d + 2 * values[:1])
     # The first block was random, so its image samples the variances not found.
-    probe, spare = wide.put(operator.first_image), found.values[values.shape[0] :]
+    probe = wide.put(operator.first_image)
     probe = probe - (probe @ found.vectors.T) @ found.vectors
-    unseen = spare @ spare + wide.xp.sum(probe**2) * rows.d / probe.shape[0]
+    unseen = wide.xp.sum(probe**2) * rows.d / probe.shape[0]
+    errors = error * wide.ones(vectors.shape[0])
     return Spectrum(values, vectors, errors, "krylov", float(unseen))
 
 
@@ -75,7 +75,7 @@ class _Covariance:
             self.mean, self.gain = wide.zeros(rows.d), wide.ones(rows.d)
             self.factor = factor / total
         self.bytes_each = 1024 * rows.d
-        self.threaded = workers(place, len(self.spans), self.bytes_each) > 1
+        self.threaded = rows.workers(self.spans, self.bytes_each) > 1
 
     def apply(self, block: Array) -> Array:
         rows, place = self.rows, self.rows.place

@@ -5,11 +5,12 @@ go into the projected matrix. A restart then needs no special case.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from .._backend import HOST, Array, Place, gram, noise, to_host
-from .._linalg import Eigen, eigh, transpose
+from .._linalg import Eigen, eigh, nonzero, transpose
 from .choose import basis_limit, eigh_cost
 
 # Keeps the start apart from data that users draw with the same seed.
@@ -52,7 +53,7 @@ def lanczos(search: Search) -> Eigen | None:
         place, place.zeros(*stack, 1, 1) + next(fresh) / 4, basis, fresh
     )
     projected = wide.zeros(*stack, 0, 0)
-    spent, due, k = 0, search.first_check, 1
+    spent, due, k = 0, min(search.first_check, search.budget), 1
     while True:
         width = block.shape[-2]
         basis = xp.concat([basis, block], axis=-2)
@@ -63,19 +64,24 @@ def lanczos(search: Search) -> Eigen | None:
         spent, held = spent + width, basis.shape[-2]
         room = size - held
         crowded = held >= max(search.first_check, basis_limit(k, search.width))
-        if spent >= min(due, search.budget) or crowded or not room:
+        if spent >= due or crowded or not room:
             ritz = eigh(wide, projected)
             values = to_host(ritz.values)
             k = search.needed(values)
-            if not room or (k < held and _converged(search, ritz.leading(k), residual)):
+            excess = _excess(search, ritz.leading(k), residual)
+            if not room or (k < held and excess <= 1):
                 if room and _may_hide_repeats(values[..., :k], search):
                     wider = replace(search, width=2 * search.width)
                     return lanczos(replace(wider, budget=search.budget - spent))
                 found, mix = ritz.leading(k + search.spare)
                 return Eigen(found, wide.put(place.put(mix) @ basis))
-            if spent >= search.budget:
+            # Convergence speeds up, so a search that has half its digits may overrun.
+            halfway = k < held and excess**2 * search.tol < 1
+            if spent >= search.budget * (1 + halfway):
                 return None
-            due = spent + int(eigh_cost(held) / search.cost / 2)
+            # A step rarely gains more than a factor of 20, and each look costs an eigh.
+            steps = int(math.log(max(1.0, excess), 20))
+            due = spent + max(steps * width, int(eigh_cost(held) / search.cost / 2))
         block = _next_block(place, residual[..., : min(width, room), :], basis, fresh)
         if crowded and held >= basis_limit(k, search.width) and room > width:
             kept, mix = ritz.leading(k + (held - k) // 3)
@@ -95,8 +101,12 @@ def _next_block(
 ) -> Array:
     """Return orthonormal rows that span `block` and are orthogonal to `basis`."""
     wide, xp = place.wide, place.wide.xp
-    for _ in range(12):
+    identity = wide.eye(block.shape[-2])
+    for attempt in range(12):
         overlap = wide.put(gram(place, transpose(place, block)))
+        if attempt and float(xp.max(xp.abs(overlap - identity))) ** 2 < place.eps / 32:
+            # One Newton-Schulz step squares the error, and needs no factorisation.
+            return place.put(1.5 * identity - 0.5 * overlap) @ block
         squares, axes = xp.linalg.eigh(overlap)
         floor = place.eps * xp.max(squares, axis=-1, keepdims=True) + place.eps**4
         mix = transpose(wide, axes) / xp.sqrt(xp.maximum(squares, floor))[..., None]
@@ -110,14 +120,18 @@ def _next_block(
     raise ValueError("Lanczos broke down. Use svd_solver='full'.")
 
 
-def _converged(search: Search, ritz: Eigen, residual: Array) -> bool:
-    """Test each pair's residual, which only the newest block contributes to."""
+def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
+    """Return the worst residual as a multiple of what is allowed.
+
+    Only the newest block contributes to residuals.
+    """
     place, wide, xp = search.place, search.place.wide, search.place.wide.xp
     newest = ritz.vectors[..., -residual.shape[-2] :]
     overlap = wide.put(gram(place, transpose(place, residual)))
     squares = xp.sum((newest @ overlap) * newest, axis=-1)
     allowed = search.tol * ritz.values + 2 * place.eps * ritz.values[..., :1]
-    return bool(xp.all(squares <= allowed**2))
+    worst = float(xp.max(squares / nonzero(wide, allowed**2)))
+    return math.sqrt(min(max(0.0, worst), 1 / place.eps**2))
 
 
 def _may_hide_repeats(values: Array, search: Search) -> bool:

@@ -53,8 +53,10 @@ class Problem:
         xp, total = self.wide.xp, self.scaling.total or 1.0
         if eigen.values.shape[0] == matrix.shape[0]:
             return 0.0
-        shares, found = xp.reshape(matrix / total, (-1,)), eigen.values / total
-        return float(shares @ shares - found @ found)
+        unit = total if 1e-100 < total < 1e100 else 1.0  # spares a d × d copy
+        flat = xp.reshape(matrix if unit == total else matrix / total, (-1,))
+        found = eigen.values / total
+        return float(flat @ flat / unit**2 - found @ found)
 
     def trusts(self, spectrum: Spectrum) -> bool:
         k = min(spectrum.errors.shape[0], self.scaling.rank)
