@@ -122,3 +122,13 @@ def test_estimators_detach_their_fit(wide_backend, estimator, offset):
     assert torch.autograd.gradcheck(fitted.transform, x)
     assert torch.autograd.gradcheck(fitted.inverse_transform, x[:, :2])
     assert torch.autograd.gradcheck(fitted.score_samples, x)
+
+
+@in_torch
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from inside torch
+def test_forward_mode(wide_backend):
+    import torch
+
+    x = wide_backend(G(7, 4)).requires_grad_()
+    for function in (lambda x: pca(x, 2).scores, PCA(2).fit(x).transform):
+        assert torch.autograd.gradcheck(function, x, check_forward_ad=True)

@@ -121,3 +121,13 @@ def test_host_reads_do_not_grow_with_the_rows(backend, small_blocks, fit):
         seen.append(reads.sizes)
     assert 0 < len(seen[1]) <= len(seen[0])
     assert max(seen[1]) <= 8 * 8
+
+
+@pytest.mark.only("torch-cpu", "torch-portable")
+def test_a_large_tensor_is_projected_like_a_small_one(backend):
+    x = falling(70_000, 64)
+    fitted, right = PCA(3).fit(x), reference(x).scores(3)
+    scores = fitted.transform(backend(x))
+    assert backend.holds(scores, f4)
+    near(scores, right, 1e-5)
+    assert fitted.transform(backend(x).requires_grad_()).requires_grad

@@ -71,7 +71,9 @@ def scaled_rows(rows: Rows, scaling: Scaling) -> tuple[Rows, float]:
     place, wide, xp = rows.place, scaling.place, scaling.place.xp
     shift, tail = split(place, scaling.origin, scaling.offset)
     # Each of these costs a sweep over every block, so it is left out where it can be.
-    felt = (wide.put(tail) * scaling.gain) ** 2 > place.eps**2 * scaling.variances
+    felt = (wide.put(tail) * scaling.gain) ** 2 > (
+        4 * place.eps
+    ) ** 2 * scaling.variances
     safe = place.tiny**0.25 < scaling.total < place.huge**0.25 or not scaling.total
     unit = 1.0 if safe else 2.0 ** round(math.log2(scaling.total) / 2)
     gain = None if safe and scaling.scale is None else place.put(scaling.gain / unit)

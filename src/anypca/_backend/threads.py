@@ -54,7 +54,9 @@ def workers(place: Place, tasks: int, bytes_each: int) -> int:
     with _limit.lock:
         allowed = _limit.allowed if _limit.users else _blas_threads()
     allowed = min(allowed, _CORES)
-    return allowed if allowed <= tasks and allowed * bytes_each <= _BUFFERS else 1
+    # BLAS's own threads do nearly as well on large blocks, so a few are left to them.
+    enough = tasks >= allowed * (1 if bytes_each < 2**24 else 4)
+    return allowed if enough and allowed * bytes_each <= _BUFFERS else 1
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._backend import Scratch
+from .._backend import Array, Scratch, join
 from .._rows import Rows
 from .._scaling import scaled_rows
 from .direct import decompose
@@ -18,8 +18,11 @@ def solve(problem: Problem, rows: Rows) -> Spectrum:
 
 def to_components(problem: Problem, z: Rows, spectrum: Spectrum) -> Spectrum:
     """Turn eigenvectors of ZZᵀ into those of ZᵀZ."""
-    left, scratch = z.place.put(spectrum.vectors), Scratch()
-    spans = z.spans(wide=True, least=1024)
-    parts = [left @ z.block(slice(0, z.n), span, scratch) for span in spans]
-    vectors = problem.wide.put(z.place.xp.concat(parts, axis=1))
+    left, spans = z.place.put(spectrum.vectors), z.spans(wide=True, least=1024)
+
+    def part(span: slice, scratch: Scratch) -> Array:
+        return z.slab(span, True, scratch) @ left.T
+
+    columns = join(z.place, part, spans, z.workers(spans, 2**13 * z.n))
+    vectors = problem.wide.put(columns).T
     return replace(spectrum, vectors=vectors, rough=True)
