@@ -102,7 +102,17 @@ def test_host_reads_do_not_grow_with_the_rows(backend, small_blocks, fit):
 
     class Reads(torch.overrides.TorchFunctionMode):
         names = frozenset(
-            "__bool__ __float__ __int__ __index__ item tolist numpy cpu nonzero".split()
+            [
+                "__bool__",
+                "__float__",
+                "__int__",
+                "__index__",
+                "item",
+                "tolist",
+                "numpy",
+                "cpu",
+                "nonzero",
+            ]
         )
 
         def __init__(self):

@@ -25,7 +25,8 @@ def library_of(x: Array) -> str:
 
 def type_name(x: Array) -> str:
     """Name an array's element type in words that all libraries share."""
-    return _name_of(type(x.dtype), x.dtype)
+    kind: Any = type(x.dtype)
+    return _name_of(kind, x.dtype)
 
 
 # The class is in the key because comparing types of two libraries can warn.
