@@ -19,7 +19,7 @@ MUTANTS = (
     ("3 signs", "_model.py", "vectors * signs(vectors, home.bits)", "vectors", "pca"),
     ("3 ties", "_linalg.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
     ("4 noise", "_projection.py", "where(variances > floors,", "where(variances > -1,", "faults"),
-    ("4 range", "_projection.py", "if not math.isfinite(flat @ flat)", "if False", "refusals"),
+    ("4 range", "_projection.py", "if not math.isfinite(probe)", "if False", "refusals"),
     ("5 blocks", "_rows.py", "return cut(length, step -", "return cut(length, length or step -", "memory"),
     ("5 wide", "_solvers/choose.py", "if self.n >= self.d else", "if True else", "faults"),
     ("6 fit", "_pca.py", "x, names = _frames", "self._state = None; x, names = _frames", "refusals"),

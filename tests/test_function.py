@@ -26,7 +26,7 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
         near(mean, right.mean, tol)
 
 
-@pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_LARGEST_MATRIX"])
+@pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_DEVICE_BATCH", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
     monkeypatch.setattr(_functional, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])

@@ -137,13 +137,15 @@ def test_jax_precision(backend):
 def test_cupy_tf32(backend):
     from cupy import _core
 
-    tf32 = 5
+    tf32 = 7
     with switched(
         lambda: _core.get_compute_type(f4),
         lambda t: _core.set_compute_type(f4, t),
         tf32,
     ):
         assert_right(backend, run_every_entry_point(backend(X)))
+        with full_precision(place_of(backend(X))):
+            assert _core.get_compute_type(f4) != tf32
 
 
 @pytest.mark.only("cupy")

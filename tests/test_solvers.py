@@ -5,7 +5,7 @@ import pytest
 from answers import PROMISE, G, close, f4, falling, near, planted, reference, same_fit
 from backends import host
 
-from anypca import PCA
+from anypca import PCA, IncrementalPCA
 from anypca._backend import kernels, place_of
 from anypca._solvers.choose import Shape, choose
 
@@ -132,3 +132,13 @@ def test_tol_bounds_the_error():
 def test_symmetric_product(backend, shape):
     z = G(*shape).astype(f4)
     near(kernels.gram(place_of(backend(z)), backend(z)), host(z).T @ host(z), 1e-5)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.02])
+def test_discrete_data_whose_rounding_does_not_cancel(backend, share):
+    rng = np.random.default_rng(0)
+    x = (rng.random((20_000, 1)) < share) ^ (rng.random((20_000, 8)) < 0.04 * share)
+    right = reference(x).variances
+    x = backend(x.astype(f4))
+    close(PCA().fit(x).explained_variance_, right, PROMISE[f4])
+    near(IncrementalPCA().fit(x).explained_variance_, right, 66 * 2.0**-23)

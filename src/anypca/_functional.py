@@ -37,6 +37,8 @@ from ._validation import as_rows, check_enough, check_finite, data_place, out_of
 
 # A stack is widened this many bytes at a time; a larger matrix is read in blocks.
 _HOST_CHUNK, _DEVICE_CHUNK, _LARGEST_MATRIX = 2**23, 2**28, 2**26
+# cuSOLVER's batched eigh is reported to fail at a few times this many matrices.
+_DEVICE_BATCH = 4096
 
 
 class PCAResult(NamedTuple):
@@ -135,7 +137,8 @@ def _in_chunks(
     place = data_place(data).widest
     data = place.xp.reshape(data, (-1, n, d))
     step = max(1, (_HOST_CHUNK if place.on_host else _DEVICE_CHUNK) // (8 * n * d))
-    spans = cut(data.shape[0], data.shape[0] if tracks_gradient(x) else step)
+    step = data.shape[0] if tracks_gradient(x) else step
+    spans = cut(data.shape[0], step if place.on_host else min(step, _DEVICE_BATCH))
 
     def work(mine: Iterator[slice]) -> list[tuple[PCAResult, int] | None]:
         return [

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ._backend import Array, Place, noise, place_of
+from ._backend import Array, Place, noise, place_of, svd
 
 # Not one that users pick, or their random data could repeat the filler.
 _FILLER_SEED = 0x5EED_F111
@@ -38,7 +38,7 @@ def eigh(wide: Place, matrix: Array) -> Eigen:
 
 def squared_svd(wide: Place, factor: Array) -> Eigen:
     """Return the eigenpairs of `factor.mT @ factor` without forming it."""
-    _, singular, vectors = wide.xp.linalg.svd(factor, full_matrices=False)
+    _, singular, vectors = svd(wide, factor)
     return Eigen(singular**2, vectors)
 
 

@@ -67,9 +67,9 @@ class Model:
 
     def to(self, place: Place) -> "Model":
         """Return a copy on another library or device, as precise as that allows."""
-        place, wide = place.with_bits(self.place.bits), self.place.wide
+        place = place.with_bits(self.place.bits)
         _check_range(place, to_host(self.variances), to_host(self.floors))
-        mean, tail = split(place, wide.put(self.mean), wide.put(self.mean_tail))
+        mean, tail = split(place, to_host(self.mean), to_host(self.mean_tail))
         moved = {
             name: place.own(array)
             for name in ARRAYS

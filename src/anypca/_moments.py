@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ._backend import Array, Place, Scratch, Sparse, gram, place_of
-from ._backend.kernels import RUN
+from ._backend import RUN, Array, Place, Scratch, Sparse, gram, place_of
 from ._rows import Rows, cut, scatter_bytes
 from ._validation import check_finite, out_of_range
 

@@ -16,6 +16,7 @@ from ._backend import (
     join,
     one_blas_thread,
     subtract,
+    to_host,
     tracks_gradient,
 )
 from ._linalg import nonzero
@@ -72,8 +73,8 @@ def warn_of_silence(silent: int, k: int) -> None:
 def check_whitening(model: Model, whitening: Whitening) -> None:
     """Warn, once for each setting, if some components whiten to zero."""
     if whitening.kind and whitening not in model.cache:
-        silent = model.variances + whitening.eps <= model.floors
-        warn_of_silence(int(model.place.xp.count_nonzero(silent)), model.k)
+        silent = to_host(model.variances) + whitening.eps <= to_host(model.floors)
+        warn_of_silence(int(silent.sum()), model.k)
         model.cache[whitening] = True
 
 
@@ -198,7 +199,9 @@ def finished(rows: Rows, y: Array) -> Array:
     xp, y = rows.place.xp, _narrowed(rows, y)
     # NaN and infinity in the input reach the result, which is cheaper to search.
     flat = xp.reshape(detach(y), (-1,))
-    if not math.isfinite(flat @ flat) and not xp.all(xp.isfinite(flat)):
+    # A dot is quickest, but on a GPU it has a size limit or makes a copy.
+    probe = flat @ flat if rows.place.on_host else xp.sum(flat)
+    if not math.isfinite(probe) and not xp.all(xp.isfinite(flat)):
         check_finite(rows)
         raise out_of_range("The results", str(y.dtype).rpartition(".")[2])
     return xp.reshape(y, (*rows.data.shape[:-1], *y.shape[1:]))

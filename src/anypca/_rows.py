@@ -7,6 +7,7 @@ from typing import Any
 
 from . import _precise
 from ._backend import (
+    RUN,
     Array,
     Place,
     Scratch,
@@ -17,7 +18,6 @@ from ._backend import (
     subtract,
     workers,
 )
-from ._backend.kernels import RUN
 
 # A host block stays in cache; a device block outweighs the cost of launching kernels.
 HOST_BLOCK_BYTES = 2**20

@@ -187,10 +187,10 @@ def _solve(problem: Problem, names: Names | None) -> Model:
     spectrum = covariance.solve(problem, None)
     d, eps = problem.rule.d, problem.moments.eps
     # No second pass will check these, so they must also cover a cluster of noise.
-    spectrum = replace(spectrum, errors=spectrum.errors * (1 + math.sqrt(d) / 32))
+    spectrum = replace(spectrum, errors=spectrum.errors * (1 + math.sqrt(d) / 64))
     model = build(problem, spectrum, names)
     values = to_host(model.variances)[: problem.scaling.rank]
-    bound = (32 + math.sqrt(d)) * eps
+    bound = (64 + math.sqrt(d)) * eps
     if doubtful := int((values < bound * values[:1]).sum()):
         wider = ", set compute_dtype='float64'" if eps > problem.wide.eps else ""
         warn(

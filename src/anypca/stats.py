@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from . import _quantiles
-from ._backend import Array, Place, full_precision, noise, place_of, to_host
+from ._backend import Array, Place, full_precision, noise, place_of, svd, to_host
 from ._estimator import Estimator, checked_model
 from ._likelihood import map_parts
 from ._linalg import nonzero
@@ -144,7 +144,7 @@ def _varimax_rotation(wide: Place, rows: Array) -> Array:
     target = wide.eye(k) + 1e-4 * noise(wide, 0, slice(0, k), k)
     rotation = wide.zeros(k, k)
     for _ in range(_ROTATION_STEPS):
-        left, _, right = xp.linalg.svd(target)
+        left, _, right = svd(wide, target)
         before, rotation = rotation, left @ right
         if float(xp.max(xp.abs(rotation - before))) < 1e-10:
             return rotation

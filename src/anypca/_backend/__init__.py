@@ -10,25 +10,18 @@ from .convert import (
     on_fastest_view,
     tracks_gradient,
 )
-from .kernels import (
-    Scratch,
-    Total,
-    add_to_rows,
-    divide,
-    gram,
-    join,
-    noise,
-    seed_from,
-    subtract,
-)
+from .kernels import RUN, Total, gram, svd
 from .memory import WorkspaceError, fits, require
 from .place import HOST, Array, Place, place_of, to_host, to_numpy
+from .seeded import noise, seed_from
 from .settings import full_precision
 from .sparse import Sparse
+from .sweeps import Scratch, add_to_rows, divide, join, subtract
 from .threads import one_blas_thread, share, workers
 
 __all__ = [
     "HOST",
+    "RUN",
     "Array",
     "Place",
     "Scratch",
@@ -55,6 +48,7 @@ __all__ = [
     "seed_from",
     "share",
     "subtract",
+    "svd",
     "to_host",
     "to_numpy",
     "tracks_gradient",

@@ -84,7 +84,9 @@ def float_type(x: Array) -> Any:
 
 def mark(x: Array) -> Array:
     """Return an empty array that stands for the place of `x` and can be pickled."""
-    return place_of(x.values if isinstance(x, Sparse) else x).zeros(0)
+    place = place_of(x.values if isinstance(x, Sparse) else x)
+    with place.current():
+        return place.zeros(0)
 
 
 def tracks_gradient(x: Array) -> bool:

@@ -1,6 +1,7 @@
 """Where an array lives (library, device, float type) and how to put one there."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
@@ -92,6 +93,10 @@ class Place:
         """The same device, as close to a float type as it can get."""
         return self.widest if bits == 64 else replace(self, bits=32)
 
+    def current(self) -> Any:
+        """Return a context for the device: CuPy works on its current one regardless."""
+        return self.device if self.library == "cupy" else nullcontext()
+
     def put(self, x: Array) -> Array:
         """Return any library's array in this place, sharing memory if it can."""
         library = library_of(x)
@@ -105,17 +110,16 @@ class Place:
             return np.asarray(host, dtype=self.dtype)
         # A fresh C-ordered copy: torch refuses negative strides and big-endian data.
         host = np.array(host, dtype=f"float{self.bits}", order="C")
-        if self.library == "cupy":
-            with self.device:
-                return self.xp.asarray(host)
-        return self.xp.asarray(host, dtype=self.dtype, device=self.device)
+        with self.current():
+            return self.xp.asarray(host, dtype=self.dtype, device=self.device)
 
     def own(self, x: Array) -> Array:
         """Return a compact copy in this place that is safe to keep."""
         if self.library == "numpy":
             return np.array(to_numpy(x), dtype=self.dtype, order="C")
         if self.library != "torch":
-            return self.xp.asarray(self.put(x), copy=True)
+            with self.current():
+                return self.xp.asarray(self.put(x), copy=True)
         torch = sys.modules["torch"]
         # A tensor made under inference_mode could never take part in training.
         with torch.inference_mode(False):

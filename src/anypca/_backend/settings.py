@@ -91,7 +91,7 @@ def full_precision(place: Place) -> Iterator[None]:
         elif place.library == "cupy":
             import cupyx
 
-            stack.enter_context(place.device)
+            stack.enter_context(place.current())
             stack.enter_context(cupyx.errstate(linalg="raise"))
             stack.enter_context(_CUPY.held())
         yield

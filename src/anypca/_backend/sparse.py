@@ -1,6 +1,7 @@
 """One face for the sparse matrices of SciPy, CuPy and torch."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,12 +35,16 @@ class Sparse:
             )
         shape = x.shape[0], x.shape[1]
         if library_of(x) == "torch":
+            if x.is_mps:  # GPU only
+                raise TypeError("MPS has no compressed sparse tensors. Pass X.cpu().")
             x = x.detach().to_sparse_csr()
             return cls(x.values(), x.col_indices(), x.crow_indices(), shape)
-        x = x.tocsr()
-        if not x.has_canonical_format:
-            x = x.copy()
-            x.sum_duplicates()
+        on_gpu = library_of(getattr(x, "data", None)) == "cupy"
+        with x.data.device if on_gpu else nullcontext():
+            x = x.tocsr()
+            if not x.has_canonical_format:
+                x = x.copy()
+                x.sum_duplicates()
         return cls(x.data, x.indices, x.indptr, shape)
 
     @property

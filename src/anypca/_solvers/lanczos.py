@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from .._backend import HOST, Array, Place, gram, noise, to_host
+from .._backend import HOST, RUN, Array, Place, gram, noise, to_host
 from .._linalg import Eigen, eigh, nonzero, transpose
 from .choose import basis_limit, eigh_cost
 
@@ -96,6 +96,13 @@ def _bordered(wide: Place, matrix: Array, rows: Array) -> Array:
     return xp.concat([xp.concat([matrix, columns], axis=-1), rows], axis=-2)
 
 
+def _overlap(place: Place, block: Array) -> Array:
+    """Return the rows' inner products in float64."""
+    columns = transpose(place, block)
+    short = block.shape[-1] <= RUN
+    return place.wide.put(block @ columns if short else gram(place, columns))
+
+
 def _next_block(
     place: Place, block: Array, basis: Array, fresh: Iterator[Array]
 ) -> Array:
@@ -103,7 +110,7 @@ def _next_block(
     wide, xp = place.wide, place.wide.xp
     identity = wide.eye(block.shape[-2])
     for attempt in range(12):
-        overlap = wide.put(gram(place, transpose(place, block)))
+        overlap = _overlap(place, block)
         if attempt and float(xp.max(xp.abs(overlap - identity))) ** 2 < place.eps / 32:
             # One Newton-Schulz step squares the error, and needs no factorisation.
             return place.put(1.5 * identity - 0.5 * overlap) @ block
@@ -127,7 +134,7 @@ def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
     """
     place, wide, xp = search.place, search.place.wide, search.place.wide.xp
     newest = ritz.vectors[..., -residual.shape[-2] :]
-    overlap = wide.put(gram(place, transpose(place, residual)))
+    overlap = _overlap(place, residual)
     squares = xp.sum((newest @ overlap) * newest, axis=-1)
     allowed = search.tol * ritz.values + 2 * place.eps * ritz.values[..., :1]
     worst = float(xp.max(squares / nonzero(wide, allowed**2)))

@@ -53,7 +53,7 @@ class Problem:
         xp, total = self.wide.xp, self.scaling.total or 1.0
         if eigen.values.shape[0] == matrix.shape[0]:
             return 0.0
-        unit = total if 1e-100 < total < 1e100 else 1.0  # spares a d × d copy
+        unit = total if 1e-100 < total < 1e100 else 1.0  # spares a division
         flat = xp.reshape(matrix if unit == total else matrix / total, (-1,))
         found = eigen.values / total
         return float(flat @ flat / unit**2 - found @ found)
@@ -84,7 +84,7 @@ def product_errors(wide: Place, eigen: Eigen, diagonal: Array, eps: float) -> Ar
     largest value.
     """
     felt = (eigen.vectors**2 @ diagonal[..., None])[..., 0]
-    return 16 * (eps * felt + wide.eps * eigen.values[..., :1])
+    return 32 * eps * felt + 16 * wide.eps * eigen.values[..., :1]
 
 
 def factor_errors(wide: Place, eigen: Eigen, eps: float) -> Array:

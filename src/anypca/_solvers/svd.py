@@ -13,7 +13,9 @@ def solve(problem: Problem, rows: Rows) -> Spectrum:
     xp, short = place.xp, min(rows.n, rows.d)
     z, factor = scaled_rows(rows, problem.scaling)
     triangle = place.zeros(0, short)
-    for span in cut(max(rows.n, rows.d), max(4096, 4 * short)):
+    # A GPU wants large blocks, but QR on MPS allocates rows × rows.
+    step = 4096 if place.on_host or place.bits == 32 else 2**16
+    for span in cut(max(rows.n, rows.d), max(step, 4 * short)):
         triangle = xp.linalg.qr(xp.concat([triangle, z.slab(span, flip)]))[1]
     eigen = squared_svd(wide, wide.put(triangle) * factor**0.5)
     top = problem.needed(eigen)

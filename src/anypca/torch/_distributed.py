@@ -106,8 +106,7 @@ def _exchange(mine: _Report, group: Any) -> list[_Report]:
 
 def _wire(group: Any) -> Place:
     """Return the place that the group can send from."""
-    backend = str(dist.get_backend(group))
-    device = "cuda" if "nccl" in backend and "gloo" not in backend else "cpu"
+    device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
     return place_of(torch.empty(0, dtype=torch.float64, device=device))
 
 
