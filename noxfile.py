@@ -1,5 +1,6 @@
 """Every task that CI or a contributor runs. `python ci/run.py -l` lists them."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -102,7 +103,8 @@ def install(session: nox.Session, source: str) -> None:
             target = str(next(Path(folder).iterdir()))
         with session.chdir(folder):
             session.run("python", "-m", "venv", "empty")
-            python = str(next(Path(folder).glob("empty/*/python*")))
+            scripts = "Scripts" if os.name == "nt" else "bin"
+            python = str(Path(folder, "empty", scripts, "python"))
             session.run(python, "-m", "pip", "install", "-q", target, external=True)
             session.run(python, "-W", "error", "-c", example[0], external=True)
 

@@ -16,7 +16,7 @@ MUTANTS = (
     ("2 small", "_solvers/problem.py", "5e-9 if home.bits == 64 else 5e-5", "1e9", "properties"),
     ("2 mean", "_projection.py", "<= 4 * (spread", "<= 4e30 * (spread", "faults"),
     ("2 stream", "_stream.py", "values < bound *", "values < 0 *", "stream"),
-    ("3 signs", "_model.py", "vectors * signs(vectors, home.bits)", "vectors", "pca"),
+    ("3 signs", "_model.py", "vectors * signs(vectors, values, home.bits)", "vectors", "pca"),
     ("3 ties", "_linalg.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
     ("4 noise", "_projection.py", "where(variances > floors,", "where(variances > -1,", "faults"),
     ("4 range", "_projection.py", "if not math.isfinite(probe)", "if False", "refusals"),

@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from answers import PROMISE, SOLVERS, G, close, f4, f8, near, reference
+from answers import (
+    PROMISE,
+    SOLVERS,
+    G,
+    close,
+    f4,
+    f8,
+    falling,
+    near,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
@@ -53,6 +64,54 @@ def test_tied_entries_give_one_sign(backend, dtype, solver):
 
 def test_fraction_near_one_stops_at_the_features(backend):
     assert PCA(1 - 1e-8).fit(backend(G(100, 8, 11).astype(f4))).n_components_ == 8
+
+
+def test_fraction_near_one_of_a_low_rank_stream():
+    for seed in range(20):
+        a = G(200, 3, seed)
+        stream = IncrementalPCA(1 - 1e-8).fit(np.c_[a, a @ G(3, 3, 1)].astype(f4))
+        assert stream.n_components_ == 3
+
+
+@solvers
+def test_mirrored_rows_give_one_sign(solver):
+    for seed in range(40):
+        a = falling(250, 16, f4, seed)
+        x = np.r_[a, a[:, ::-1]]
+        v = PCA(svd_solver=solver).fit(x).components_
+        assert (v[range(16), abs(v[:, :8]).argmax(axis=1)] > 0).all()
+
+
+@solvers
+@pytest.mark.parametrize(
+    "x",
+    [G(500, 5) * [1000, 3, 1, 1, 1], planted(500, 4, [1, 3e-4, 2e-4, 2e-4])],
+    ids=["axes", "turned"],
+)
+def test_noise_far_below_the_first_variance(backend, solver, x):
+    x = x.astype(f4)
+    found = PCA(1, svd_solver=solver).fit(backend(x)).noise_variance_
+    close(found, reference(x).variances[1:].mean(), 1e-3)
+
+
+def test_noise_of_a_stream_with_one_large_column(backend):
+    x = (G(500, 5) * [1e4, 3, 1, 1, 1]).astype(f4)
+    found = IncrementalPCA(1).fit(backend(x)).noise_variance_
+    close(found, reference(x).variances[1:].mean(), 1e-4)
+
+
+@solvers
+def test_rounding_is_not_noise(backend, dtype, solver):
+    x = (planted(200, 6, [3, 2, 1]) + 100).astype(dtype)
+    assert PCA(3, svd_solver=solver).fit(backend(x)).noise_variance_ == 0
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_column_whose_variance_underflows(estimator):
+    x = G(50, 3) * [2, 1, 1e-170]
+    close(estimator(2).fit(x).explained_variance_, reference(x).variances[:2], 1e-12)
+    with pytest.raises(ValueError, match="do not fit in float64"):
+        estimator(2, standardize=True).fit(x)
 
 
 def test_mle_survives_ties_and_ignores_units(backend):

@@ -71,8 +71,22 @@ def test_pandas_types_and_labels():
         fitted.fit(nullable)
     with pytest.raises(ValueError, match="'kind' has type Categorical.*one-hot"):
         fitted.fit(table.assign(kind=pd.Categorical([1, 2] * 15)))
+    same_fit(PCA(2).fit(table.astype(pd.SparseDtype())), PCA(2).fit(table), 0)
+    with pytest.raises(ValueError, match="features are its columns"):
+        PCA(2, feature_axis=0).fit(table)
     with pytest.raises(ValueError, match="unique"):
         fitted.fit(table.set_axis(list("aabc"), axis=1))
+
+
+def test_a_pandas_index_in_arrow_is_no_feature():
+    pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    table = pa.Table.from_pandas(pd.DataFrame(COLUMNS, index=np.arange(30) ** 2))
+    same_fit(PCA(2).fit(table), PCA(2).fit(X), 1e-12)
+
+
+def test_a_lazy_frame_is_refused():
+    with pytest.raises(TypeError, match="LazyFrame.*collect"):
+        PCA(2).fit(pytest.importorskip("polars").LazyFrame(COLUMNS))
 
 
 @pytest.mark.parametrize(

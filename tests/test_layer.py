@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import f4, falling, near, reference
+from answers import G, f4, falling, near, reference
 from backends import host
 
 import anypca
@@ -50,6 +50,26 @@ def test_a_numpy_fit_moves_and_narrows(backend):
     near(layer(x[0]), reference(rows).scores(3)[0], 1e-5)
 
 
+def test_a_float64_state_narrows_on_load():
+    rows, layer = (X + 1e4).astype(float), PCALayer(6, 3)
+    layer.load_state_dict(layer_for(rows).state_dict())
+    near(layer(torch.from_numpy(rows).float()), reference(rows).scores(3), 1e-5)
+
+
+@pytest.mark.parametrize("route", ["copy", "set", "one at a time"])
+@pytest.mark.parametrize("fitted", [False, True])
+def test_buffers_that_arrive_by_other_routes(route, fitted):
+    layer = layer_for(X - X.mean(axis=0)) if fitted else PCALayer(6, 3)
+    for name, buffer in layer_for(X + 200).named_buffers():
+        if route == "copy":
+            layer.get_buffer(name).copy_(buffer)
+        elif route == "set":
+            setattr(layer, name, buffer)
+        else:
+            layer.load_state_dict({name: buffer}, strict=False, assign=True)
+    near(layer(torch.from_numpy(X + 200)), reference(X + 200).scores(3), 1e-5)
+
+
 def test_other_input_types(wide_backend):
     layer = layer_for(wide_backend(X))
     assert layer(wide_backend(X).double()).dtype == torch.float64
@@ -72,6 +92,13 @@ def test_half_that_would_overflow_is_refused(backend):
     for method, width in ((layer, 6), (layer.inverse, 3)):
         with pytest.raises(ValueError, match="overflow float16"):
             method(backend(X[:, :width]).half())
+
+
+def test_half_whose_own_rounding_would_overflow_is_refused():
+    rows = np.c_[X, X.sum(axis=1, dtype=float) + 1e-8 * G(120, 1)[:, 0]]
+    layer = PCALayer.from_pca(PCA(whiten=True).fit(rows)).half()
+    with pytest.raises(ValueError, match="overflow float16"):
+        layer(torch.from_numpy(rows).half())
 
 
 def test_autocast_costs_no_digits(backend):
@@ -141,6 +168,7 @@ def test_a_bad_state_changes_nothing():
         (layer_for(X[:, :5]).state_dict(), "Build one that size"),
         (good | {"settings": good["settings"] + 1}, "newer format"),
         (good | {"matrix": good["matrix"] / 0}, "not finite"),
+        (good | {"matrix": good["matrix"].bfloat16()}, "half precision"),
         ({k: v for k, v in good.items() if k != "bias"}, "lacks bias"),
     ):
         with pytest.raises(ValueError, match=cause):

@@ -208,3 +208,14 @@ def test_public_surface():
     assert anypca.stats.varimax.__module__ == "anypca.stats"
     assert not hasattr(anypca, "nothing")
     assert repr(PCA(3, whiten="zca")) == "PCA(n_components=3, whiten='zca')"
+
+
+@estimators
+def test_changing_an_attribute_does_not_reach_the_fit(backend, estimator):
+    x = falling(50, 4)
+    fitted, twin = (estimator(2, standardize=True).fit(backend(x)) for _ in range(2))
+    for name in ("components_", "explained_variance_", "mean_", "scale_"):
+        array = getattr(fitted, name)
+        array *= -2
+        near(getattr(fitted, name), getattr(twin, name), 0)
+    near(fitted.transform(x), twin.transform(x), 0)

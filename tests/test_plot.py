@@ -140,3 +140,11 @@ def test_colours_of_odd_input():
     ):
         with pytest.raises(ValueError, match=cause):
             plot.to_rgb(scores, **options)
+
+
+def test_the_legend_stays_on_a_plain_figure(plt):
+    ax = plt.subplots()[1]
+    drawn(plot.scores(PCA(2).fit(X), X, ["a rather long label", "b"] * 45, ax=ax))
+    assert ax.get_legend().get_window_extent().x1 < ax.figure.bbox.x1
+    with pytest.raises(TypeError, match="one entry per sample"):
+        plot.scores(PCA(2).fit(X), X, "kind")

@@ -110,7 +110,12 @@ def check(case, variances, components, ratios, scores):
     near(variances, expected, tol)
     near(ratios, expected / (right.variances.sum() or 1), tol)
     near(v @ v.T, np.eye(case.k), tol)
-    assert (v.max(axis=1) >= -v.min(axis=1) * (1 - 1e-4)).all()
+    # Entries may tie within 1e-3 only beside a close variance, or one not covered.
+    gaps = -np.diff(np.r_[np.inf, right.variances, 0])
+    apart = covered & (np.minimum(gaps[:-1], gaps[1:])[: case.k] > 0.03 * expected)
+    assert (
+        v.max(axis=1) >= -v.min(axis=1) * (1 - np.where(apart, 1e-4, 1.01e-3))
+    ).all()
     near(scores, right.z @ v.T, tol)
     # Where variances tie, any basis will do; it must still diagonalise the scatter.
     turned = v @ right.components.T * np.sqrt(right.variances)
@@ -120,6 +125,18 @@ def check(case, variances, components, ratios, scores):
 def check_fit(case, fitted, x):
     results = fitted.components_, fitted.explained_variance_ratio_, fitted.transform(x)
     check(case, fitted.explained_variance_, *results)
+    right, d = case.reference().variances, case.x.shape[1]
+    leftover = right[case.k :].sum()
+    if leftover > REACH[case.x.dtype.type] ** 2 * right[0] and exact_enough(
+        case, leftover
+    ):
+        close(fitted.noise_variance_, leftover / (d - case.k), 1e-2)
+
+
+def exact_enough(case, variance):
+    """Say whether a variance stands clear of the rounding of the input itself."""
+    scale = case.reference().scale
+    return variance > 10 * ((np.spacing(case.x) / scale) ** 2).max(axis=0).sum()
 
 
 def each(cases, run):
@@ -140,6 +157,30 @@ def test_solvers(backend, cases, solver):
         x = backend(case.x)
         fitted = PCA(case.k, svd_solver=solver, **case.options)
         check_fit(case, fitted.fit(x, sample_weight=case.weights), x)
+
+    each(cases, run)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_counts_that_depend_on_the_variances(backend, cases, solver):
+    def run(rng, notes):
+        case = draw(rng, backend, shapes=SHAPES[2:-1])
+        asked = pick(rng, (0.5, 0.9, 0.999, 1 - 1e-8, 1 - 2**-53, "kaiser"))
+        notes.extend([case, asked])
+        x = backend(case.x)
+        fitted = PCA(asked, svd_solver=solver, **case.options)
+        case.k = fitted.fit(x, sample_weight=case.weights).n_components_
+        check_fit(case, fitted, x)
+        right, tol = case.reference().variances, PROMISE[case.x.dtype.type]
+        shares = np.r_[right, 0] / (right.sum() or 1)
+        if asked == "kaiser":
+            mean = 1 / case.x.shape[1]
+            assert shares[case.k] < mean * (1 + 1e-6 + tol)
+            assert case.k == 1 or shares[case.k - 1] > mean * (1 - tol)
+        elif right[0]:
+            assert (
+                shares[: case.k - 1].sum() - tol < asked < shares[: case.k].sum() + tol
+            )
 
     each(cases, run)
 

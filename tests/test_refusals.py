@@ -192,3 +192,20 @@ def test_function_refusals(backend):
     ]:
         with pytest.raises(ValueError, match=message):
             pca(backend(x), k)
+
+
+def test_a_failed_fit_transform_changes_nothing():
+    fitted, x = PCA(2).fit(X), holding(np.nan)
+    with pytest.raises(ValueError, match="NaN"):
+        fitted.fit_transform(x, sample_weight=np.isfinite(x).all(axis=1))
+    assert fitted.n_samples_ == 20
+
+
+def test_rounded_shares_as_weights_warn():
+    with pytest.warns(RuntimeWarning, match="sums to 1.002.*ddof=0"):
+        PCA(2).fit(X, sample_weight=np.full(20, 0.0501))
+
+
+def test_to_takes_no_device_name():
+    with pytest.raises(TypeError, match="array to follow, not 'cpu'"):
+        PCA(2).fit(X).to("cpu")

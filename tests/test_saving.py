@@ -157,3 +157,13 @@ optional = "torch cupy jax dask scipy sklearn matplotlib pandas polars pyarrow".
 assert not sys.modules.keys() & optional, sys.modules.keys() & optional
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_subclass_is_saved_as_its_base(tmp_path):
+    class Mine(PCA):
+        def __init__(self, extra=1):
+            super().__init__(2)
+            self.extra = extra
+
+    Mine().fit(X).save(tmp_path / "fit")
+    same_fit(load(tmp_path / "fit"), PCA(2).fit(X), 0)

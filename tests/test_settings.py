@@ -183,3 +183,30 @@ def test_a_fit_under_inference_mode_can_train(backend, estimator):
     results = fitted.inverse_transform(fitted.transform(x)), layer(x)
     sum(y.square().sum() for y in (*results, x @ fitted.components_.T)).backward()
     assert x.grad.abs().min() > 0
+
+
+@pytest.mark.only("jax")
+@pytest.mark.parametrize("whiten", [False, "zca"])
+def test_jax_can_trace_a_projection(backend, whiten):
+    import jax
+
+    x = backend(X)
+    for fitted in (PCA(3, whiten=whiten).fit(X), PCA(3, whiten=whiten).fit(x)):
+        near(jax.jit(fitted.transform)(x), RIGHT.scores(3, whiten), 1e-4)
+        slopes = jax.jacobian(fitted.transform)(x[:1])[0, :, 0]
+        matrix = np.linalg.lstsq(RIGHT.z, RIGHT.scores(3, whiten))[0]
+        near(slopes, matrix.T, 1e-4)
+        near(fitted.transform(x), RIGHT.scores(3, whiten), 1e-4)
+
+
+def test_an_export_leaves_the_estimator_usable():
+    torch = pytest.importorskip("torch")
+    fitted, x = PCA(3).fit(X), torch.from_numpy(X)
+
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return fitted.transform(x)
+
+    with pytest.raises(TypeError, match="Use anypca.torch.PCALayer"):
+        torch.export.export(Net(), (x,))
+    near(fitted.transform(x), RIGHT.scores(3), 1e-4)

@@ -76,14 +76,14 @@ def test_a_reused_buffer(backend):
     same_fit(stream, PCA(2).fit(X, sample_weight=np.arange(300) // 30), 1e-5)
 
 
-@pytest.mark.only("numpy", "torch")
+@pytest.mark.only("numpy", "torch-cpu", "torch-portable")
 @pytest.mark.parametrize("rows", [10, 5000])
 def test_no_reference_is_kept(backend, rows):
-    batch = backend(G(rows, 3))
-    if backend.library == "torch":
-        batch.requires_grad_()
-    stream, alive = IncrementalPCA(2).partial_fit(batch[:]), weakref.ref(batch)
-    del batch
+    batch = memory = G(rows, 3)
+    if backend.library == "torch":  # any view of the tensor keeps this array alive
+        batch = backend.convert(memory).requires_grad_()
+    stream, alive = IncrementalPCA(2).partial_fit(batch[:]), weakref.ref(memory)
+    del batch, memory
     gc.collect()
     assert alive() is None
     assert not getattr(stream.components_, "requires_grad", False)
@@ -121,6 +121,26 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
     same_fit(stream, PCA(2).fit(np.tile(X, (copies, 1))), 1e-5)
 
 
+def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
+    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), _stream.measure
+
+    def feed_meanwhile(*args, **kwargs):
+        monkeypatch.undo()
+        stream.partial_fit(X[100:])
+        return measure(*args, **kwargs)
+
+    monkeypatch.setattr(_stream, "measure", feed_meanwhile)
+    near(stream.mean_, X[:100].mean(axis=0), 1e-5)
+    same_fit(stream, PCA(2).fit(X), 1e-5)
+
+
+def test_a_batch_that_overflows_the_weight_is_refused():
+    stream = IncrementalPCA(1).partial_fit(X[:2], sample_weight=[5e307] * 2)
+    with pytest.raises(ValueError, match="overflows.*batch 1"):
+        stream.partial_fit(X[:2], sample_weight=[5e307] * 2)
+    near(stream.mean_, X[:2].mean(axis=0), 1e-6)
+
+
 def test_forms_of_a_batch(capsys):
     forms = [
         (X[:99], "labels"),
@@ -132,6 +152,8 @@ def test_forms_of_a_batch(capsys):
     assert "4/4" in capsys.readouterr().err
     with pytest.raises(TypeError, match="mapping with keys"):
         IncrementalPCA().fit_batches([{"pixels": X}])
+    with pytest.raises(TypeError, match="moves its feature axis"):
+        IncrementalPCA(feature_axis=1).fit_batches(np.ones((6, 16, 7, 7)))
 
 
 def test_a_data_loader():
@@ -140,6 +162,9 @@ def test_a_data_loader():
     stream = IncrementalPCA(2).fit_batches(torch.utils.data.DataLoader(rows, 64))
     same_fit(stream, PCA(2).fit(X), 1e-5)
     assert isinstance(stream.components_, torch.Tensor)
+    for samples in (X.tolist(), [(row, 0) for row in X.tolist()]):
+        with pytest.raises(ValueError, match="rows or.*columns"):
+            stream.fit_batches(torch.utils.data.DataLoader(samples, 50))
 
 
 def test_batches_of_several_libraries_and_types(backend):

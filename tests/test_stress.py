@@ -1,12 +1,12 @@
 """Threads, forks, kills, fuzzed files and very large input."""
 
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,12 +57,16 @@ def fit_in_a_fork():
     same_fit(stream, PCA(3).fit(X), 1e-6)
 
 
-def save_for_ever(path):
-    fits = [PCA(k).fit(falling(300, 300)) for k in (200, 250)]
-    while True:
-        for fitted in fits:
-            fitted.save(path)
-            print(flush=True)
+def die_in_save(path):
+    """Have the system kill this process when a file is half written."""
+    import resource
+
+    fitted, half = PCA(3).fit(X), Path(path).stat().st_size // 2
+    sys.dont_write_bytecode = True
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (half, half))
+    fitted.save(path)
 
 
 def load_fuzzed(path, cases):
@@ -97,14 +101,13 @@ def test_a_forked_worker():
 
 
 @posix
-@pytest.mark.parametrize("delay", [0, 0.003, 0.011])
-def test_a_kill_during_save(tmp_path, delay):
-    command = child(save_for_ever, tmp_path / "fit")
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as saver:
-        saver.stdout.readline()
-        time.sleep(delay)
-        os.kill(saver.pid, signal.SIGKILL)
-    assert load(tmp_path / "fit").n_components_ in (200, 250)
+def test_a_kill_during_save(tmp_path):
+    old = PCA(2).fit(X)
+    old.save(tmp_path / "fit")
+    saver = subprocess.run(child(die_in_save, tmp_path / "fit"))
+    assert saver.returncode == -signal.SIGXFSZ
+    assert len(list(tmp_path.iterdir())) == 2  # the half-written draft
+    same_fit(load(tmp_path / "fit"), old, 0)
 
 
 @posix

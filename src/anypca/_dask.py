@@ -28,7 +28,8 @@ def gather(X: Any, sample_weight: Any, axis: int | None, bits: int | None) -> St
     import dask
     import dask.array as da
 
-    X = da.moveaxis(X, feature_position(X.shape, axis, fitting=True), -1)
+    if (position := feature_position(X.shape, axis, fitting=True)) != X.ndim - 1:
+        X = da.moveaxis(X, position, -1)
     if not math.isnan(X.shape[-1]):
         check_size(X.shape[-1], place_of(np.empty(0)))
     # Optimised apart, X and weights derived from it would each compute its chunks.

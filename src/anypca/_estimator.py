@@ -61,7 +61,12 @@ class Estimator(Protocol, ABC):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Return `fit(X, y, sample_weight).transform(X)`."""
-        return self.fit(X, y, sample_weight).transform(X)
+        before = self._state
+        try:
+            return self.fit(X, y, sample_weight).transform(X)
+        except BaseException:
+            self._state = before
+            raise
 
     def transform(self, X: Any) -> Array:
         """Return the scores of `X`, in its own library, device and float type.
@@ -86,7 +91,7 @@ class Estimator(Protocol, ABC):
         """Return the rows that have the scores `X`, undoing whitening and scaling."""
         model = self._model()
         function = partial(project, model, self._whitening(), True)
-        x, names = _frames.read(X)
+        x, names = _frames.read(X, self.feature_axis)
         ours = tuple(self.get_feature_names_out()) if names else ()
         if names and not set(names).isdisjoint(ours):
             _frames.check_names(names, ours)
@@ -144,6 +149,11 @@ class Estimator(Protocol, ABC):
 
     def to(self, like: Any) -> Self:
         """Return a copy whose arrays have the library and device of the array `like`."""
+        if not hasattr(like, "shape") and not isinstance(like, list | tuple):
+            raise TypeError(
+                f"to() takes an array to follow, not {like!r}. For a torch device, pass "
+                "torch.empty(0, device=device)."
+            )
         place = data_place(as_array(like, "like"))
         moved = copy.copy(self)
         with full_precision(place):
@@ -154,21 +164,21 @@ class Estimator(Protocol, ABC):
         """Write the fit to one safetensors file, atomically; `anypca.load` reads it."""
         self._options()
         header, arrays = self._record()
-        params = {
-            name: _plain(name, value) for name, value in self.get_params().items()
-        }
+        # `load` runs no user's code, so a subclass is saved as the class it extends.
+        base: Any = next(c for c in type(self).__mro__ if c.__module__ == "anypca")
+        params = {name: _plain(name, getattr(self, name)) for name in base._defaults()}
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         _files.write(path, header | {"params": params, "output": output}, arrays)
 
     @property
     def components_(self) -> Array:
         """The directions, k × d: orthonormal, each with its largest entry positive."""
-        return self._model().components
+        return self._derived(lambda m, _: m.components)
 
     @property
     def explained_variance_(self) -> Array:
         """The variance along each component, falling."""
-        return self._model().variances
+        return self._derived(lambda m, _: m.variances)
 
     @property
     def explained_variance_ratio_(self) -> Array:
@@ -192,12 +202,14 @@ class Estimator(Protocol, ABC):
     @property
     def mean_(self) -> Array:
         """What is subtracted from each feature; zeros with `center=False`."""
-        return self._model().mean
+        return self._derived(lambda m, _: m.mean)
 
     @property
     def scale_(self) -> Array | None:
         """Each feature's standard deviation (1 if constant); None unless standardised."""
-        return self._model().scale
+        return (
+            None if self._model().scale is None else self._derived(lambda m, _: m.scale)
+        )
 
     @property
     def noise_variance_(self) -> float:
@@ -261,15 +273,16 @@ class Estimator(Protocol, ABC):
         return model.d if self._whitening().kind == "zca" else model.k
 
     def _derived(self, function: Callable[[Model, Place], Array]) -> Array:
+        """Return a fresh array, so that no change to it can reach the fit."""
         model = self._model()
         with full_precision(model.place):
-            return model.place.put(function(model, model.place.wide))
+            return model.place.own(function(model, model.place.wide))
 
     def _map(
         self, function: Callable[[Rows], Array], X: Any, width: int | None
     ) -> Array:
         """Apply a function to rows like the fitted ones; it yields `width` values each."""
-        x, names = _frames.read(X)
+        x, names = _frames.read(X, self.feature_axis)
         _frames.check_names(names, self._fitted().names)
         check = partial(check_width, expected=self.n_features_in_, owner=self._name)
         return _over_rows(function, x, names, axis(self.feature_axis), check, width)

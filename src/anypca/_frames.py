@@ -10,16 +10,25 @@ from ._backend import Array, as_array
 from ._rows import Names
 
 
-def read(X: Any) -> tuple[Array, Names | None]:
+def read(X: Any, feature_axis: int | None = None) -> tuple[Array, Names | None]:
     """Return the numbers in `X`, and its column labels if it is a frame."""
     if not hasattr(type(X), "columns"):
         return as_array(X), None
     import narwhals as nw
 
-    frame = nw.from_native(X, eager_only=True)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"X is a {type(X).__module__}.{type(X).__name__}, not a table in memory. "
+            "Convert it, as with collect(), to_dask_array() or pyarrow.table(X)."
+        )
+    if feature_axis in (0, -2):
+        raise ValueError("A frame's features are its columns. Unset feature_axis.")
+    # Arrow and Parquet carry an unnamed pandas index as a column.
+    frame = frame.drop(n for n in frame.columns if str(n).startswith("__index_level_"))
     schema = frame.schema
     for name, kind in schema.items():
-        if kind == nw.Object:  # pandas keeps decimals and mixed numbers this way
+        if kind in (nw.Object, nw.Unknown):  # pandas' decimal, mixed and sparse columns
             as_array(frame.get_column(name).to_numpy(), f"Column {name!r}")
         elif not (kind.is_numeric() or kind == nw.Boolean):
             raise ValueError(

@@ -1,5 +1,6 @@
 """`pca()`: stateless, batched and differentiable."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from ._projection import (
     whitening_gain,
 )
 from ._rank import most_components
-from ._rows import cut
+from ._rows import cut, flat_slice
 from ._solvers import solve
 from ._stacks import fit_stack
 from ._validation import as_rows, check_enough, check_finite, data_place, out_of_range
@@ -135,15 +136,15 @@ def _in_chunks(
     home, (n, d) = data_place(x), x.shape[-2:]
     data = x if tracks_gradient(x) else fastest_view(x)
     place = data_place(data).widest
-    data = place.xp.reshape(data, (-1, n, d))
+    data = data[None, ...] if data.ndim == 2 else data
+    total = math.prod(data.shape[:-2])
     step = max(1, (_HOST_CHUNK if place.on_host else _DEVICE_CHUNK) // (8 * n * d))
-    step = data.shape[0] if tracks_gradient(x) else step
-    spans = cut(data.shape[0], step if place.on_host else min(step, _DEVICE_BATCH))
+    step = total if tracks_gradient(x) else step
+    spans = cut(total, step if place.on_host else min(step, _DEVICE_BATCH))
 
     def work(mine: Iterator[slice]) -> list[tuple[PCAResult, int] | None]:
-        return [
-            _chunk(place, data[span, ...], k, options, whitening, home) for span in mine
-        ]
+        chunks = (flat_slice(place.xp, data, s.start, s.stop, kept=2) for s in mine)
+        return [_chunk(place, chunk, k, options, whitening, home) for chunk in chunks]
 
     count = workers(place, len(spans), 3 * max(_HOST_CHUNK, 8 * n * d))
     with one_blas_thread(count > 1):

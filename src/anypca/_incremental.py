@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 from . import _dask, _frames, _records
-from ._backend import full_precision, is_dask, mark
+from ._backend import WorkspaceError, full_precision, is_dask, library_of, mark
 from ._estimator import Estimator
 from ._model import Model
-from ._options import Options, Whiten, count, product_bits
+from ._options import Options, Whiten, axis, count, product_bits
 from ._projection import check_whitening
 from ._stream import Stream, start
 from ._validation import NotFittedError, as_rows, check_enough, check_width, weigh
@@ -92,6 +92,11 @@ class IncrementalPCA(Estimator):
         Of a batch like `(X, y)` from a `DataLoader`, the first item is taken. After
         an error or interrupt, the batches before it stay counted.
         """
+        if hasattr(iterable, "ndim") and (axis(self.feature_axis) or 0) > 0:
+            raise TypeError(
+                "fit_batches would take this array apart, which moves its feature axis. "
+                "Pass it to fit or partial_fit."
+            )
         total = None
         if self.verbose and isinstance(iterable, Sized):
             with suppress(TypeError):  # a DataLoader over a stream has no length
@@ -129,14 +134,15 @@ class IncrementalPCA(Estimator):
         try:
             self._state = self._extended(self._state, X, sample_weight)
         except (ValueError, TypeError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
+            kinds = WorkspaceError, TypeError, ValueError
+            kind = next(kind for kind in kinds if isinstance(error, kind))
             raise kind(f"{error} Nothing was added from {label}.") from error
         return self
 
     def _extended(
         self, stream: Stream | None, X: Any, sample_weight: Any, bar: Any = None
     ) -> Stream:
-        x, names = _frames.read(X)
+        x, names = _frames.read(X, self.feature_axis)
         bits = product_bits(self.compute_dtype)
         if is_dask(x):
             batch = _dask.gather(x, sample_weight, self.feature_axis, bits)
@@ -181,7 +187,6 @@ class IncrementalPCA(Estimator):
 
     def _settled(self) -> Stream:
         stream: Stream = self._fitted().settled()
-        self._state = stream
         return stream
 
     def _model(self) -> Model:
@@ -222,5 +227,15 @@ def _features_of(batch: Any) -> Any:
             isinstance(first, tuple | list) and first and isinstance(first[0], Sized)
         )
         if nested or len(getattr(first, "shape", ())) > 1:
-            return first
+            return _features_of(first) if _is_collated(first) else first
+    if _is_collated(batch):
+        raise ValueError(
+            "A batch is a list of 1-D tensors, which could be rows or, from a DataLoader "
+            "over lists, columns. Make each sample one tensor, or stack the batch."
+        )
     return batch
+
+
+def _is_collated(batch: Any) -> bool:
+    first = batch[0] if isinstance(batch, tuple | list) and batch else None
+    return library_of(first) == "torch" and getattr(first, "ndim", 0) == 1

@@ -89,7 +89,7 @@ def _check_regular(model: Model) -> None:
         real = int(model.place.xp.count_nonzero(model.variances > model.floors))
     if real < model.k or (model.k < model.d and not model.leftover):
         raise ValueError(
-            f"The model's covariance is singular: the data spans only {real} of "
-            f"{model.d} dimensions. It has a likelihood and a precision only with "
-            f"n_components below {real}."
+            f"The model's covariance is singular: beyond rounding noise, the data "
+            f"spans only {real} of {model.d} dimensions. It has a likelihood and a "
+            f"precision only with n_components below {real}."
         )

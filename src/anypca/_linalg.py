@@ -6,6 +6,8 @@ from ._backend import Array, Place, noise, place_of, svd
 
 # Not one that users pick, or their random data could repeat the filler.
 _FILLER_SEED = 0x5EED_F111
+# Close variances widen the margin of a tie by at most this factor.
+_MOST_TIES = 50
 
 
 class Eigen(NamedTuple):
@@ -87,14 +89,24 @@ def orthonormal(wide: Place, vectors: Array, null: Array) -> Array:
     return transpose(wide, xp.linalg.qr(transpose(wide, vectors))[0])
 
 
-def signs(vectors: Array, bits: int) -> Array:
+def signs(vectors: Array, values: Array, bits: int) -> Array:
     """Return the factor, ±1, that makes each row's largest entry positive.
 
     Entries equal within the rounding of a `bits` fit are tied, and the first wins.
+    That rounding grows as a row's value nears another of the `values` found.
     """
-    xp = place_of(vectors).xp
+    place = place_of(vectors)
+    xp, tie = place.xp, 1e-9 if bits == 64 else 2e-5
+    most = xp.max(vectors, axis=-1, keepdims=True)
+    lead = most + xp.min(vectors, axis=-1, keepdims=True)
+    if xp.all(xp.abs(lead) > 2 * _MOST_TIES * tie * most):
+        return xp.sign(lead)
+    steps = [values[..., :1], values[..., :-1] - values[..., 1:], values[..., -1:]]
+    gaps, k = xp.concat(steps, axis=-1), vectors.shape[-2]
+    gap, own = xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1]), values[..., :k]
+    crowding = own / nonzero(place, xp.maximum(10 * gap, own / _MOST_TIES))
+    margin = tie * xp.maximum(crowding, xp.ones_like(own))[..., None]
     size = xp.abs(vectors)
-    tie = 1e-9 if bits == 64 else 2e-5
-    tied = size >= (1 - tie) * xp.max(size, axis=-1, keepdims=True)
+    tied = size >= (1 - margin) * xp.max(size, axis=-1, keepdims=True)
     first = xp.argmax(xp.astype(tied, xp.int8), axis=-1, keepdims=True)
     return xp.sign(xp.take_along_axis(vectors, first, axis=-1))

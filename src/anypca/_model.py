@@ -101,13 +101,7 @@ def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
     values = xp.where(null, xp.zeros_like(values), values)
     if spectrum.rough or xp.any(null[:found]):
         vectors = orthonormal(wide, vectors, null[:found])
-    floors = errors + input_rounding(
-        vectors,
-        scaling.variances,
-        scaling.origin * scaling.gain,
-        moments.live,
-        home.eps,
-    )
+    floors = errors + _rounding(problem, vectors)
     spread, noise = to_host(values), to_host(floors)
     k = problem.rule.kept(spread[:found], noise)
     _check_range(home, spread[:k], noise[:k])
@@ -119,9 +113,9 @@ def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
         home.xp.isfinite(scale) & (scale >= home.tiny)
     ):
         raise out_of_range("The standard deviations", f"float{home.bits}")
-    leftover, squares, cubes = _leftover(problem, spectrum, spread, k)
+    leftover, squares, cubes = _leftover(problem, spectrum, vectors)
     return Model(
-        components=home.own(vectors * signs(vectors, home.bits)),
+        components=home.own(vectors * signs(vectors, values, home.bits)),
         variances=home.own(values[:k]),
         floors=home.own(noise[:k].clip(max=home.huge)),
         mean=mean,
@@ -149,6 +143,12 @@ def input_rounding(
     return edge * (vectors**2 @ each[..., None])[..., 0]
 
 
+def _rounding(problem: Problem, vectors: Array) -> Array:
+    scaling, n = problem.scaling, problem.moments.live
+    mean = scaling.origin * scaling.gain
+    return input_rounding(vectors, scaling.variances, mean, n, problem.home.eps)
+
+
 def _padded(wide: Place, x: Array, length: int) -> Array:
     short = length - x.shape[0]
     return wide.xp.concat([x, wide.zeros(short, *x.shape[1:])]) if short > 0 else x
@@ -161,17 +161,17 @@ def _check_range(place: Place, values: Array, floors: Array) -> None:
 
 
 def _leftover(
-    problem: Problem, spectrum: Spectrum, values: Array, k: int
+    problem: Problem, spectrum: Spectrum, kept: Array
 ) -> tuple[float, float, float]:
     """Return the sum of the discarded variances, and of their squared and cubed shares."""
-    total, rest, unfound = problem.scaling.total, values[k:], 0.0
-    if len(values) < problem.scaling.rank:  # only the trace knows of the others
-        gap = total - float(values.sum())
-        blur = len(values) * float(problem.wide.xp.max(spectrum.errors))
-        unfound = gap if gap > blur else 0.0
-    leftover = float(rest.sum()) + unfound
-    if not leftover:
+    xp, total, k = problem.wide.xp, problem.scaling.total, kept.shape[0]
+    found, unfound = problem.leftover(spectrum, k)
+    # How much of each feature lies outside the kept subspace.
+    outside = xp.sqrt(xp.abs(1 - xp.sum(kept * kept, axis=0)))
+    leftover, unfound = found + unfound, max(0.0, unfound)
+    if leftover <= spectrum.blur + float(_rounding(problem, outside)):
         return 0.0, 1.0, 1.0
+    rest = to_host(spectrum.values)[k:].clip(min=0)
     shares, mass = rest / leftover, unfound / leftover
     # The variances not found are taken to be equal, each with this share.
     each = 0.0

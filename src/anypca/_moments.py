@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from ._backend import RUN, Array, Place, Scratch, Sparse, gram, place_of
+from ._backend import RUN, Array, Place, Scratch, Sparse, gram, lazy, place_of
 from ._rows import Rows, cut, scatter_bytes
 from ._validation import check_finite, out_of_range
 
@@ -28,7 +27,7 @@ class Moments:
     def place(self) -> Place:
         return place_of(self.origin)
 
-    @cached_property
+    @lazy
     def variances(self) -> Array:
         return _diagonal(self.place, self.covariance)
 
@@ -96,13 +95,12 @@ def measure(rows: Rows, *, full: bool, bits: int | None = None) -> Moments:
         if not off_centre:
             break
         rows = replace(rows, shift=place.put(origin + offset))
-    weights = rows.weights
-    moments = Moments(weights.total, weights.live, origin, offset, products, inner.eps)
-    if rows.gain is not None and xp.any(
-        (squares > 0) & (moments.variances < wide.tiny)
-    ):
-        raise out_of_range("The variances", "float64")
-    return _in_range(moments)
+    if rows.gain is not None:
+        # A variance that underflowed must not pass for a constant column.
+        lost = wide.put((squares > 0) & (_diagonal(wide, products) < wide.tiny))
+        products += wide.tiny * (lost * wide.eye(rows.d) if full else lost)
+    weight, live = rows.weights.total, rows.weights.live
+    return _in_range(Moments(weight, live, origin, offset, products, inner.eps))
 
 
 def _diagonal(place: Place, products: Array) -> Array:

@@ -91,7 +91,7 @@ class PCA(Estimator):
         `y` is ignored.
         """
         options = replace(self._options(), seed=seed_from(self.random_state))
-        x, names = _frames.read(X)
+        x, names = _frames.read(X, self.feature_axis)
         if is_dask(x):
             model = self._fit_dask(x, sample_weight, options)
         else:

@@ -13,8 +13,10 @@ from ._backend import (
     detach,
     float_type,
     full_precision,
+    is_traced,
     join,
     one_blas_thread,
+    outside_trace,
     subtract,
     to_host,
     tracks_gradient,
@@ -120,7 +122,7 @@ def inverse_steps(model: Model, whitening: Whitening, place: Place) -> list[Affi
 def cached(model: Model, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
     """Return state that is moved to a caller's device once, not on every call."""
     if key not in model.cache:
-        with full_precision(model.place):
+        with outside_trace(), full_precision(model.place):
             model.cache[key] = make()
     return model.cache[key]
 
@@ -197,11 +199,17 @@ def _narrowed(rows: Rows, y: Array) -> Array:
 def finished(rows: Rows, y: Array) -> Array:
     """Return results in the type and shape of the input, having seen them finite."""
     xp, y = rows.place.xp, _narrowed(rows, y)
-    # NaN and infinity in the input reach the result, which is cheaper to search.
+    if not is_traced(y):
+        _check_result(rows, y)
+    return xp.reshape(y, (*rows.data.shape[:-1], *y.shape[1:]))
+
+
+def _check_result(rows: Rows, y: Array) -> None:
+    """NaN and infinity in the input reach the result, which is cheaper to search."""
+    xp = rows.place.xp
     flat = xp.reshape(detach(y), (-1,))
     # A dot is quickest, but on a GPU it has a size limit or makes a copy.
     probe = flat @ flat if rows.place.on_host else xp.sum(flat)
     if not math.isfinite(probe) and not xp.all(xp.isfinite(flat)):
         check_finite(rows)
         raise out_of_range("The results", str(y.dtype).rpartition(".")[2])
-    return xp.reshape(y, (*rows.data.shape[:-1], *y.shape[1:]))

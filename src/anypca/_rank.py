@@ -69,7 +69,8 @@ class Rule:
         if self.options.n_components == "mle":
             real = int(xp.sum(values > noise))
             return max(1, real) if real < self.d else _minka(values, self.weight)
-        return self.needed(values)
+        # Variances lost in rounding bring a fraction no nearer.
+        return self.known or min(self.needed(values), max(1, int(xp.sum(values > 0))))
 
     def _above_mean(self, values: Array) -> int:
         # The margin keeps rounding from deciding a tie with the mean.

@@ -76,7 +76,7 @@ class Rows:
         if isinstance(self.data, Sparse):
             return self.data.rows(span).dense(columns or slice(0, self.d), self.place)
         data = self.data if columns is None else self.data[..., columns]
-        return _flat_rows(self.place.xp, data, span.start, span.stop)
+        return flat_slice(self.place.xp, data, span.start, span.stop)
 
     def block(
         self, span: slice, columns: slice | None = None, scratch: Scratch | None = None
@@ -200,21 +200,22 @@ def scatter_bytes(size: int) -> int:
     return 8 * RUN * size + 16 * size**2
 
 
-def _flat_rows(xp: Any, x: Array, start: int, stop: int) -> Array:
-    """Slice rows out of an N-d array; reshaping it first could copy it whole."""
-    if x.ndim == 2:
-        return x[start:stop, :]
-    inner = math.prod(x.shape[1:-1])
+def flat_slice(xp: Any, x: Array, start: int, stop: int, kept: int = 1) -> Array:
+    """Slice all but the last `kept` axes as one; a reshape could copy `x` whole."""
+    if x.ndim == kept + 1:
+        return x[start:stop, ...]
+    inner = math.prod(x.shape[1:-kept])
     parts = []
     while start < stop:
         index, skip = divmod(start, inner)
         whole = 0 if skip else (stop - start) // inner
         if whole:
             part = xp.reshape(
-                x[index : index + whole, ...], (whole * inner, x.shape[-1])
+                x[index : index + whole, ...], (whole * inner, *x.shape[-kept:])
             )
         else:
-            part = _flat_rows(xp, x[index, ...], skip, min(inner, skip + stop - start))
+            end = min(inner, skip + stop - start)
+            part = flat_slice(xp, x[index, ...], skip, end, kept)
         parts.append(part)
         start += part.shape[0]
     return parts[0] if len(parts) == 1 else xp.concat(parts)

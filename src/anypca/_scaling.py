@@ -48,7 +48,12 @@ def scaling_for(moments: Moments, options: Options) -> Scaling:
     variances = (spread * gain * gain + rest * rest) * correction
     total = float(xp.sum(variances))
     rank = min(moments.live - options.center, int(xp.count_nonzero(alive)))
-    if rank and not wide.tiny <= total < math.inf:
+    # `measure` gives a variance that underflowed as about `tiny`.
+    least = 2 * wide.tiny
+    underflowed = options.standardize and xp.any(varies & (spread < least))
+    if underflowed or (
+        rank and not least * alive.shape[0] * correction <= total < math.inf
+    ):
         raise out_of_range("The variances", "float64")
     return Scaling(
         origin, offset, gain, scale if options.standardize else None, rest,

@@ -136,7 +136,8 @@ def _decompose(
         complete = eigen.values.shape[-1] == min(n, d)
         basis = (eigen if complete else eigh(wide, matrix)).vectors
         scatter = gram(place, scores_in(place.put(basis)))
-        top = graded_eigh(wide, wide.put(scatter), basis).leading(k)
+        eigen = graded_eigh(wide, wide.put(scatter), basis)
+        top = eigen.leading(k)
         errors = factor_errors(wide, top, place.eps)
     values, vectors = top
     null = (values <= xp.min(errors, axis=-1, keepdims=True)) | (wide.arange(k) >= rank)
@@ -145,5 +146,5 @@ def _decompose(
     if n < d or xp.any(null):
         vectors = orthonormal(wide, vectors, null)
     values = xp.where(null, xp.zeros_like(values), values)
-    vectors = vectors * signs(vectors, home.bits)
+    vectors = vectors * signs(vectors, eigen.values, home.bits)
     return Eigen(place.put(values), place.put(vectors)), place.put(errors)

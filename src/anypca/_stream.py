@@ -3,14 +3,23 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from ._backend import Array, Place, Sparse, full_precision, place_of, require, to_host
+from ._backend import (
+    Array,
+    Place,
+    Sparse,
+    full_precision,
+    lazy,
+    place_of,
+    require,
+    to_host,
+)
 from ._model import Model, build
 from ._moments import Moments, measure, merge
 from ._options import Options
 from ._rank import most_components
 from ._rows import Names, Rows
 from ._solvers import Problem, covariance
-from ._validation import as_rows, check_enough, warn, weigh
+from ._validation import as_rows, check_enough, check_total, warn, weigh
 
 MAX_FEATURES = 16_384
 # Small batches wait until they have this many rows, so they share one d × d pass.
@@ -52,6 +61,7 @@ class Stream:
 
     def add(self, rows: Rows, bits: int | None) -> "Stream":
         """Return the stream with one more batch, whose products take `bits`."""
+        check_total(self.weight + rows.weights.total)
         stream = replace(self, batches=self.batches + 1)
         if not rows.weights.live:
             return stream
@@ -87,8 +97,12 @@ class Stream:
 
     def settled(self) -> "Stream":
         """Return the stream with no batch left waiting."""
-        if self.waiting is None:
-            return self
+        return self if self.waiting is None else self._settled
+
+    @lazy
+    def _settled(self) -> "Stream":
+        """Kept here, so that a reader never writes to an estimator that is being fed."""
+        assert self.waiting is not None
         batches, weights = self.waiting.rows, self.waiting.weights
         place = place_of(batches[0])
         with full_precision(place):
@@ -109,6 +123,7 @@ class Stream:
 
     def joined(self, other: "Stream") -> "Stream":
         """Return the stream of both sets of rows."""
+        check_total(self.weight + other.weight)
         first = (
             self if self.weight or not other.weight else replace(self, like=other.like)
         )
@@ -192,7 +207,7 @@ def _solve(problem: Problem, names: Names | None) -> Model:
     values = to_host(model.variances)[: problem.scaling.rank]
     bound = (64 + math.sqrt(d)) * eps
     if doubtful := int((values < bound * values[:1]).sum()):
-        wider = ", set compute_dtype='float64'" if eps > problem.wide.eps else ""
+        wider = ", refit with compute_dtype='float64'" if eps > problem.wide.eps else ""
         warn(
             f"{doubtful} of {model.k} variances are below {bound:.1e} of the first, the "
             f"error bound of a single pass. Lower n_components{wider}, or use PCA on an "

@@ -89,11 +89,15 @@ def weigh(rows: Rows, sample_weight: Any, name: str = "sample_weight") -> Rows:
     if most == 0:
         return replace(rows, weights=Weights(w, 0.0, 0.0, 0))
     total, heaviest = float(xp.sum(w)), int(xp.argmax(w))
-    if total == math.inf:
-        raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
+    check_total(total)
     roots = xp.sqrt(w / most)
     weights = Weights(roots, total, total / most, int(xp.count_nonzero(w)), heaviest, w)
     return replace(rows, weights=weights)
+
+
+def check_total(weight: float) -> None:
+    if weight == math.inf:
+        raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
 
 
 def check_width(found: int, expected: int, owner: str, what: str = "features") -> None:
@@ -119,6 +123,11 @@ def check_enough(n: int, weight: float, ddof: float) -> None:
         raise ValueError(
             f"sample_weight sums to {weight:g}, too little for ddof={ddof:g}. Weights "
             "count rows: scale them up, or use ddof=0."
+        )
+    if weight < 1.05 * ddof and weight != n:
+        warn(
+            f"sample_weight sums to {weight:g}, so variances divide by only "
+            f"{weight - ddof:.2g}. Weights count rows: if these are shares, use ddof=0."
         )
 
 

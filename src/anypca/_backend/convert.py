@@ -20,9 +20,13 @@ def is_dask(x: object) -> bool:
 
 def as_array(x: Any, name: str = "X") -> Array:
     """Return `x` as an array of real numbers in its own library, or as `Sparse`."""
+    if is_dask(x) and name != "X":
+        raise TypeError(f"{name} is a Dask array. Compute it first.")
     if is_sparse(x):
         _check_real(x, name)
         return Sparse.of(x)
+    if type(x).__name__ == "FakeTensor":  # its stand-ins would end up in a fit's cache
+        raise TypeError("torch cannot export an estimator. Use anypca.torch.PCALayer.")
     if library_of(x) == "numpy" or not compat.is_array_api_obj(x):
         x = _as_numpy(x, name)
     _check_real(x, name)
@@ -39,7 +43,7 @@ def _as_numpy(x: Any, name: str) -> Array:
         )
     try:
         array = np.asarray(x)
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, TypeError) as error:
         raise ValueError(
             f"{name} cannot be read as one rectangular array ({error}). Give every "
             "row the same length, and stack a list of tensors first."
@@ -94,6 +98,11 @@ def tracks_gradient(x: Array) -> bool:
         return False
     dual = sys.modules["torch"].autograd.forward_ad.unpack_dual
     return bool(x.requires_grad) or dual(x).tangent is not None
+
+
+def is_traced(x: Array) -> bool:
+    """Say whether `x` stands for values under JAX's `jit` or `grad`."""
+    return library_of(x) == "jax" and isinstance(x, sys.modules["jax"].core.Tracer)
 
 
 def detach(x: Array) -> Array:

@@ -3,11 +3,13 @@
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
+
+from .lazy import lazy
 
 Array: TypeAlias = Any
 _NUMPY = np.ndarray, np.generic
@@ -45,7 +47,7 @@ class Place:
     device: Any
     bits: int
 
-    @cached_property
+    @lazy
     def dtype(self) -> Any:
         return self.xp.float64 if self.bits == 64 else self.xp.float32
 
@@ -66,7 +68,7 @@ class Place:
         """Equal for equal places; devices themselves need not be hashable."""
         return self.library, str(self.device), self.bits
 
-    @cached_property
+    @lazy
     def on_host(self) -> bool:
         if self.library == "torch":
             return bool(self.device.type == "cpu")
@@ -74,7 +76,7 @@ class Place:
             return getattr(self.device, "platform", "") == "cpu"
         return self.library == "numpy"
 
-    @cached_property
+    @lazy
     def widest(self) -> "Place":
         """The same device, in float64 if it has that type."""
         if self.bits == 64:
@@ -84,7 +86,7 @@ class Place:
         types = self.xp.__array_namespace_info__().dtypes(device=self.device)
         return replace(self, bits=64) if "float64" in types else self
 
-    @cached_property
+    @lazy
     def wide(self) -> "Place":
         """Where small matrices are factorised: float64 here, or else on the host."""
         return self.widest if self.widest.bits == 64 else HOST
@@ -131,8 +133,8 @@ class Place:
     def ones(self, *shape: int) -> Array:
         return self.xp.ones(shape, dtype=self.dtype, device=self.device)
 
-    def eye(self, rows: int, columns: int | None = None) -> Array:
-        return self.xp.eye(rows, columns or rows, dtype=self.dtype, device=self.device)
+    def eye(self, size: int) -> Array:
+        return self.xp.eye(size, dtype=self.dtype, device=self.device)
 
     def arange(self, stop: int) -> Array:
         return self.xp.arange(stop, dtype=self.dtype, device=self.device)

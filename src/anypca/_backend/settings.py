@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -95,3 +95,9 @@ def full_precision(place: Place) -> Iterator[None]:
             stack.enter_context(cupyx.errstate(linalg="raise"))
             stack.enter_context(_CUPY.held())
         yield
+
+
+def outside_trace() -> Any:
+    """Return a context in which JAX makes real arrays, even under `jit` or `grad`."""
+    jax = sys.modules.get("jax")
+    return getattr(jax, "ensure_compile_time_eval", nullcontext)()

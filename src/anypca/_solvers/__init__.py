@@ -58,7 +58,7 @@ def _attempt(
     if _direct_fits(rows, shape):
         return _attempt(shape.direct, rows, options, home, shape)
     refined = refine(problem, rows, spectrum.vectors, name)
-    return problem, replace(refined, unseen=spectrum.unseen)
+    return problem, replace(refined, blur=spectrum.blur, unseen=spectrum.unseen)
 
 
 def _direct_fits(rows: Rows, shape: Shape) -> bool:

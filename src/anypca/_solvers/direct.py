@@ -18,12 +18,17 @@ def decompose(
     eigen = leading(products, matrix, problem.rule, problem.home)
     top = problem.needed(eigen)
     errors = product_errors(wide, top, wide.xp.linalg.diagonal(matrix), eps)
+    complete = eigen.values.shape[0] == matrix.shape[0]
+    blur = (32 * eps + 16 * wide.eps * matrix.shape[0]) * problem.scaling.total
+    if complete:  # the others are known apart, and do not share in these errors
+        blur = max(
+            blur - float(wide.xp.sum(errors)), 16 * wide.eps * problem.scaling.total
+        )
     unseen = problem.unseen(matrix, eigen)
-    spectrum = Spectrum(eigen.values, top.vectors, errors, name, unseen)
+    spectrum = Spectrum(eigen.values, top.vectors, errors, blur, name, unseen)
     # Where a wider type is at hand, starting again in it is the cheaper cure.
     if rows is None or rows.place.widest is not rows.place or problem.trusts(spectrum):
         return spectrum
-    complete = eigen.values.shape[0] == matrix.shape[0]
     basis = (eigen if complete else eigh(wide, matrix)).vectors
     return refine(problem, rows, basis, name, wide=name == "gram")
 
@@ -41,4 +46,4 @@ def refine(
     eigen = graded_eigh(problem.wide, scatter * factor, basis)
     top = problem.needed(eigen)
     errors = factor_errors(problem.wide, top, rows.place.eps)
-    return Spectrum(eigen.values, top.vectors, errors, name)
+    return Spectrum(eigen.values, top.vectors, errors, float(errors[0]), name)

@@ -47,7 +47,8 @@ def solve(problem: Problem, rows: Rows, shape: Shape, budget: int) -> Spectrum |
     probe = probe - (probe @ found.vectors.T) @ found.vectors
     unseen = wide.xp.sum(probe**2) * rows.d / probe.shape[0]
     errors = error * wide.ones(vectors.shape[0])
-    return Spectrum(values, vectors, errors, "krylov", float(unseen))
+    blur = 32 * operator.eps * total
+    return Spectrum(values, vectors, errors, blur, "krylov", float(unseen))
 
 
 class _Covariance:

@@ -9,6 +9,9 @@ from .._options import Options
 from .._rank import Rule, most_components
 from .._scaling import Scaling, scaling_for
 
+# Looser than for a kept variance, or any fit that explains 93% would run twice.
+_LEFTOVER_ERROR = 1e-2
+
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
@@ -17,6 +20,7 @@ class Spectrum:
     values: Array  # (m,), falling; all that the solver found, so at least those needed
     vectors: Array  # (k, d) for the k needed, of any sign
     errors: Array  # (k,): how far rounding may have moved each variance
+    blur: float  # and the sum of the others
     solver: str
     unseen: float = 0.0  # sum of squared shares of the variances not in `values`
     rough: bool = False  # the vectors are still to be made orthonormal
@@ -58,8 +62,19 @@ class Problem:
         found = eigen.values / total
         return float(flat @ flat / unit**2 - found @ found)
 
+    def leftover(self, spectrum: Spectrum, k: int) -> tuple[float, float]:
+        """Return the variance past the first k: of the values found, and of the rest."""
+        values, rank = to_host(spectrum.values), self.scaling.rank
+        # Only the trace knows of the values that were not found.
+        gap = self.scaling.total - values.sum() if len(values) < rank else 0.0
+        return float(values[k:rank].sum()), float(gap)
+
     def trusts(self, spectrum: Spectrum) -> bool:
+        """Say whether the needed variances, and the sum of the others, are accurate."""
         k = min(spectrum.errors.shape[0], self.scaling.rank)
+        leftover = sum(self.leftover(spectrum, k))
+        if k < self.scaling.rank and spectrum.blur > _LEFTOVER_ERROR * leftover:
+            return False
         values, errors = spectrum.values[:k], spectrum.errors[:k]
         return trusted(values, errors, self.scaling.variances, self.home)
 

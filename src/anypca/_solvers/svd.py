@@ -20,7 +20,7 @@ def solve(problem: Problem, rows: Rows) -> Spectrum:
     eigen = squared_svd(wide, wide.put(triangle) * factor**0.5)
     top = problem.needed(eigen)
     errors = factor_errors(wide, top, place.eps)
-    spectrum = Spectrum(eigen.values, top.vectors, errors, "full")
+    spectrum = Spectrum(eigen.values, top.vectors, errors, float(errors[0]), "full")
     if place.bits == 32:  # a device with no float64
         spectrum = refine(problem, rows, eigen.vectors, "full", wide=flip)
     return to_components(problem, z, spectrum) if flip else spectrum

@@ -93,6 +93,8 @@ def _colours(color: Any, n: int) -> tuple[Array | None, list[str]]:
     """Return a number for each sample and, if those number groups, their names."""
     if color is None:
         return None, []
+    if isinstance(color, str):
+        raise TypeError(f"color takes one entry per sample, such as table[{color!r}].")
     values = _on_host(color).ravel()
     if len(values) != n:
         raise ValueError(f"color has {len(values)} entries, but X has {n} samples.")
@@ -139,10 +141,11 @@ def _legend(ax: Any, names: list[str]) -> None:
     from matplotlib.lines import Line2D
 
     dots = [Line2D([], [], marker="o", ls="", color=c) for c in _palette(len(names))]
-    legend = ax.legend(
-        dots, ["?"] * len(names), loc="upper left", bbox_to_anchor=(1, 1),
-        frameon=False, fontsize="small", handletextpad=0.1,
-    )  # fmt: skip
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    # Only a layout engine makes room beside the axes.
+    where = beside if ax.figure.get_layout_engine() else {"loc": "upper right"}
+    blanks = ["?"] * len(names)
+    legend = ax.legend(dots, blanks, fontsize="small", handletextpad=0.1, **where)
     # Set afterwards, because a legend drops labels that start with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **PLAIN)

@@ -47,6 +47,7 @@ class PCALayer(nn.Module):
     inverse_matrix: Tensor
     mean: Tensor
     settings: Tensor
+    _zero_shift: tuple[int, int] | None = None  # its stamp, while known to be zero
 
     def __init__(
         self,
@@ -89,11 +90,13 @@ class PCALayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the scores of `x`."""
+        self._check_fitted()
         step = Affine(self._shift(), self.matrix, self.bias)
         return self._run(step, x, "features", self._flags["scores_fit_half"])
 
     def inverse(self, scores: Tensor) -> Tensor:
         """Return the rows that have these scores."""
+        self._check_fitted()
         step = Affine(None, self.inverse_matrix, self.mean)
         return self._run(step, scores, "scores", self._flags["rows_fit_half"])
 
@@ -116,9 +119,24 @@ class PCALayer(nn.Module):
         return f"n_features={self.n_features}, n_components={self.n_components}"
 
     def _shift(self) -> Tensor | None:
-        return self.shift if self._flags["shifted"] else None
+        """Skip a shift of zero, unless it has been written to since that was known."""
+        if torch.compiler.is_compiling() or self._zero_shift != _stamp(self.shift):
+            return self.shift
+        return None
+
+    def _read_settings(self) -> None:
+        if not self.settings.is_meta:
+            flags = _flags_of(self.settings)
+            # Anything else is what `to_empty` leaves.
+            if (flags["format"], flags["n_components"]) != (_FORMAT, self.n_components):
+                flags["format"] = 0
+            self._flags = flags
+            self._zero_shift = None if flags["shifted"] else _stamp(self.shift)
 
     def _check_fitted(self) -> None:
+        # Some loaders set buffers directly, and never call `load_state_dict`.
+        if not self._flags["format"] and not torch.compiler.is_compiling():
+            self._read_settings()
         if not self._flags["format"]:
             raise NotFittedError(
                 "This PCALayer is not fitted. Make it with PCALayer.from_pca(fitted), "
@@ -126,7 +144,6 @@ class PCALayer(nn.Module):
             )
 
     def _run(self, step: Affine, x: Tensor, what: str, fits_half: int) -> Tensor:
-        self._check_fitted()
         if x.is_complex():
             raise ValueError(f"Complex data not supported: the input is {x.dtype}.")
         if x.dtype == torch.float16 and not fits_half:
@@ -163,25 +180,32 @@ class PCALayer(nn.Module):
                 return moved
             return buffer.to(moved.device, least)
 
-        shift, matrix, bias = self.shift, self.matrix, self.bias
+        before, zero = (self.shift, self.matrix, self.bias), self._shift() is None
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        if self.shift.itemsize < shift.itemsize and not self.shift.is_meta:
-            # The bias takes over the digits that a narrower shift has lost.
-            lost = shift - shift.float()
-            self.bias = (bias - lost @ matrix).to(self.bias)
+        self._keep_digits(*before)
+        self._zero_shift = _stamp(self.shift) if zero else None
         return self
+
+    def _keep_digits(self, shift: Tensor, matrix: Tensor, bias: Tensor) -> None:
+        """Let the bias take over the digits that a narrower shift has lost."""
+        if self.shift.itemsize < shift.itemsize and not self.shift.is_meta:
+            self.bias = (bias - (shift - shift.float()) @ matrix).to(self.bias)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         settings = state_dict.get(prefix + "settings")
-        flags = self._flags
-        if settings is not None and not settings.is_meta:
-            flags = dict(zip(_SETTINGS, map(int, settings.tolist()), strict=False))
+        # Some loaders pass one tensor at a time, which leaves nothing to check.
+        whole = settings is not None and not settings.is_meta and len(state_dict) > 1
+        if whole:
+            flags = _flags_of(state_dict[prefix + "settings"])
             self._check_state(flags, state_dict, prefix)
             self._resize(self.n_features if flags["zca"] else self.n_components)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        self._flags = flags
+        if whole and flags["format"]:
+            self._keep_digits(*(state_dict[prefix + name] for name in Affine._fields))
+        if settings is not None:
+            self._read_settings()
 
     def _check_state(
         self, flags: dict[str, int], state: dict[str, Any], prefix: str
@@ -197,10 +221,11 @@ class PCALayer(nn.Module):
             raise ValueError(
                 f"The state is of a PCALayer{size}, not a {self}. Build one that size."
             )
-        if not all(state[prefix + name].isfinite().all() for name in self._buffers):
+        tensors = [state[prefix + name] for name in self._buffers]
+        if not all(x.itemsize >= 4 and x.isfinite().all() for x in tensors):
             raise ValueError(
-                "The PCALayer state is not finite. Keep its tensors in float32 when "
-                "you convert a checkpoint to half precision."
+                "The PCALayer state is not finite, or is in half precision. Keep its "
+                "tensors in float32 when you convert a checkpoint."
             )
 
     def _resize(self, width: int) -> None:
@@ -208,6 +233,15 @@ class PCALayer(nn.Module):
             self.matrix = self.matrix.new_zeros(self.n_features, width)
             self.bias = self.bias.new_zeros(width)
             self.inverse_matrix = self.inverse_matrix.new_zeros(width, self.n_features)
+
+
+def _flags_of(settings: Tensor) -> dict[str, int]:
+    return dict(zip(_SETTINGS, map(int, settings.tolist()), strict=False))
+
+
+def _stamp(x: Tensor) -> tuple[int, int]:
+    """Return what changes when a tensor is replaced or written to, without reading it."""
+    return id(x), 0 if x.is_inference() else x._version
 
 
 def _state_of(fitted: Estimator) -> dict[str, Tensor]:
@@ -219,12 +253,13 @@ def _state_of(fitted: Estimator) -> dict[str, Tensor]:
     back = fold(inverse_steps(model, whitening, HOST))
     score_spread = 1.0 if whitening.kind else float(model.variances[0]) ** 0.5
     spread = model.feature_deviations * (1.0 if model.scale is None else model.scale)
-    row_reach = (abs(model.mean) + _DEVIATIONS * to_host(spread)).max()
-    half = torch.finfo(torch.float16).max
+    reach, half = abs(model.mean) + _DEVIATIONS * spread, torch.finfo(torch.float16)
+    # Whitening can amplify the input's own rounding far beyond the fitted spread.
+    rounding = (half.eps * reach @ abs(there.matrix)).max()
     settings = (
         _FORMAT, model.k, whitening.kind == "zca", there.shift is not None,
         position is not None, position or 0,
-        _DEVIATIONS * score_spread < half, row_reach < half,
+        _DEVIATIONS * score_spread + rounding < half.max, reach.max() < half.max,
     )  # fmt: skip
     state = {
         "shift": HOST.zeros(model.d) if there.shift is None else there.shift,
