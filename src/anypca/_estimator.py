@@ -256,13 +256,13 @@ class Estimator(Protocol, ABC):
             )
         return self._state
 
-    def _options(self) -> Options:
+    def _options(self, **more: Any) -> Options:
         """Check every parameter, and return those that decide a fit."""
         self._whitening()
         axis(self.feature_axis)
         flag("copy", getattr(self, "copy", True))
         return Options.checked(
-            self.n_components, self.center, self.standardize, self.ddof
+            self.n_components, self.center, self.standardize, self.ddof, **more
         )
 
     def _whitening(self) -> Whitening:

@@ -179,11 +179,11 @@ class IncrementalPCA(Estimator):
             "feature names": stream.names if stream else None,
         }
 
-    def _options(self) -> Options:
+    def _options(self, **more: Any) -> Options:
         product_bits(self.compute_dtype)
         if self.batch_size is not None:
             count("batch_size", self.batch_size)
-        return super()._options()
+        return super()._options(**more)
 
     def _settled(self) -> Stream:
         stream: Stream = self._fitted().settled()

@@ -95,12 +95,12 @@ def build(problem: Problem, spectrum: Spectrum, names: Names | None) -> Model:
         _padded(wide, spectrum.errors, found),
     )
     values = _padded(wide, spectrum.values, found)
-    null = (values <= xp.min(spectrum.errors)) | (
-        wide.arange(values.shape[0]) >= scaling.rank
-    )
-    values = xp.where(null, xp.zeros_like(values), values)
-    if spectrum.rough or xp.any(null[:found]):
-        vectors = orthonormal(wide, vectors, null[:found])
+    spread = to_host(values)
+    real = min(scaling.rank, int((spread > float(xp.min(spectrum.errors))).sum()))
+    if real < found:
+        values = _padded(wide, values[:real], values.shape[0])
+    if real < found or spectrum.rough:
+        vectors = orthonormal(wide, vectors, wide.arange(found) >= real)
     floors = errors + _rounding(problem, vectors)
     spread, noise = to_host(values), to_host(floors)
     k = problem.rule.kept(spread[:found], noise)

@@ -116,17 +116,18 @@ def _in_range(moments: Moments) -> Moments:
 
 
 def _rough_mean(rows: Rows) -> Array:
-    """Estimate the mean from eight runs of rows; exact for a constant column."""
+    """Estimate the mean from a few runs of rows; exact for a constant column."""
     xp, n, heaviest = rows.place.xp, rows.n, rows.weights.heaviest
     anchor = rows.place.put(rows.raw(slice(heaviest, heaviest + 1)))[0, :]
     near = replace(rows, shift=anchor)
-    # A small input is sooner read whole than in pieces.
-    length = n if n * rows.d <= 2**15 else max(2, math.isqrt(n) // 4)
-    starts = range(0, n, max(length, math.ceil(n / 8)))
-    runs = [slice(start, min(start + length, n)) for start in starts]
-    roots = xp.concat([rows.roots(run) for run in runs])[:, 0]
-    total = roots @ xp.concat([near.block(run) for run in runs])
-    guess = anchor + total / (1 + roots @ roots)  # the anchor counts too
+    # Reading a small input again is quicker than gathering a fairer sample of it.
+    count, length = (1, 32) if n * rows.d <= 2**15 else (8, max(2, math.isqrt(n) // 4))
+    total, mass = 0.0, 1.0  # the anchor counts too
+    for start in range(0, n, max(length, math.ceil(n / count))):
+        run = slice(start, min(start + length, n))
+        roots = rows.roots(run)[:, 0]
+        total, mass = total + roots @ near.block(run), mass + roots @ roots
+    guess = anchor + total / mass
     return xp.where(xp.isfinite(guess), guess, anchor)
 
 
@@ -195,7 +196,10 @@ def sparse_spans(rows: Rows) -> list[slice]:
 def _unsafe(place: Place, offset: Array, squares: Array) -> bool:
     """Say whether squares overflowed or underflowed, or the data is not finite."""
     xp = place.wide.xp
-    small = squares < place.tiny / place.eps
+    least = place.tiny / place.eps
+    if xp.all((squares >= least) & (squares < math.inf)):
+        return False
+    small = squares < least
     lost = small & ((offset != 0) | (squares != 0))
     return bool(xp.any(lost | ~xp.isfinite(squares)) | xp.all(small))
 

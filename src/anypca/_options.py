@@ -24,13 +24,14 @@ class Options:
 
     @classmethod
     def checked(
-        cls, n_components: Any, center: Any, standardize: Any, ddof: Any
+        cls, n_components: Any, center: Any, standardize: Any, ddof: Any, **more: Any
     ) -> "Options":
         return cls(
             _n_components(n_components),
             flag("center", center),
             flag("standardize", standardize),
             amount("ddof", ddof),
+            **more,
         )
 
 

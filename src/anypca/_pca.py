@@ -90,7 +90,7 @@ class PCA(Estimator):
         `sample_weight` counts rows: integers repeat them and a mask selects them.
         `y` is ignored.
         """
-        options = replace(self._options(), seed=seed_from(self.random_state))
+        options = self._options(seed=seed_from(self.random_state))
         x, names = _frames.read(X, self.feature_axis)
         if is_dask(x):
             model = self._fit_dask(x, sample_weight, options)
@@ -114,10 +114,10 @@ class PCA(Estimator):
         stream.check_solvable(options)
         return stream.model(options)
 
-    def _options(self) -> Options:
+    def _options(self, **more: Any) -> Options:
         solver = one_of("svd_solver", self.svd_solver, SOLVERS)
         solver = "krylov" if solver in ("randomized", "arpack") else solver
-        return replace(super()._options(), solver=solver, tol=amount("tol", self.tol))
+        return super()._options(solver=solver, tol=amount("tol", self.tol), **more)
 
     def _model(self) -> Model:
         model: Model = self._fitted()

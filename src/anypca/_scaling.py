@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ._backend import Array, Place, place_of
+from ._linalg import nonzero
 from ._moments import Moments
 from ._options import Options
 from ._rows import Rows
@@ -30,35 +31,36 @@ class Scaling:
 
 
 def scaling_for(moments: Moments, options: Options) -> Scaling:
-    wide, xp = moments.place, moments.place.xp
+    wide, d = moments.place, moments.origin.shape[0]
+    xp = wide.xp
     correction = moments.weight / (moments.weight - options.ddof)
-    zeros, ones = xp.zeros_like(moments.origin), xp.ones_like(moments.origin)
-    varies = moments.variances > 0
-    spread = xp.where(varies, moments.variances, zeros)
-    scale = xp.where(varies, xp.sqrt(spread * correction), ones)
-    origin, offset, rest = moments.origin, moments.offset, zeros
+    origin, offset, zeros = moments.origin, moments.offset, wide.zeros(d)
+    alive = varies = moments.variances > 0
+    spread = xp.maximum(moments.variances, zeros)
+    variances, rest, scale = spread * correction, zeros, None
     if not options.center:
         # A constant column standardises to zero, so it alone is still centred.
-        kept = varies if options.standardize else ones > 0
+        kept = varies if options.standardize else zeros == 0
         rest = xp.where(kept, origin + offset, zeros)
         origin, offset = xp.where(kept, zeros, origin), xp.where(kept, zeros, offset)
-    alive = varies | (rest != 0)
-    gain = xp.where(alive, 1 / scale if options.standardize else ones, zeros)
-    rest = rest * gain
-    variances = (spread * gain * gain + rest * rest) * correction
+        alive = varies | (rest != 0)
+    gain = wide.put(alive)
+    if options.standardize:
+        scale = nonzero(wide, xp.sqrt(variances))
+        gain = gain / scale
+        variances, rest = variances * gain * gain, rest * gain
+    if not options.center:
+        variances = variances + rest * rest * correction
     total = float(xp.sum(variances))
     rank = min(moments.live - options.center, int(xp.count_nonzero(alive)))
     # `measure` gives a variance that underflowed as about `tiny`.
     least = 2 * wide.tiny
     underflowed = options.standardize and xp.any(varies & (spread < least))
-    if underflowed or (
-        rank and not least * alive.shape[0] * correction <= total < math.inf
-    ):
+    if underflowed or (rank and not least * d * correction <= total < math.inf):
         raise out_of_range("The variances", "float64")
     return Scaling(
-        origin, offset, gain, scale if options.standardize else None, rest,
-        variances, total, correction, rank,
-    )  # fmt: skip
+        origin, offset, gain, scale, rest, variances, total, correction, rank
+    )
 
 
 def scaled_covariance(moments: Moments, scaling: Scaling, options: Options) -> Array:

@@ -93,7 +93,13 @@ class Place:
 
     def with_bits(self, bits: int) -> "Place":
         """The same device, as close to a float type as it can get."""
-        return self.widest if bits == 64 else replace(self, bits=32)
+        if bits == 64:
+            return self.widest
+        return self if self.bits == 32 else self._single
+
+    @lazy
+    def _single(self) -> "Place":
+        return replace(self, bits=32)
 
     def current(self) -> Any:
         """Return a context for the device: CuPy works on its current one regardless."""
@@ -146,6 +152,8 @@ _HOST_SINGLE = HOST.with_bits(32)
 
 def place_of(x: Array) -> Place:
     """Return the place to compute on `x`: narrow floats widen, integers go widest."""
+    if type(x) is np.ndarray and x.dtype == np.float64:  # most calls of a small fit
+        return HOST
     library, name = library_of(x), type_name(x)
     if library == "numpy":
         single = _HOST_SINGLE

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -75,12 +75,16 @@ _TORCH = Override(_exact_torch)
 _CUPY = Override(_exact_cupy)
 
 
-@contextmanager
-def full_precision(place: Place) -> Iterator[None]:
+def full_precision(place: Place) -> AbstractContextManager[Any]:
     """Compute in the stated type on the array's own device, with failures raised."""
-    with ExitStack() as stack:
-        # Overflow and NaN are looked for in results, and worded there.
-        stack.enter_context(np.errstate(all="ignore"))
+    # Overflow and NaN are looked for in results, and worded there.
+    quiet = np.errstate(all="ignore")
+    return quiet if place.library == "numpy" else _exact(place, quiet)
+
+
+@contextmanager
+def _exact(place: Place, quiet: AbstractContextManager[Any]) -> Iterator[None]:
+    with quiet, ExitStack() as stack:
         if place.library == "torch":
             torch = sys.modules["torch"]
             stack.enter_context(_TORCH.held())

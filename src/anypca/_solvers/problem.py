@@ -86,6 +86,8 @@ def trusted(values: Array, errors: Array, columns: Array, home: Place) -> bool:
     """
     xp = place_of(values).xp
     accurate = errors <= (5e-9 if home.bits == 64 else 5e-5) * values
+    if xp.all(accurate):
+        return True
     largest = xp.max(columns, axis=-1, keepdims=True)
     least = xp.min(xp.where(columns > 0, columns, largest), axis=-1, keepdims=True)
     return bool(xp.all(accurate | (values + errors <= (8 * home.eps) ** 2 * least)))
