@@ -6,7 +6,8 @@ from answers import PROMISE, G, close, f4, falling, near, planted, reference, sa
 from backends import host
 
 from anypca import PCA, IncrementalPCA
-from anypca._backend import kernels, place_of
+from anypca._backend import HOST, kernels, place_of
+from anypca._linalg import graded_eigh
 from anypca._solvers.choose import Shape, choose
 
 INDEX = np.arange(299)
@@ -142,3 +143,19 @@ def test_discrete_data_whose_rounding_does_not_cancel(backend, share):
     x = backend(x.astype(f4))
     close(PCA().fit(x).explained_variance_, right, PROMISE[f4])
     near(IncrementalPCA().fit(x).explained_variance_, right, 66 * 2.0**-23)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1.0])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_repeated_columns_leave_the_variances_alone(backend, unit, standardize):
+    # What is left of a repeated column is so small that its square underflows.
+    for seed in range(8):
+        x = (unit * G(500, 2, seed)[:, [0, 0, 1, 1]]).astype(np.float32)
+        fitted = PCA(2, standardize=standardize).fit(backend(x))
+        right = reference(x, standardize=standardize).variances[:2]
+        close(fitted.explained_variance_, right, 1e-5)
+
+
+def test_refinement_survives_a_diagonal_that_underflowed():
+    scatter = np.array([[2, 0, 5e-20], [0, 1, 5e-20], [5e-20, 5e-20, 1e-39]])
+    close(graded_eigh(HOST, scatter, np.eye(3)).values[:2], [2, 1], 1e-14)

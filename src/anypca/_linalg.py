@@ -53,8 +53,10 @@ def graded_eigh(wide: Place, scatter: Array, basis: Array) -> Eigen:
     """
     xp = wide.xp
     lengths = xp.sqrt(xp.linalg.diagonal(scatter))
-    safe = nonzero(wide, lengths)
-    values, axes = eigh(wide, scatter / safe[..., None] / safe[..., None, :])
+    # A tiny square may have underflowed, and would then be too small for its own row.
+    least = 1e-9 * xp.max(lengths, axis=-1, keepdims=True)
+    lengths = nonzero(wide, xp.maximum(lengths, least))
+    values, axes = eigh(wide, scatter / lengths[..., None] / lengths[..., None, :])
     roots = xp.sqrt(xp.maximum(values, xp.zeros_like(values)))
     values, rotation = squared_svd(
         wide, roots[..., None] * axes * lengths[..., None, :]
