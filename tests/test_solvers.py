@@ -5,7 +5,7 @@ import pytest
 from answers import PROMISE, G, close, f4, falling, near, planted, reference, same_fit
 from backends import host
 
-from anypca import PCA, IncrementalPCA
+from anypca import PCA, IncrementalPCA, pca
 from anypca._backend import HOST, kernels, place_of
 from anypca._linalg import graded_eigh
 from anypca._solvers.choose import Shape, choose
@@ -159,3 +159,21 @@ def test_repeated_columns_leave_the_variances_alone(backend, unit, standardize):
 def test_refinement_survives_a_diagonal_that_underflowed():
     scatter = np.array([[2, 0, 5e-20], [0, 1, 5e-20], [5e-20, 5e-20, 1e-39]])
     close(graded_eigh(HOST, scatter, np.eye(3)).values[:2], [2, 1], 1e-14)
+
+
+@pytest.mark.parametrize("third", [0, 1e-4])
+def test_a_blurred_variance_does_not_lose_its_place(backend, third):
+    # The twins' difference is lost in float32 products; the third column is smaller.
+    for seed in range(12):
+        large, small, least = G(200, 3, seed).T
+        x = np.c_[large, large + 2.4e-4 * small, third * least].astype(f4)
+        right = reference(x).variances[:2]
+        close(PCA(2).fit(backend(x)).explained_variance_, right, PROMISE[f4])
+        close(pca(backend(x), 2).explained_variance, right, PROMISE[f4])
+
+
+def test_noise_variance_ignores_pairs_that_have_not_converged(backend):
+    for seed in range(6):
+        x = planted(18, 160, np.ones(17), seed).astype(f4)
+        fitted = PCA(8, svd_solver="krylov").fit(backend(x))
+        close(fitted.noise_variance_, 9 / 152, 1e-4)

@@ -175,7 +175,7 @@ def _leftover(
     shares, mass = rest / leftover, unfound / leftover
     # The variances not found are taken to be equal, each with this share.
     each = 0.0
-    if unfound:
+    if unfound and spectrum.unseen:
         each = min(max(0.0, spectrum.unseen) * total / leftover * total / unfound, mass)
     squares, cubes = (float((shares**p).sum()) + mass * each ** (p - 1) for p in (2, 3))
     return leftover, squares, cubes

@@ -130,7 +130,7 @@ def _decompose(
     matrix = wide.put(gram(place, tall))
     eigen = leading(place, matrix, k, home)
     top = eigen.leading(k)
-    errors = product_errors(wide, top, xp.linalg.diagonal(matrix), place.eps)
+    errors = product_errors(wide, eigen, k, xp.linalg.diagonal(matrix), place.eps)
     rank = min(k, n - options.center)
     if not trusted(top.values[:, :rank], errors[:, :rank], wide.put(squares), home):
         complete = eigen.values.shape[-1] == min(n, d)

@@ -17,7 +17,9 @@ def decompose(
     products = wide.with_bits(32) if eps > wide.eps else wide
     eigen = leading(products, matrix, problem.rule, problem.home)
     top = problem.needed(eigen)
-    errors = product_errors(wide, top, wide.xp.linalg.diagonal(matrix), eps)
+    k, diagonal = top.values.shape[0], wide.xp.linalg.diagonal(matrix)
+    # A stream promises only an absolute bound, which a swapped order cannot break.
+    errors = product_errors(wide, eigen if rows else top, k, diagonal, eps)
     complete = eigen.values.shape[0] == matrix.shape[0]
     blur = (32 * eps + 16 * wide.eps * matrix.shape[0]) * problem.scaling.total
     if complete:  # the others are known apart, and do not share in these errors

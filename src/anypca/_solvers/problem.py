@@ -22,7 +22,7 @@ class Spectrum:
     errors: Array  # (k,): how far rounding may have moved each variance
     blur: float  # and the sum of the others
     solver: str
-    unseen: float = 0.0  # sum of squared shares of the variances not in `values`
+    unseen: float | None = None  # sum of squared shares not in `values`, if any are
     rough: bool = False  # the vectors are still to be made orthonormal
 
 
@@ -52,11 +52,11 @@ class Problem:
         """Return the pairs that `n_components` asks about."""
         return eigen.leading(self.rule.known or self.rule.needed(to_host(eigen.values)))
 
-    def unseen(self, matrix: Array, eigen: Eigen) -> float:
+    def unseen(self, matrix: Array, eigen: Eigen) -> float | None:
         """Return `Spectrum.unseen` for some eigenvalues of a matrix."""
         xp, total = self.wide.xp, self.scaling.total or 1.0
         if eigen.values.shape[0] == matrix.shape[0]:
-            return 0.0
+            return None
         unit = total if 1e-100 < total < 1e100 else 1.0  # spares a division
         flat = xp.reshape(matrix if unit == total else matrix / total, (-1,))
         found = eigen.values / total
@@ -65,8 +65,9 @@ class Problem:
     def leftover(self, spectrum: Spectrum, k: int) -> tuple[float, float]:
         """Return the variance past the first k: of the values found, and of the rest."""
         values, rank = to_host(spectrum.values), self.scaling.rank
-        # Only the trace knows of the values that were not found.
-        gap = self.scaling.total - values.sum() if len(values) < rank else 0.0
+        # Only the trace knows what Lanczos has not found, or not found in full.
+        partial = spectrum.unseen is not None and k < rank
+        gap = self.scaling.total - values[:rank].sum() if partial else 0.0
         return float(values[k:rank].sum()), float(gap)
 
     def trusts(self, spectrum: Spectrum) -> bool:
@@ -93,15 +94,23 @@ def trusted(values: Array, errors: Array, columns: Array, home: Place) -> bool:
     return bool(xp.all(accurate | (values + errors <= (8 * home.eps) ** 2 * least)))
 
 
-def product_errors(wide: Place, eigen: Eigen, diagonal: Array, eps: float) -> Array:
-    """Estimate the rounding in eigenvalues of a matrix of products made at `eps`.
+def product_errors(
+    wide: Place, eigen: Eigen, k: int, diagonal: Array, eps: float
+) -> Array:
+    """Estimate the rounding in k eigenvalues of a matrix of products made at `eps`.
 
     An entry is wrong in proportion to its own row and column, so small columns keep
     their digits beside large ones; the float64 factorisation adds a share of the
     largest value.
     """
+    xp, values = wide.xp, eigen.values
     felt = (eigen.vectors**2 @ diagonal[..., None])[..., 0]
-    return 32 * eps * felt + 16 * wide.eps * eigen.values[..., :1]
+    errors = 32 * eps * felt + 16 * wide.eps * values[..., :1]
+    if k >= values.shape[-1]:
+        return errors
+    # A blurred value further down may in truth belong among the first k.
+    rival = xp.max(values[..., k:] + errors[..., k:], axis=-1, keepdims=True)
+    return xp.maximum(errors[..., :k], rival - values[..., :k])
 
 
 def factor_errors(wide: Place, eigen: Eigen, eps: float) -> Array:
