@@ -37,14 +37,14 @@ class Affine(NamedTuple):
     matrix: Array
     bias: Array | None
 
-    def __call__(self, x: Array) -> Array:
+    def apply(self, x: Array) -> Array:
         y = (x if self.shift is None else x - self.shift) @ self.matrix
         return y if self.bias is None else add_to_rows(y, self.bias)
 
 
 def chain(steps: Sequence[Affine], x: Array) -> Array:
     for step in steps:
-        x = step(x)
+        x = step.apply(x)
     return x
 
 
@@ -53,7 +53,7 @@ def fold(steps: Sequence[Affine]) -> Affine:
     shift, matrix, bias = steps[0]
     for step in steps[1:]:
         matrix = matrix @ step.matrix
-        bias = step.bias if bias is None else step(bias)
+        bias = step.bias if bias is None else step.apply(bias)
     return Affine(shift, matrix, bias)
 
 
@@ -161,14 +161,14 @@ def project(model: Model, whitening: Whitening, inverse: bool, rows: Rows) -> Ar
 def _sparse_product(x: Sparse, step: Affine) -> Array:
     place = x.place
     if step.shift is None:
-        return step(x.native(place))
+        return step.apply(x.native(place))
     # Shifting would fill the matrix in. Only a column that is mostly filled can have
     # a mean far above its spread, so those alone are made dense and shifted.
     filled = place.xp.bincount(x.columns, minlength=x.shape[1]) > x.shape[0] // 2
     others = step.matrix * place.put(~filled)[:, None]
     bias = step.bias - step.shift @ others
     dense = Affine(step.shift[filled], step.matrix[filled], bias)
-    return dense(x.dense_where(filled)) + x.native(place) @ others
+    return dense.apply(x.dense_where(filled)) + x.native(place) @ others
 
 
 def map_rows(

@@ -159,7 +159,8 @@ class PCALayer(nn.Module):
         kind = x.device.type
         lowered = kind != "meta" and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if lowered else nullcontext():
-            y: Tensor = step(x.movedim(position, -1).to(inner)).movedim(-1, position)
+            y: Tensor = step.apply(x.movedim(position, -1).to(inner))
+        y = y.movedim(-1, position)
         return y.to(x.dtype) if x.is_floating_point() else y
 
     def _position(self, x: Tensor) -> int:
