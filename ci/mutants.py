@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # What is broken, in which file, from what to what, and the tests that must fail.
 MUTANTS = (
-    ("1 type", "_model.py", "variances=home.own(", "variances=wide.own(", "pca"),
+    ("1 type", "_estimator.py", "model.place.own(function(", "model.place.wide.own(function(", "pca"),
     ("1 half", "_projection.py", "astype(y, float_type(data),", "astype(y, y.dtype,", "settings"),
     ("2 small", "_solvers/problem.py", "5e-9 if home.bits == 64 else 5e-5", "1e9", "properties"),
     ("2 mean", "_projection.py", "<= 4 * (spread", "<= 4e30 * (spread", "faults"),
