@@ -231,3 +231,9 @@ def test_a_moved_stream_goes_on(backend):
     moved = first.to(backend(X)).partial_fit(backend(X[100:]))
     same_fit(moved, PCA(2).fit(X), 1e-5)
     near(host(first.mean_), X[:100].mean(axis=0), 1e-5)
+
+
+def test_nearly_tied_variances_keep_the_one_pass_bound(wide_backend):
+    deviations = 1 - 1e-13 * np.arange(200)
+    stream = IncrementalPCA(3).fit(wide_backend(planted(300, 200, deviations)))
+    near(stream.explained_variance_, deviations[:3] ** 2, 64 * 2.0**-52)

@@ -15,7 +15,9 @@ def decompose(
     wide = problem.wide
     eps = rows.place.eps if rows else problem.moments.eps
     products = wide.with_bits(32) if eps > wide.eps else wide
-    eigen = leading(products, matrix, problem.rule, problem.home)
+    # A float64 stream's bound is finer than the residual at which Lanczos would stop.
+    tol = 16 * eps if rows is None and problem.home.bits == 64 else 1.0
+    eigen = leading(products, matrix, problem.rule, problem.home, tol)
     top = problem.needed(eigen)
     k, diagonal = top.values.shape[0], wide.xp.linalg.diagonal(matrix)
     # A stream promises only an absolute bound, which a swapped order cannot break.

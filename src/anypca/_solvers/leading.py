@@ -9,10 +9,13 @@ from .lanczos import Search, default_tol, lanczos
 _NARROW_RANGE = 200
 
 
-def leading(place: Place, matrix: Array, wanted: Rule | int, home: Place) -> Eigen:
+def leading(
+    place: Place, matrix: Array, wanted: Rule | int, home: Place, tol: float = 1.0
+) -> Eigen:
     """Return at least the wanted pairs, by Lanczos or `eigh`, whichever is cheaper.
 
     The matrix is in float64; `place` has the type that its products were made in.
+    `tol` can only tighten the usual residual.
     """
     wide, size = place.wide, matrix.shape[-1]
     on_host = wide.on_host or matrix.ndim > 2
@@ -35,7 +38,7 @@ def leading(place: Place, matrix: Array, wanted: Rule | int, home: Place) -> Eig
                 place=inner,
                 shape=tuple(matrix.shape[:-1]),
                 needed=needed,
-                tol=default_tol(home),
+                tol=min(tol, default_tol(home)),
                 width=width,
                 first_check=expected_vectors(k, home.bits, on_host),
                 cost=matrix_vector_cost(size) + 2e7 / width,
