@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MUTANTS = (
     ("1 type", "_estimator.py", "model.place.own(function(", "model.place.wide.own(function(", "pca"),
     ("1 half", "_projection.py", "astype(y, float_type(data),", "astype(y, y.dtype,", "settings"),
-    ("2 small", "_solvers/problem.py", "5e-9 if home.bits == 64 else 5e-5", "1e9", "properties"),
+    ("2 small", "_solvers/errors.py", "5e-9 if home.bits == 64 else 5e-5", "1e9", "properties"),
     ("2 mean", "_projection.py", "<= 4 * (spread", "<= 4e30 * (spread", "faults"),
     ("2 stream", "_stream.py", "values < bound *", "values < 0 *", "stream"),
     ("3 signs", "_model.py", "vectors * signs(vectors, values, home.bits)", "vectors", "pca"),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from . import _precise
 from ._backend import Array, Place, detach, gram, tracks_gradient
 from ._gradients import differentiable
-from ._linalg import Eigen, eigh, graded_eigh, nonzero, orthonormal, signs, transpose
+from ._linalg import Eigen, graded_eigh, nonzero, orthonormal, signs, transpose
 from ._model import input_rounding
 from ._options import Options
-from ._solvers.leading import leading
-from ._solvers.problem import factor_errors, product_errors, trusted
+from ._solvers.errors import factor_errors, ranked_errors, trusted
+from ._solvers.leading import leading, whole_basis
 
 
 class Fits(NamedTuple):
@@ -130,11 +130,10 @@ def _decompose(
     matrix = wide.put(gram(place, tall))
     eigen = leading(place, matrix, k, home)
     top = eigen.leading(k)
-    errors = product_errors(wide, eigen, k, xp.linalg.diagonal(matrix), place.eps)
+    errors = ranked_errors(wide, matrix, eigen, k, place.eps)
     rank = min(k, n - options.center)
     if not trusted(top.values[:, :rank], errors[:, :rank], wide.put(squares), home):
-        complete = eigen.values.shape[-1] == min(n, d)
-        basis = (eigen if complete else eigh(wide, matrix)).vectors
+        basis = whole_basis(wide, matrix, eigen)
         scatter = gram(place, scores_in(place.put(basis)))
         eigen = graded_eigh(wide, wide.put(scatter), basis)
         top = eigen.leading(k)

@@ -10,12 +10,15 @@ _NARROW_RANGE = 200
 
 
 def leading(
-    place: Place, matrix: Array, wanted: Rule | int, home: Place, tol: float = 1.0
+    place: Place,
+    matrix: Array,
+    wanted: Rule | int,
+    home: Place,
+    tol: float | None = None,
 ) -> Eigen:
     """Return at least the wanted pairs, by Lanczos or `eigh`, whichever is cheaper.
 
     The matrix is in float64; `place` has the type that its products were made in.
-    `tol` can only tighten the usual residual.
     """
     wide, size = place.wide, matrix.shape[-1]
     on_host = wide.on_host or matrix.ndim > 2
@@ -38,7 +41,7 @@ def leading(
                 place=inner,
                 shape=tuple(matrix.shape[:-1]),
                 needed=needed,
-                tol=min(tol, default_tol(home)),
+                tol=tol or default_tol(home),
                 width=width,
                 first_check=expected_vectors(k, home.bits, on_host),
                 cost=matrix_vector_cost(size) + 2e7 / width,
@@ -55,3 +58,9 @@ def leading(
         if (values[..., needed(values) - 1] * _NARROW_RANGE < values[..., 0]).any():
             found = search(wide)
     return Eigen(found.values * trace, found.vectors) if found else eigh(wide, matrix)
+
+
+def whole_basis(wide: Place, matrix: Array, eigen: Eigen) -> Array:
+    """Return every eigenvector, from what `leading` found if that is all of them."""
+    complete = eigen.values.shape[-1] == matrix.shape[-1]
+    return (eigen if complete else eigh(wide, matrix)).vectors

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from .._backend import Array, Place, place_of, to_host
+from .._backend import Array, Place, to_host
 from .._linalg import Eigen
 from .._moments import Moments
 from .._options import Options
 from .._rank import Rule, most_components
 from .._scaling import Scaling, scaling_for
+from .errors import trusted
 
 # Looser than for a kept variance, or any fit that explains 93% would run twice.
 _LEFTOVER_ERROR = 1e-2
@@ -78,41 +79,3 @@ class Problem:
             return False
         values, errors = spectrum.values[:k], spectrum.errors[:k]
         return trusted(values, errors, self.scaling.variances, self.home)
-
-
-def trusted(values: Array, errors: Array, columns: Array, home: Place) -> bool:
-    """Say whether each variance is accurate, or else lost in the input's own rounding.
-
-    Accurate means within half the relative error that is promised.
-    """
-    xp = place_of(values).xp
-    accurate = errors <= (5e-9 if home.bits == 64 else 5e-5) * values
-    if xp.all(accurate):
-        return True
-    largest = xp.max(columns, axis=-1, keepdims=True)
-    least = xp.min(xp.where(columns > 0, columns, largest), axis=-1, keepdims=True)
-    return bool(xp.all(accurate | (values + errors <= (8 * home.eps) ** 2 * least)))
-
-
-def product_errors(
-    wide: Place, eigen: Eigen, k: int, diagonal: Array, eps: float
-) -> Array:
-    """Estimate the rounding in k eigenvalues of a matrix of products made at `eps`.
-
-    An entry is wrong in proportion to its own row and column, so small columns keep
-    their digits beside large ones; the float64 factorisation adds a share of the
-    largest value.
-    """
-    xp, values = wide.xp, eigen.values
-    felt = (eigen.vectors**2 @ diagonal[..., None])[..., 0]
-    errors = 32 * eps * felt + 16 * wide.eps * values[..., :1]
-    if k >= values.shape[-1]:
-        return errors
-    # A blurred value further down may in truth belong among the first k.
-    rival = xp.max(values[..., k:] + errors[..., k:], axis=-1, keepdims=True)
-    return xp.maximum(errors[..., :k], rival - values[..., :k])
-
-
-def factor_errors(wide: Place, eigen: Eigen, eps: float) -> Array:
-    """Return the least variance that a method without squaring can tell from zero."""
-    return (8 * eps) ** 2 * eigen.values[..., :1] * wide.xp.ones_like(eigen.values)

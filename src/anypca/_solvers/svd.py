@@ -4,8 +4,9 @@ from .._linalg import squared_svd
 from .._rows import Rows, cut
 from .._scaling import scaled_rows
 from .direct import refine
+from .errors import factor_errors
 from .gram import to_components
-from .problem import Problem, Spectrum, factor_errors
+from .problem import Problem, Spectrum
 
 
 def solve(problem: Problem, rows: Rows) -> Spectrum:
