@@ -14,6 +14,7 @@ from answers import close, falling, near, reference, same_fit
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from anypca import PCA, IncrementalPCA, load
+from anypca._backend.threads import _blas_threads, one_blas_thread, share
 
 X = falling(50_000, 24)
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and rlimits")
@@ -36,13 +37,33 @@ def test_one_model_in_eight_threads(backend, estimator):
 def test_fits_at_once_leave_blas_as_it_was():
     with threadpool_limits(1):
         alone = PCA(3).fit(X)
-    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+    # No limit is set here: it would bar the other threads from setting theirs.
+    with ThreadPoolExecutor(4) as pool:
         before = blas_threads()
         for fitted in pool.map(lambda _: PCA(3).fit(X), range(24)):
             same_fit(fitted, alone, 1e-6)
         with pytest.raises(ValueError, match="NaN"):
             PCA(3).fit(X * np.nan)
         assert blas_threads() == before
+
+
+def test_blas_is_restored_when_the_first_to_limit_it_leaves_first():
+    first, second = one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        before = blas_threads(), other.submit(blas_threads).result()
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert other.submit(_blas_threads).result() == 1
+        other.submit(second.__exit__, None, None, None).result()
+        assert (blas_threads(), other.submit(blas_threads).result()) == before
+
+
+def test_each_worker_has_one_blas_thread_whoever_fitted_before():
+    PCA(3).fit(X)
+    with ThreadPoolExecutor(1) as other:
+        counts = other.submit(share, lambda _: _blas_threads(), range(2), 2)
+        assert counts.result() == [1, 1]
 
 
 def fit_in_a_fork():

@@ -20,7 +20,12 @@ class Override:
         self.lock = threading.Lock()
         self.users = 0
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_users)
+            # A fork waits for the lock, or its child could inherit half a change.
+            os.register_at_fork(
+                before=self.lock.acquire,
+                after_in_parent=self.lock.release,
+                after_in_child=self._forget_users,
+            )
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -38,7 +43,7 @@ class Override:
 
     def _forget_users(self) -> None:
         # The threads that held the setting do not exist in a forked child.
-        self.lock = threading.Lock()
+        self.lock.release()
         if self.users:
             self.users = 0
             self._restore()

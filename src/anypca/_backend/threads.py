@@ -30,9 +30,27 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _shared_blas() -> Any:
+    """Return the libraries with one limit for the process; MKL has one per thread."""
+    elsewhere: list[dict[str, Any]] = []
+    other = threading.Thread(target=lambda: elsewhere.extend(_blas().info()))
+    with _blas().limit(limits=1):
+        other.start()
+        other.join()
+        alike = [library for library in _blas().info() if library in elsewhere]
+    return _blas().select(filepath=[library["filepath"] for library in alike])
+
+
 def _limit_blas() -> Callable[[], None]:
     _limit.allowed = _blas_threads()
-    restore: Callable[[], None] = _blas().limit(limits=1).restore_original_limits
+    limiter = _shared_blas().limit(limits=1)
+
+    def restore() -> None:
+        # Until a `with` ends, threadpoolctl ignores limits from every other thread.
+        with limiter:
+            pass
+
     return restore
 
 
@@ -63,7 +81,8 @@ def workers(place: Place, tasks: int, bytes_each: int) -> int:
 def one_blas_thread(wanted: bool = True) -> Iterator[None]:
     """Keep BLAS to one thread; its idle ones would spin on the cores that ours need."""
     if wanted:
-        with _limit.held():
+        # The second limits this thread, and on leaving lets another one restore.
+        with _limit.held(), _blas().limit(limits=1):
             yield
     else:
         yield
@@ -81,7 +100,8 @@ def share(
 
     def run(index: int) -> Result:
         part = items[index * len(items) // count : (index + 1) * len(items) // count]
-        return work(item for item in part if not stop.is_set())
+        with one_blas_thread():
+            return work(item for item in part if not stop.is_set())
 
     # A fresh pool survives fork; a copied context carries NumPy's error state.
     with one_blas_thread(), ThreadPoolExecutor(count - 1) as pool:
