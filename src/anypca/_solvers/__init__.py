@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from .._backend import Place, Sparse, fits, require
+from .._backend import RUN, Place, Sparse, fits, one_blas_thread, require
 from .._moments import measure
 from .._options import Options
 from .._rank import known_count, most_components
-from .._rows import Rows
+from .._rows import Rows, scatter_bytes
 from .._validation import check_enough
 from . import covariance, gram, krylov, svd
 from .choose import Shape, choose, expected_vectors, krylov_budget, workspace
@@ -16,6 +16,8 @@ from .problem import Problem, Spectrum
 __all__ = ["Problem", "Spectrum", "covariance", "solve"]
 
 _DIRECT = {"covariance_eigh": covariance.solve, "gram": gram.solve, "full": svd.solve}
+# Up to this many features, BLAS's threads gain little on the covariance matrix.
+_NARROW = 384
 
 
 def solve(rows: Rows, options: Options, home: Place) -> tuple[Problem, Spectrum]:
@@ -29,7 +31,14 @@ def solve(rows: Rows, options: Options, home: Place) -> tuple[Problem, Spectrum]
     name = choose(shape) if options.solver == "auto" else options.solver
     if name == "full":
         rows = replace(rows, place=place.widest)
-    return _attempt(name, rows, options, home, shape)
+    # Woken by a small `eigh`, BLAS's threads would spin through the next fit or transform.
+    with one_blas_thread(name == covariance.NAME and _narrow_and_threaded(rows)):
+        return _attempt(name, rows, options, home, shape)
+
+
+def _narrow_and_threaded(rows: Rows) -> bool:
+    spans = rows.spans(least=RUN)
+    return rows.d <= _NARROW and rows.workers(spans, scatter_bytes(rows.d)) > 1
 
 
 def _attempt(
