@@ -226,9 +226,13 @@ def test_stream(backend, cases):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             found = host(streams[0].merge(streams[1]).explained_variance_)
-        right = case.reference().variances[: case.k]
+        answer = case.reference()
+        right = answer.variances[: case.k]
         bound = (32 + d**0.5) * np.finfo(dtype).eps
-        near(found, right, bound)
+        # LAPACK's SVD leaves nearly tied values up to 90 ulps out, past this bound.
+        w = np.ones(n) if case.weights is None else case.weights
+        covariance = (answer.z.T * w) @ answer.z / (w.sum() - case.options["ddof"])
+        near(found, np.linalg.eigvalsh(covariance)[::-1][: case.k], bound)
         if not caught:
             real = found > 0
             assert (right[real] > bound / 2 * right[0]).all()
