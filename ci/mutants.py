@@ -25,7 +25,7 @@ MUTANTS = (
     ("6 fit", "_pca.py", "x, names = _frames", "self._state = None; x, names = _frames", "refusals"),
     ("6 save", "_files.py", 'with draft.open("xb")', 'with (draft := target).open("wb")', "saving"),
     ("7 in", "_backend/settings.py", "enabled=False", "enabled=True", "settings"),
-    ("7 out", "_backend/settings.py", "in lowered:", "in ():", "settings"),
+    ("7 out", "_backend/override.py", "self._undo[-1]()", "pass", "settings"),
 )  # fmt: skip
 
 

@@ -1,5 +1,7 @@
 """Threads, forks, kills, fuzzed files and very large input."""
 
+import contextlib
+import itertools
 import multiprocessing
 import signal
 import subprocess
@@ -66,6 +68,25 @@ def test_each_worker_has_one_blas_thread_whoever_fitted_before():
         assert counts.result() == [1, 1]
 
 
+def interrupt_the_limit_at_each_call():
+    def interrupt(frame, event, _):
+        if event == "call" and next(calls) == chosen:
+            raise KeyboardInterrupt
+
+    PCA(3).fit(X)
+    before = _blas_threads()
+    for chosen in itertools.count():
+        calls = itertools.count()
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            with one_blas_thread():
+                pass
+            sys.setprofile(None)
+        assert _blas_threads() == before, chosen
+        if next(calls) <= chosen:
+            return
+
+
 def fit_in_a_fork():
     """Fork while another thread is in the middle of its fits."""
     before = blas_threads()
@@ -114,6 +135,10 @@ def load_fuzzed(path, cases):
 def child(function, *args):
     """Return the command that runs a function of this file in a fresh process."""
     return [sys.executable, __file__, function.__name__, *map(str, args)]
+
+
+def test_an_interrupt_leaves_blas_as_it_was():
+    subprocess.run(child(interrupt_the_limit_at_each_call), check=True, timeout=120)
 
 
 @posix

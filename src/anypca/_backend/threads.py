@@ -9,11 +9,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from .override import Override, Undo
 from .place import Place
-from .settings import Override
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,16 +42,34 @@ def _shared_blas() -> Any:
     return _blas().select(filepath=[library["filepath"] for library in alike])
 
 
-def _limit_blas() -> Callable[[], None]:
+def _set_shared(counts: Sequence[int]) -> None:
+    for library, count in zip(_shared_blas().lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+    # Until some `with` ends, threadpoolctl ignores limits from every other thread.
+    with _blas().select(filepath=[]).limit():
+        pass
+
+
+def _limit_shared(undo: Undo) -> None:
     _limit.allowed = _blas_threads()
-    limiter = _shared_blas().limit(limits=1)
+    before = [library.num_threads for library in _shared_blas().lib_controllers]
+    undo.append(partial(_set_shared, before))
+    _set_shared([1] * len(before))
 
-    def restore() -> None:
-        # Until a `with` ends, threadpoolctl ignores limits from every other thread.
-        with limiter:
-            pass
 
-    return restore
+@contextmanager
+def _limit_this_thread() -> Iterator[None]:
+    """Limit the libraries that `_limit`, which must be held, does not reach."""
+    shared = _shared_blas().lib_controllers
+    others = (library for library in _blas().lib_controllers if library not in shared)
+    before = [(library, library.num_threads) for library in others]
+    try:
+        for library, _ in before:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, count in before:
+            library.set_num_threads(count)
 
 
 def _blas_threads() -> int:
@@ -62,7 +80,7 @@ class _Limit(Override):
     allowed = 1
 
 
-_limit = _Limit(_limit_blas)
+_limit = _Limit(_limit_shared)
 
 
 def workers(place: Place, tasks: int, bytes_each: int) -> int:
@@ -70,7 +88,7 @@ def workers(place: Place, tasks: int, bytes_each: int) -> int:
     if place.library != "numpy" or tasks < 2:
         return 1
     with _limit.lock:
-        allowed = _limit.allowed if _limit.users else _blas_threads()
+        allowed = _limit.allowed if _limit.changed else _blas_threads()
     allowed = min(allowed, _CORES)
     # BLAS's own threads do nearly as well on large blocks, so a few are left to them.
     enough = tasks >= allowed * (1 if bytes_each < 2**24 else 4)
@@ -81,8 +99,7 @@ def workers(place: Place, tasks: int, bytes_each: int) -> int:
 def one_blas_thread(wanted: bool = True) -> Iterator[None]:
     """Keep BLAS to one thread; its idle ones would spin on the cores that ours need."""
     if wanted:
-        # The second limits this thread, and on leaving lets another one restore.
-        with _limit.held(), _blas().limit(limits=1):
+        with _limit.held(), _limit_this_thread():
             yield
     else:
         yield
@@ -100,7 +117,7 @@ def share(
 
     def run(index: int) -> Result:
         part = items[index * len(items) // count : (index + 1) * len(items) // count]
-        with one_blas_thread():
+        with _limit_this_thread():
             return work(item for item in part if not stop.is_set())
 
     # A fresh pool survives fork; a copied context carries NumPy's error state.
