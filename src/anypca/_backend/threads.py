@@ -31,20 +31,23 @@ def _blas() -> Any:
 
 
 @cache
-def _shared_blas() -> Any:
+def _shared_blas() -> set[Any]:
     """Return the libraries with one limit for the process; MKL has one per thread."""
     elsewhere: list[dict[str, Any]] = []
     other = threading.Thread(target=lambda: elsewhere.extend(_blas().info()))
     with _blas().limit(limits=1):
         other.start()
         other.join()
-        alike = [library for library in _blas().info() if library in elsewhere]
-    return _blas().select(filepath=[library["filepath"] for library in alike])
+        return {each for each in _blas().lib_controllers if each.info() in elsewhere}
 
 
-def _set_shared(counts: Sequence[int]) -> None:
-    for library, count in zip(_shared_blas().lib_controllers, counts, strict=True):
+def _set(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
         library.set_num_threads(count)
+
+
+def _set_shared(counts: dict[Any, int]) -> None:
+    _set(counts)
     # Until some `with` ends, threadpoolctl ignores limits from every other thread.
     with _blas().select(filepath=[]).limit():
         pass
@@ -52,24 +55,24 @@ def _set_shared(counts: Sequence[int]) -> None:
 
 def _limit_shared(undo: Undo) -> None:
     _limit.allowed = _blas_threads()
-    before = [library.num_threads for library in _shared_blas().lib_controllers]
+    before = {library: library.num_threads for library in _shared_blas()}
     undo.append(partial(_set_shared, before))
-    _set_shared([1] * len(before))
+    _set_shared(dict.fromkeys(before, 1))
 
 
 @contextmanager
 def _limit_this_thread() -> Iterator[None]:
     """Limit the libraries that `_limit`, which must be held, does not reach."""
-    shared = _shared_blas().lib_controllers
-    others = (library for library in _blas().lib_controllers if library not in shared)
-    before = [(library, library.num_threads) for library in others]
+    others = set(_blas().lib_controllers) - _shared_blas()
+    before = {library: library.num_threads for library in others}
     try:
-        for library, _ in before:
-            library.set_num_threads(1)
+        _set(dict.fromkeys(before, 1))
         yield
     finally:
-        for library, count in before:
-            library.set_num_threads(count)
+        try:
+            _set(before)
+        finally:
+            _set(before)  # Ctrl-C may have cut the first short
 
 
 def _blas_threads() -> int:
