@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -74,6 +75,8 @@ def test_refusals():
         PCA(2).fit(da.zeros((10, 10**6)))
 
 
+# Dask sets OMP_NUM_THREADS=1, which would leave later tests' processes one thread.
+@patch.dict(os.environ)
 def test_a_cluster_that_loses_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     marker = str(tmp_path / "died")

@@ -73,8 +73,10 @@ def interrupt_the_limit_at_each_call():
         if event == "call" and next(calls) == chosen:
             raise KeyboardInterrupt
 
-    PCA(3).fit(X)
-    before = _blas_threads()
+    threadpool_limits(2)
+    # The first use calls `Thread.start`, whose own lock an interrupt can break.
+    with one_blas_thread():
+        pass
     for chosen in itertools.count():
         calls = itertools.count()
         with contextlib.suppress(KeyboardInterrupt):
@@ -82,7 +84,7 @@ def interrupt_the_limit_at_each_call():
             with one_blas_thread():
                 pass
             sys.setprofile(None)
-        assert _blas_threads() == before, chosen
+        assert _blas_threads() == 2, chosen
         if next(calls) <= chosen:
             return
 
