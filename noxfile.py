@@ -15,7 +15,9 @@ nox.options.sessions = ["tests", "lint", "types"]
 
 ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml("pyproject.toml")
-CPU_BACKENDS = "numpy,torch-cpu,jax,strict-device,strict-no-float64"
+CPU_BACKENDS = "numpy,torch-cpu,cupy-stand-in,jax,strict-device,strict-no-float64"
+# pytest's workers already fill the cores.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def requirements(*groups: str) -> tuple[str, ...]:
@@ -26,25 +28,42 @@ def prepare(session: nox.Session, *groups: str) -> None:
     session.install("-e", ".", *requirements(*groups))
 
 
+def pytest(session: nox.Session, *options: str) -> None:
+    workers = "-n", "auto", "--dist", "loadgroup"
+    session.run("pytest", *workers, *options, *session.posargs, env=ONE_THREAD)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the suite on every CPU backend; `-- --cov` also checks branch coverage."""
     prepare(session, "test", "torch", "backends", "ecosystem")
-    session.run("pytest", "-n", "auto", "--require", CPU_BACKENDS, *session.posargs)
+    pytest(session, "--require", CPU_BACKENDS)
+
+
+@nox.session
+def dpnp(session: nox.Session) -> None:
+    """Run the suite and the embeddings example on dpnp's OpenCL device (Linux, 3 GB)."""
+    prepare(session, "test", "dpnp", "models", "torch")
+    lib = Path(session.virtualenv.location, "lib")
+    session.env.update(
+        OCL_ICD_FILENAMES=f"{lib}/libintelocl.so", LD_LIBRARY_PATH=str(lib)
+    )
+    pytest(session, "--backends", "dpnp", "-k", "dpnp")
+    session.run("python", "docs/examples/embeddings.py", "--on", "dpnp")
 
 
 @nox.session
 def numpy_only(session: nox.Session) -> None:
     """Run the suite with nothing but the required dependencies."""
     prepare(session, "test")
-    session.run("pytest", "-n", "auto", *session.posargs)
+    pytest(session)
 
 
 @nox.session(python=["3.12", "3.13"])
 def pythons(session: nox.Session) -> None:
     """Run the suite on other Pythons, with all but torch."""
     prepare(session, "test", "backends", "ecosystem")
-    session.run("pytest", "-n", "auto", *session.posargs)
+    pytest(session)
 
 
 @nox.session(reuse_venv=False)
@@ -54,22 +73,21 @@ def lowest(session: nox.Session) -> None:
     bounds = project["dependencies"] + extras["torch"] + extras["dask"] + extras["plot"]
     pins = [bound.replace(">=", "==") for bound in bounds]
     session.install("-e", ".", *pins, *requirements("test"))
-    session.run("pytest", "-n", "auto", "--require", "torch-cpu", *session.posargs)
+    pytest(session, "--require", "torch-cpu")
 
 
 @nox.session
 def stress(session: nox.Session) -> None:
-    """Run the property tests at 100 times their size, and the largest inputs."""
+    """Run every test on every backend, the property tests at 100 times their size."""
     prepare(session, "test", "torch", "backends")
-    files = "tests/test_properties.py", "tests/test_stress.py"
-    session.run("pytest", "-n", "auto", "--scale", "100", *files, *session.posargs)
+    pytest(session, "--scale", "100")
 
 
 @nox.session
 def mutants(session: nox.Session) -> None:
     """Break each promise on purpose, and check that the suite notices."""
     prepare(session, "test", "torch", "backends")
-    session.run("python", "ci/mutants.py")
+    session.run("python", "ci/mutants.py", *session.posargs, env=ONE_THREAD)
 
 
 @nox.session

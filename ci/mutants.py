@@ -11,21 +11,34 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # What is broken, in which file, from what to what, and the tests that must fail.
 MUTANTS = (
-    ("1 type", "_estimator.py", "model.place.own(function(", "model.place.wide.own(function(", "pca"),
-    ("1 half", "_projection.py", "astype(y, float_type(data),", "astype(y, y.dtype,", "settings"),
-    ("2 small", "_solvers/errors.py", "5e-9 if home.bits == 64 else 5e-5", "1e9", "properties"),
-    ("2 mean", "_projection.py", "<= 4 * (spread", "<= 4e30 * (spread", "faults"),
-    ("2 stream", "_stream.py", "values < bound *", "values < 0 *", "stream"),
-    ("3 signs", "_model.py", "vectors * signs(vectors, values, home.bits)", "vectors", "pca"),
-    ("3 ties", "_linalg.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
-    ("4 noise", "_projection.py", "where(variances > floors,", "where(variances > -1,", "faults"),
-    ("4 range", "_projection.py", "if not math.isfinite(probe)", "if False", "refusals"),
-    ("5 blocks", "_rows.py", "return cut(length, step -", "return cut(length, length or step -", "memory"),
-    ("5 wide", "_solvers/choose.py", "if self.n >= self.d else", "if True else", "faults"),
-    ("6 fit", "_pca.py", "x, names = _frames", "self._state = None; x, names = _frames", "refusals"),
-    ("6 save", "_files.py", 'with draft.open("xb")', 'with (draft := target).open("wb")', "saving"),
-    ("7 in", "_backend/settings.py", "enabled=False", "enabled=True", "settings"),
-    ("7 out", "_backend/override.py", "self._undo[-1]()", "pass", "settings"),
+    ("1 type", "_api/estimator.py", "return spec.copy(function(", "return spec.factorization.copy(function(", "estimators"),
+    ("1 half", "_data/matrix.py", "return y if y.dtype == dtype else spec.xp.astype(y, dtype)", "return y", "settings"),
+    ("2 small", "_core/accuracy.py", "5e-9 if bits == 64 else 5e-5", "1e9", "properties"),
+    ("2 mean", "_core/model.py", "- 4 * spread", "- 4e30 * spread", "faults"),
+    ("2 stream", "_fit/stream.py", "values < bound *", "values < 0 *", "stream"),
+    ("2 gives up", "_solvers/krylov.py", "if found is None:", "if True:", "solvers"),
+    ("2 tol", "_solvers/krylov.py", "problem.options.tol or ", "", "solvers"),
+    ("2 lanes", "_backends/strips.py", "lanes[...] = 0", "pass", "kernels"),
+    ("2 uncentred", "_fit/measure.py", "0.75, 0.97", "0.75, 2", "kernels"),
+    ("2 mle", "_fit/rank.py", "return 1 + int(", "return 2 + int(", "faults"),
+    ("3 signs", "_core/spectrum.py", "vectors * (lead / xp.abs(lead))", "vectors", "estimators"),
+    ("3 ties", "_core/spectrum.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
+    ("3 seed", "_solvers/krylov.py", "seed=problem.options.seed", "seed=0", "solvers"),
+    ("3 global", "_backends/random.py", "    reach =", "    np.random.random()\n    reach =", "solvers"),
+    ("4 noise", "_core/model.py", "variances > spec.asarray(model.noise_floor)", "variances > -1", "faults"),
+    ("4 constant", "_core/scaling.py", "varies = spread > blur", "varies = spread > 0", "faults"),
+    ("4 range", "_fit/project.py", "if doubtful and", "if False and", "refusals"),
+    ("5 blocks", "_data/blocks.py", "return cut(length, step - step % RUN)", "return cut(length, length)", "memory"),
+    ("5 wide", "_fit/plan.py", "if self.n >= self.d else", "if True else", "faults"),
+    ("5 device", "_data/blocks.py", "2**27, 3 * 2**29, 1 / 6", "2**27, 2**33, 1 / 2", "budgets"),
+    ("6 fit", "_api/batch.py", "x, names = frames", "self._state = None; x, names = frames", "refusals"),
+    ("6 save", "_io/files.py", 'with draft.open("xb")', 'with (draft := target).open("wb")', "saving"),
+    ("6 keys", "_io/records.py", '"live": ', '"count": ', "saving"),
+    ("7 in", "_backends/torch.py", "enabled=False", "enabled=True", "settings"),
+    ("7 tf32", "_backends/torch.py", "self.accumulation if lowered else self", "self", "settings"),
+    ("7 out", "_backends/threads.py", " or not _alone():", ":", "threads"),
+    ("lean", "_backends/strips.py", "_NARROWEST = 8, 128", "_NARROWEST = 1, 128", "budgets"),
+    ("jacobi", "_backends/torch.py", "if many and", "if False and", "budgets"),
 )  # fmt: skip
 
 
@@ -36,9 +49,15 @@ def noticed(file: str, old: str, new: str, tests: str) -> bool:
         if source.count(old) != 1:
             sys.exit(f"{file} has {source.count(old)} of {old!r}; update the mutant.")
         path.write_text(source.replace(old, new))
-        command = [sys.executable, "-m", "pytest", "-x", f"tests/test_{tests}.py"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-x",
+            *ROOT.glob(f"tests/*/test_{tests}.py"),
+        ]
         run = subprocess.run(
-            [*command, "--backends", "numpy,torch-portable"],
+            [*command, "--backends", "numpy,torch-as-h100,torch-as-rtx"],
             cwd=ROOT,
             env=os.environ | {"PYTHONPATH": folder},
             capture_output=True,
@@ -49,7 +68,9 @@ def noticed(file: str, old: str, new: str, tests: str) -> bool:
 if __name__ == "__main__":
     missed = 0
     for promise, *mutant in MUTANTS:
+        if sys.argv[1:] and promise not in sys.argv[1:]:
+            continue
         caught = noticed(*mutant)
         missed += not caught
-        print(f"promise {promise}: {'caught' if caught else 'MISSED'}", flush=True)
+        print(f"{promise}: {'caught' if caught else 'MISSED'}", flush=True)
     sys.exit(missed > 0)

@@ -56,6 +56,7 @@ class Reference:
 
 
 def reference(x, weights=None, *, center=True, standardize=False, ddof=1):
+    eps = np.finfo(f4 if np.asarray(x).dtype == f4 else f8).eps
     x = np.asarray(x, f8)
     w = np.ones(len(x)) if weights is None else np.asarray(weights, f8)
     first = x[w.argmax()]
@@ -64,7 +65,10 @@ def reference(x, weights=None, *, center=True, standardize=False, ddof=1):
     z -= offset
     divisor = w.sum() - ddof
     scale = np.sqrt(w @ z**2 / divisor) if standardize else np.ones(x.shape[1])
-    z = np.where(center | (scale == 0), z, x)  # a constant column standardises to zero
+    if standardize:  # a column that is constant, to its rounding, becomes zero
+        constant = np.sqrt(w @ z**2 / w.sum()) <= eps * abs(first + offset)
+        z[np.ix_(w > 0, constant)], scale[constant] = 0, 0
+    z = np.where(center | (scale == 0), z, x)
     scale = np.where(scale > 0, scale, 1)
     z /= scale
     _, singular, v = np.linalg.svd(z * np.sqrt(w)[:, None], full_matrices=False)

@@ -1,16 +1,25 @@
 """The array libraries under test, each behind one small record."""
 
 import importlib
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import array_api_compat as compat
 import numpy as np
+from stand_ins import cards, numpy_as_cupy
 
-NAMES = (
-    "numpy", "torch-cpu", "torch-portable", "torch-cuda", "torch-mps", "cupy", "jax",
-    "strict-device", "strict-no-float64",
+from anypca._backends import spec_of
+
+# "torch-as-..." and "cupy-stand-in" run on the CPU; stand_ins/ says how.
+USUAL = (
+    "numpy", "torch-cpu", "torch-as-h100", "torch-as-rtx", "torch-cuda", "torch-mps",
+    "cupy", "cupy-stand-in", "jax", "jax-cuda", "strict-device", "strict-no-float64",
+    "dpnp",
 )  # fmt: skip
+# These differ from the others in few places, so by default they run only where marked.
+NAMES = (*USUAL, "torch-portable", "torch-as-mps")
 
 
 class Missing(Exception):
@@ -22,6 +31,7 @@ class Backend:
     name: str
     convert: Callable
     has_float64: bool = True
+    active: Callable = nullcontext  # the context that makes a stand-in of it
 
     def __call__(self, x):
         """Return a NumPy array on this backend, narrowed if it lacks float64."""
@@ -46,29 +56,60 @@ def host(x):
     if compat.is_torch_array(x):
         x = x.detach().cpu().double()
     elif compat.is_cupy_array(x):
-        x = x.get()
-    elif type(x).__module__.startswith("array_api_strict"):
-        x = np.from_dlpack(x)
+        with x.device:
+            x = x.get()
+    elif type(x).__module__.startswith(("array_api_strict", "dpnp")):
+        x = np.from_dlpack(x, device="cpu")
     return np.asarray(x, dtype=np.float64)
+
+
+def in_float64(backend):
+    """Say whether this is a card that makes the products of any data in float64."""
+    return spec_of(backend(np.ones(1))).hardware.fast_float64
 
 
 def find(name):
     library, _, variant = name.partition("-")
+    if library == "cupy":
+        return _cupy(name)
     try:
         module = importlib.import_module(library.replace("strict", "array_api_strict"))
     except ImportError as error:
         raise Missing(f"{library} is not installed") from error
     if library == "torch":
-        device = variant.replace("portable", "cpu")
-        if not getattr(module, device).is_available():
-            raise Missing(f"torch has no {device} device")
-        return Backend(name, lambda x: module.from_numpy(x).to(device), device != "mps")
-    if library == "cupy" and not module.cuda.is_available():
-        raise Missing("CuPy has no device")
+        return _torch(name, module, variant)
     if library == "jax":
-        return Backend(name, module.numpy.asarray, has_float64=False)
+        try:
+            device = module.devices(variant or "cpu")[0]
+        except RuntimeError as error:
+            raise Missing(f"JAX has no {variant} device") from error
+        return Backend(name, lambda x: module.numpy.asarray(x, device=device), False)
     if library == "strict":
         wide = variant == "device"
         device = module.Device("device1" if wide else "no_float64")
         return Backend(name, lambda x: module.asarray(x, device=device), wide)
     return Backend(name, module.asarray)
+
+
+def _torch(name, torch, variant):
+    wide = not variant.endswith("mps")
+    if variant not in ("cpu", "cuda", "mps"):
+        return Backend(name, torch.from_numpy, wide, lambda: cards.torch_as(variant))
+    if not getattr(torch, variant).is_available():
+        raise Missing(f"torch has no {variant} device")
+    return Backend(name, lambda x: torch.from_numpy(x).to(variant), wide)
+
+
+def _cupy(name):
+    """A process has either the real CuPy or the stand-in, whichever was asked for first."""
+    if name == "cupy-stand-in" and "cupy" not in sys.modules:
+        numpy_as_cupy.install()
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise Missing("cupy is not installed") from error
+    if hasattr(cupy, "stand_in") != (name == "cupy-stand-in"):
+        raise Missing("the other of CuPy and its stand-in is loaded")
+    if name == "cupy" and not cupy.cuda.is_available():
+        raise Missing("CuPy has no device")
+    return Backend(name, cupy.asarray)

@@ -1,22 +1,38 @@
 """Run each test on every backend that is installed, or on those asked for."""
 
 import os
+import threading
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import pytest
-from backends import NAMES, Missing, find
+from backends import NAMES, USUAL, Missing, find
 
-from anypca import _rows
-from anypca._backend import convert
+from anypca._backends import threads
+from anypca._data import blocks, matrix
+from anypca._fit import plan
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# JAX compiles every operation for every shape, and that is nearly all of its time here.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+with suppress(metadata.PackageNotFoundError):
+    if metadata.version("jaxlib").startswith("0.10."):  # later ones refuse this flag
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Some tests run their own file in a fresh process.
+_paths = str(Path(__file__).parent), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 
 def pytest_addoption(parser):
     parser.addoption("--backends", help="run only these, and fail if one is missing")
     parser.addoption("--require", default="", help="fail if one of these is missing")
     parser.addoption("--scale", type=int, default=1, help="multiply property tests")
+    parser.addoption(
+        "--one-in", type=int, default=1, help="run only so few of the tests"
+    )
 
 
 def pytest_configure(config):
@@ -28,25 +44,41 @@ def pytest_configure(config):
             find(name)
         except Missing as error:
             raise pytest.UsageError(f"Backend {name} is missing: {error}") from None
+    config.backends = []
+    for name in config.option.backends.split(",") if config.option.backends else NAMES:
+        with suppress(Missing):
+            config.backends.append(find(name))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.option.one_in]
+
+
+def pytest_report_header(config):
+    return f"backends: {', '.join(backend.name for backend in config.backends)}"
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        asked = metafunc.config.option.backends
-        names = asked.split(",") if asked else NAMES
-        if only := metafunc.definition.get_closest_marker("only"):
-            names = [name for name in names if name.startswith(only.args)]
-        metafunc.parametrize("backend", names, indirect=True)
+        marker, option = metafunc.definition.get_closest_marker, metafunc.config.option
+        only = marker("only").args if marker("only") else ("",)
+        every = marker("every_backend") or option.backends or option.scale > 1
+        chosen = [
+            backend
+            for backend in metafunc.config.backends
+            if backend.name.startswith(only) and (every or backend.name in USUAL + only)
+        ]
+        # With `--dist loadgroup`, one worker runs JAX's tests and compiles each shape once.
+        marks = {"jax": [pytest.mark.xdist_group("jax")]}
+        each = [pytest.param(b, id=b.name, marks=marks.get(b.name, ())) for b in chosen]
+        metafunc.parametrize("backend", each, indirect=True)
 
 
 @pytest.fixture
-def backend(request, monkeypatch):
-    if request.param == "torch-portable":  # the code that a GPU tensor goes through
-        monkeypatch.setattr(convert, "VIEW_CPU_TENSORS", False)
-    try:
-        return find(request.param)
-    except Missing as error:
-        pytest.skip(str(error))
+def backend(request):
+    with request.param.active():
+        yield request.param
 
 
 @pytest.fixture
@@ -66,7 +98,11 @@ def dtype(request, backend):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make small inputs take many blocks."""
-    monkeypatch.setattr(_rows, "HOST_BLOCK_BYTES", 2**11)
-    monkeypatch.setattr(_rows, "DEVICE_BLOCK_BYTES", 2**11)
-    monkeypatch.setattr(_rows, "_LONGEST_BLOCK_BYTES", 2**13)
-    monkeypatch.setattr(_rows, "THREADED", 0)
+    monkeypatch.setattr(blocks, "HOST_BYTES", 2**11)
+    monkeypatch.setattr(blocks, "LONGEST_HOST_BYTES", 2**13)
+    monkeypatch.setattr(blocks, "DEVICE_BYTES", 2**13)
+    monkeypatch.setattr(matrix, "THREADED", 0)
+    monkeypatch.setattr(plan, "HALF_PRODUCT_ENTRIES", 0)
+    monkeypatch.setattr(
+        threads, "_alone", lambda: threading.current_thread() is threading.main_thread()
+    )

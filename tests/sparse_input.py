@@ -6,7 +6,7 @@ import pytest
 
 
 def sparse_maker(backend):
-    if backend.name == "torch-mps":
+    if backend.name.endswith("mps"):
         pytest.skip("MPS has no compressed sparse tensors")
     if backend.library == "torch":
 
@@ -15,6 +15,7 @@ def sparse_maker(backend):
                 return backend(x).to_sparse_csr()
 
         return make
+    pytest.importorskip("scipy")
     module = "cupyx.scipy.sparse" if backend.library == "cupy" else "scipy.sparse"
     csr = pytest.importorskip(module).csr_matrix
     return lambda x: csr(backend(x))

@@ -5,7 +5,8 @@ import pytest
 from answers import G, close, f4, falling, near, planted, reference
 from backends import host
 
-from anypca import PCA, IncrementalPCA, _quantiles, stats
+from anypca import PCA, IncrementalPCA, stats
+from anypca._analysis import quantiles
 
 X = falling(80, 6) * np.arange(1, 7, dtype=f4)
 
@@ -77,10 +78,10 @@ def test_quantiles_against_scipy():
     scipy = pytest.importorskip("scipy.stats")
     for alpha in (0.5, 0.05, 1e-6):
         for freedom in (1, 2.5, 40, 5000):
-            found = _quantiles.chi_squared(alpha, freedom)
+            found = quantiles.chi_squared(alpha, freedom)
             close(found, scipy.chi2.isf(alpha, freedom), 1e-5)
             for bottom in (2, 30, 1e6):
-                found = _quantiles.fisher(alpha, freedom, bottom)
+                found = quantiles.fisher(alpha, freedom, bottom)
                 close(found, scipy.f.isf(alpha, freedom, bottom), 1e-5)
 
 

@@ -37,3 +37,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python ci/run.py ${{ matrix.sessions }}
+      - if: startsWith(matrix.sessions, 'tests')
+        run: PYTHON=$PWD/.nox/tests/bin/python ci/gpu.sh --rehearse

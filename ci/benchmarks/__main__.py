@@ -4,16 +4,17 @@ import argparse
 import importlib
 import os
 import platform
+import sys
 from importlib import metadata
 
 import harness
 
-SUITES = ("fit", "transform", "scaling", "stream", "cluster", "deep")
+SUITES = ("fit", "transform", "scaling", "stream", "cluster", "deep", "counts")
 PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask-ml")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}, gpu")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--rounds", type=int, default=harness.ROUNDS)
     arguments = parser.parse_args()
     harness.ROUNDS = arguments.rounds
@@ -23,3 +24,4 @@ if __name__ == "__main__":
     print(f"{os.cpu_count()} cores, {platform.machine()}; {', '.join(versions)}")
     for suite in arguments.suites or SUITES:
         importlib.import_module(suite).main()
+    sys.exit(harness.failures())

@@ -22,6 +22,7 @@ DENSE = (
     (10_000, 4_096, 50, ("arpack",)),
     (1_000, 20_000, 20, ("arpack",)),
     (569, 30, 2, ()),
+    (150, 4, 2, ()),
 )
 # Beyond this, faiss's full eigendecomposition takes many seconds.
 FAISS_LIMIT = 2048

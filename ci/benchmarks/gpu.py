@@ -1,95 +1,238 @@
-"""`PCA.fit` on CuPy and torch CUDA arrays, beside the GPU peers."""
+"""One case on a CUDA card: every kernel beside the peers. `ci/gpu.sh` runs them all."""
 
-import os
-from collections.abc import Callable
+import argparse
+import sys
+from contextlib import nullcontext
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import cupy
 import data
+import harness
+import kernels
+import numpy as np
 import torch
-from harness import Call, race
+from harness import Call
 
-from anypca import PCA
+from anypca import PCA, IncrementalPCA, pca
+from anypca._backends import ArraySpec, TorchSpec
 
-os.environ["SCIPY_ARRAY_API"] = (
-    "1"  # scikit-learn's dispatch needs it before SciPy loads
-)
-
-SHAPES = ((2_000_000, 1_024, 128), (20_000, 8_192, 50))
+ROOT = Path(__file__).parents[2]
+DEVICE = "cuda"
 
 
-def falling(n: int, d: int) -> torch.Tensor:
+def falling(*shape: int) -> torch.Tensor:
     """Return what `data.falling` does, made on the device."""
-    basis = torch.linalg.qr(torch.randn(d, d, device="cuda"))[0]
-    basis *= torch.arange(1, d + 1, device="cuda")[:, None] ** -0.5
-    x = torch.randn(n, d, device="cuda") @ basis
-    return x.add_(basis.norm(dim=0) * torch.randn(d, device="cuda"))
+    *stack, n, d = shape
+    rank = min(n, d)
+    basis = torch.linalg.qr(torch.randn(d, rank, device=DEVICE))[0].T
+    basis *= torch.arange(1, rank + 1, device=DEVICE)[:, None] ** -0.5
+    x = torch.randn(*stack, n, rank, device=DEVICE) @ basis
+    return x.add_(basis.norm(dim=0) * torch.randn(d, device=DEVICE))
 
 
-def variances(x: torch.Tensor, k: int) -> Any:
-    parts = x.split(data.STEP)
-    mean = sum(part.double().sum(0) for part in parts) / len(x)
-    scatter = sum((z := part.double() - mean).T @ z for part in parts)
-    return (torch.linalg.eigvalsh(scatter).flip(0)[:k] / (len(x) - 1)).cpu().numpy()
+def variances(x: torch.Tensor, k: int) -> np.ndarray:
+    n, d = x.shape[-2:]
+    if n >= d:
+        parts = x.split(data.STEP, -2)
+        mean = sum(part.double().sum(-2, keepdim=True) for part in parts) / n
+        scatter = sum((z := part.double() - mean).mT @ z for part in parts)
+    else:
+        parts = (part.double() for part in x.split(data.STEP, -1))
+        scatter = sum((z := p - p.mean(-2, keepdim=True)) @ z.mT for p in parts)
+    return (torch.linalg.eigvalsh(scatter).flip(-1)[..., :k] / (n - 1)).cpu().numpy()
 
 
-def fit(estimator: Callable[..., Any], x: Any, k: int, **options: Any) -> Any:
-    return estimator(n_components=k, **options).fit(x).explained_variance_
+def on_cupy(x: torch.Tensor) -> Any:
+    import cupy
+
+    return cupy.from_dlpack(x) if x.is_cuda else cupy.asarray(x.numpy())
 
 
-def dispatched(x: Any, k: int, **options: Any) -> Any:
-    from sklearn import config_context, decomposition
-
-    with config_context(array_api_dispatch=True):
-        return fit(decomposition.PCA, x, k, **options)
+def fit(x: Any, k: int, path: str | None = None) -> Any:
+    with kernels.forced(path, x) if path else nullcontext():
+        return PCA(k).fit(x).explained_variance_
 
 
-def bare(x: Any) -> None:
-    x.T @ x
+def bare(x: torch.Tensor) -> None:
+    x.mT @ x if x.shape[-2] >= x.shape[-1] else x @ x.mT
 
 
-def device_memory(call: Call) -> float:
-    """Return what a call adds to both libraries' pools."""
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    torch.cuda.reset_peak_memory_stats()
-    before = pool.total_bytes() + torch.cuda.memory_allocated()
-    call()
-    return pool.total_bytes() + torch.cuda.max_memory_allocated() - before
+def by_hand(x: torch.Tensor, k: int) -> torch.Tensor:
+    """`torch.cov` and `eigh`, or what takes their place for a wide matrix or a stack."""
+    x = x.float()
+    if x.ndim == 2 and x.shape[0] >= x.shape[1]:
+        return torch.linalg.eigh(torch.cov(x.T))[0].flip(0)[:k]
+    z = x - x.mean(-2, keepdim=True)
+    return torch.linalg.eigh(z @ z.mT / (x.shape[-2] - 1))[0].flip(-1)[..., :k]
 
 
-def compare(n: int, d: int, k: int) -> None:
-    x = falling(n, d)
-    contenders: dict[str, Call] = {}
-    randomized = {"svd_solver": "randomized", "power_iteration_normalizer": "QR"}
-    for name, array in (("torch", x), ("CuPy", cupy.from_dlpack(x))):
-        peer = partial(dispatched, array, k)
-        contenders |= {
-            f"anypca, {name}": partial(fit, PCA, array, k),
-            f"bare product, {name}": partial(bare, array),
-            f"scikit-learn, exact, {name}": partial(peer, svd_solver="covariance_eigh"),
-            f"scikit-learn, randomized, {name}": partial(peer, **randomized),
-        }
-    contenders |= {
-        "torch.pca_lowrank": lambda: torch.pca_lowrank(x, q=k)[1] ** 2 / (n - 1),
-        "torch.cov, eigh": lambda: torch.linalg.eigh(torch.cov(x.T))[0].flip(0)[:k],
-    }
-    if find_spec("cuml"):
-        import cuml
+def cuml(name: str, x: torch.Tensor, k: int) -> Any:
+    import cuml
 
-        contenders["cuML"] = partial(fit, cuml.PCA, cupy.from_dlpack(x), k)
-    race(
-        f"Fit {data.label(x, k)} on {torch.cuda.get_device_name()}",
-        contenders,
-        data.worst_error(variances(x, k)),
-        memory=device_memory,
-        synchronise=torch.cuda.synchronize,  # waits for the whole device, CuPy too
+    return (
+        getattr(cuml, name)(n_components=k).fit(on_cupy(x.float())).explained_variance_
     )
 
 
-def main() -> None:
+def device_memory(call: Call) -> float:
+    """Return what a call adds to torch's pool, and to CuPy's."""
+    pools = (
+        [sys.modules["cupy"].get_default_memory_pool()] if "cupy" in sys.modules else []
+    )
+    for pool in pools:
+        pool.free_all_blocks()
+    torch.cuda.reset_peak_memory_stats()
+    before = sum(pool.total_bytes() for pool in pools) + torch.cuda.memory_allocated()
+    call()
+    return (
+        sum(p.total_bytes() for p in pools) + torch.cuda.max_memory_allocated() - before
+    )
+
+
+def race(
+    note: str, x: torch.Tensor, k: int, ours: dict[str, Call], peer: str = "PCA"
+) -> None:
+    single = x.float()
+    contenders = {"bare float32 product": partial(bare, single)} | ours
+    contenders["hand-written"] = partial(by_hand, x, k)
+    contenders["torch.pca_lowrank"] = lambda: (
+        torch.pca_lowrank(x.float(), q=k)[1] ** 2 / (x.shape[-2] - 1)
+    )
+    if x.ndim == 2 and find_spec("cuml"):
+        contenders["cuML"] = partial(cuml, peer, x, k)
+    # This waits for the whole device, CuPy's work too.
+    card = {"memory": device_memory, "synchronise": torch.cuda.synchronize}
+    error = data.worst_error(variances(x, k))
+    harness.race(
+        f"{note} {data.label(x, k)}", contenders, error, **card if x.is_cuda else {}
+    )
+
+
+def fits(
+    note: str, x: torch.Tensor, k: int, paths: tuple[str, ...], **more: Call
+) -> None:
+    ours = {"anypca, torch": partial(fit, x, k)}
+    ours |= {f"anypca, torch, {path}": partial(fit, x, k, path) for path in paths}
+    if x.dtype != torch.bfloat16:  # which CuPy takes only with ml_dtypes
+        for path in (None, *paths[:2]):
+            name = ", ".join(filter(None, ("anypca, CuPy", path)))
+            ours[name] = lambda path=path: fit(on_cupy(x), k, path)
+    race(note, x, k, ours | {f"candidate: {name}": call for name, call in more.items()})
+
+
+def tall(n: int = 2_000_000, d: int = 1_024, k: int = 128) -> None:
+    x = falling(n, d)
+    split, syrk = (
+        partial(kernels.split_precision, x, k),
+        lambda: kernels.cupy_syrk(on_cupy(x), k),
+    )
+    fits(
+        "Tall",
+        x,
+        k,
+        ("float64", "float32", "portable"),
+        split_precision=split,
+        syrk=syrk,
+    )
+
+
+def half(n: int = 2_000_000, d: int = 1_024, k: int = 128) -> None:
+    for kind in ("bfloat16", "float16"):
+        fits(
+            kind,
+            falling(n, d).to(getattr(torch, kind)),
+            k,
+            ("tensor cores", "float64", "float32"),
+        )
+
+
+def wide(n: int = 2_000, d: int = 500_000, k: int = 32) -> None:
+    fits("Wide", falling(n, d), k, ("float64", "float32", "portable"))
+
+
+def square(n: int = 20_000, d: int = 8_192, k: int = 50) -> None:
+    fits("Square", falling(n, d), k, ())
+
+
+def stack(count: int = 64, n: int = 196, d: int = 384, k: int = 3) -> None:
+    def with_the_librarys_eigh() -> torch.Tensor:
+        with patch.object(TorchSpec, "eigh", ArraySpec.eigh):
+            return pca(x, k).explained_variance
+
+    x = falling(count, n, d)
+    ours = {
+        "anypca, torch": lambda: pca(x, k).explained_variance,
+        "anypca, torch, no Jacobi": with_the_librarys_eigh,
+        "anypca, CuPy": lambda: pca(on_cupy(x), k).explained_variance,
+    }
+    race("Stack", x, k, ours)
+
+
+def stream(n: int = 1_000_000, d: int = 1_024, k: int = 128) -> None:
+    def streamed(rows: int, convert: Any = lambda x: x) -> Any:
+        batches = map(convert, x.split(rows))
+        return IncrementalPCA(k).fit_batches(batches).explained_variance_
+
+    x = falling(n, d)
+    ours = {
+        f"anypca, torch, batches of {r:,}": partial(streamed, r) for r in (1024, 65_536)
+    }
+    ours["anypca, CuPy, batches of 65,536"] = partial(streamed, 65_536, on_cupy)
+    race("Stream", x, k, ours, "IncrementalPCA")
+
+
+def embeddings(k: int = 64) -> None:
+    if not (path := ROOT / "wheels/embeddings.npy").exists():
+        print("Skipped: `ci/gpu.sh --prepare` made no wheels/embeddings.npy.")
+        return
+    x = torch.from_numpy(np.load(path)).to(DEVICE)
+    fits("Sentence embeddings", x, k, ("float64", "float32"))
+    fitted = PCA(k).fit(x)
+    mean, matrix = fitted.mean_, fitted.components_.T
+    right = ((x.double() - mean) @ matrix.double()).cpu().numpy()
+    contenders = {
+        "hand-written": lambda: (x - mean) @ matrix,
+        "anypca, torch": partial(fitted.transform, x),
+        "anypca, CuPy": lambda: fitted.transform(on_cupy(x)),
+    }
+    harness.race(
+        "Their transform",
+        contenders,
+        lambda scores: abs(np.array(scores.tolist()) - right).max() / abs(right).max(),
+        **{"memory": device_memory, "synchronise": torch.cuda.synchronize}
+        if x.is_cuda
+        else {},
+    )
+
+
+# Each case, with its sizes in a rehearsal.
+CASES = {
+    tall: (3000, 160, 8), half: (3000, 160, 8), wide: (160, 3000, 8), square: (900, 800, 4),
+    stack: (12, 40, 48, 3), stream: (3000, 160, 8), embeddings: (),
+}  # fmt: skip
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=[case.__name__ for case in CASES])
+    parser.add_argument("--rehearse", action="store_true", help="small, on stand-ins")
+    options = parser.parse_args()
+    case = globals()[options.case]
     torch.manual_seed(0)
-    for shape in SHAPES:
-        compare(*shape)
+    harness.ROUNDS, harness.PAUSE = 3, 0.0
+    if options.rehearse:
+        sys.path.append(str(ROOT / "tests"))
+        from stand_ins import cards, numpy_as_cupy
+
+        DEVICE, harness.ROUNDS, harness.SAMPLE_SECONDS = "cpu", 1, 0.0
+        numpy_as_cupy.install()
+        with (
+            cards.torch_as("as-h100"),
+            patch("anypca._fit.plan.HALF_PRODUCT_ENTRIES", 0),
+        ):
+            case(*CASES[case])
+    else:
+        case()
+    sys.exit(harness.failures(everyone=options.rehearse))

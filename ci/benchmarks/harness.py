@@ -19,6 +19,7 @@ ROUNDS = 7
 PAUSE = 0.2
 # Quick calls are repeated to fill a sample; slow ones get only three samples.
 SAMPLE_SECONDS, SLOW_SECONDS = 0.1, 4.0
+_failed: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,14 @@ def race(
         return (time.perf_counter() - start) / repeats, answer
 
     errors, warm_up = {}, {}
+    failed = {}
     for name, call in contenders.items():
-        warm_up[name], answer = timed(call, 1)
-        errors[name] = None if answer is None else error(answer)
+        try:
+            warm_up[name], answer = timed(call, 1)
+            errors[name] = None if answer is None else error(answer)
+        except Exception as cause:  # one contender must not stop the others
+            failed[name] = f"{type(cause).__name__}: {cause}"[:300]
+    contenders = {name: call for name, call in contenders.items() if name not in failed}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for round_ in range(ROUNDS):
         for name, call in contenders.items():
@@ -93,7 +99,16 @@ def race(
         for name, call in contenders.items()
     }
     _print(title, results)
+    for name, cause in failed.items():
+        print(f"\n{name} failed. {cause}", flush=True)
+    _failed.extend(failed)
     return results
+
+
+def failures(*, everyone: bool = False) -> str | None:
+    """Return an exit message if anypca has failed anywhere, or anyone has."""
+    names = [name for name in _failed if everyone or name.startswith("anypca")]
+    return f"Failed: {'; '.join(names)}" if names else None
 
 
 def _print(title: str, results: dict[str, Result]) -> None:
@@ -102,6 +117,7 @@ def _print(title: str, results: dict[str, Result]) -> None:
     print("|---|--:|--:|--:|--:|")
     for name, r in results.items():
         error = "" if r.error is None else f"{r.error:.0e}"
-        ms = f"{r.seconds * 1e3:,.{2 if r.seconds < 0.01 else 0}f}"
+        digits = 3 if r.seconds < 1e-4 else 2 if r.seconds < 0.01 else 0
+        ms = f"{r.seconds * 1e3:,.{digits}f}"
         cells = name, ms, f"{r.seconds / ours:.2f}", error, f"{r.memory / 1e6:,.0f}"
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -29,6 +29,23 @@ def compare(n: int, d: int, k: int) -> None:
     race(f"Transform {data.label(x, k)}", contenders, error)
 
 
+def one_row(d: int, k: int) -> None:
+    for convert in (np.asarray, torch.from_numpy):
+        x = convert(data.falling(2_000, d))
+        fitted, row = PCA(k).fit(x), x[:1]
+        mean, matrix = fitted.mean_, convert(np.asarray(fitted.components_).T.copy())
+        right = (np.asarray(row, float) - np.asarray(mean)) @ np.asarray(matrix)
+        race(
+            f"Transform one row of {type(x).__name__}, {d} to {k}",
+            {
+                "bare (x - mean) @ W": lambda r=row, m=mean, w=matrix: (r - m) @ w,
+                "anypca": partial(fitted.transform, row),
+            },
+            lambda y, right=right: abs(np.asarray(y) - right).max() / abs(right).max(),
+        )
+
+
 def main() -> None:
+    one_row(768, 64)
     compare(1_000_000, 64, 8)
     compare(100_000, 768, 64)

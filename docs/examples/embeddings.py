@@ -3,10 +3,13 @@
 The text is the Python language reference, which ships with Python.
 """
 
+import argparse
+import importlib
 import re
 from collections.abc import Iterator
 from pydoc_data.topics import topics
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
@@ -48,6 +51,14 @@ def surviving(full: Tensor, cut: Tensor) -> float:
     return (a[:, :, None] == b[:, None, :]).any(2).float().mean().item()
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument(
+    "--on", default="torch", help="the library that fits: cupy, dpnp, ..."
+)
+parser.add_argument("--save", help="write all the embeddings to this .npy file")
+options = parser.parse_args()
+library = importlib.import_module(options.on)
+
 torch.set_grad_enabled(False)
 tokenizer = AutoTokenizer.from_pretrained(NAME)
 text = " ".join(" ".join(topics.values()).split())
@@ -55,17 +66,24 @@ sentences = sorted({s for s in re.split(r"(?<=\.) ", text) if 40 < len(s) < 300}
 seen, unseen = sentences[::2], sentences[1::2]
 
 encoder = Encoder(nn.Identity())
-stream = IncrementalPCA(64).fit_batches(encode(encoder, seen))
-share = stream.explained_variance_ratio_.sum()
+batches = list(encode(encoder, seen))
+stream = IncrementalPCA(64).fit_batches(library.asarray(x.numpy()) for x in batches)
+share = float(stream.explained_variance_ratio_.sum())
 print(f"64 components hold {share:.0%} of the variance of {len(seen):,} sentences")
 full = torch.cat(list(encode(encoder, unseen)))
+scores = stream.transform(library.asarray(full.numpy()))
+print(f"Fitted and projected by {options.on}, on {scores.device}")
+if options.save:
+    np.save(options.save, torch.cat([*batches, full]))
 
 # The state_dict carries the fit, so whoever loads it needs only an empty layer.
 encoder.head = PCALayer.from_pca(stream)
 shipped = Encoder(PCALayer(384, 64))
 shipped.load_state_dict(encoder.state_dict())
 cut = torch.cat(list(encode(shipped, unseen)))
-torch.testing.assert_close(cut, stream.transform(full))
+torch.testing.assert_close(
+    cut, torch.from_numpy(np.from_dlpack(scores, device="cpu").copy())
+)
 
 print(f"Nearest neighbours that survive, among {len(unseen):,} other sentences:")
 print(f"  64 components         {surviving(full, cut):.0%}")

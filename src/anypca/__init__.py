@@ -1,15 +1,21 @@
 """One PCA for NumPy, CuPy and PyTorch arrays, computed where they already live."""
 
 import importlib
+import sys
 from types import ModuleType
 
-from ._functional import pca
-from ._incremental import IncrementalPCA
-from ._load import load
-from ._pca import PCA
+from ._analysis import summary as _summary
+from ._api import function as _functional
+from ._api.batch import PCA
+from ._api.function import pca
+from ._api.incremental import IncrementalPCA
+from ._api.load import load
 
 __all__ = ["PCA", "IncrementalPCA", "load", "pca"]
 __version__ = "0.1.0"
+
+# Pickled results of `pca` and `summary` name these modules.
+sys.modules.update({"anypca._functional": _functional, "anypca._summary": _summary})
 
 
 def __getattr__(name: str) -> ModuleType:

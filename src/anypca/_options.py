@@ -1,17 +1,16 @@
 """The estimators' parameters, checked."""
 
 import math
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+Names = tuple[str | int, ...]
 Whiten = bool | Literal["zca"]
 
 SOLVERS = ("auto", "full", "covariance_eigh", "gram", "krylov", "randomized", "arpack")
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """What decides a fit. Whitening is not here: it only affects projection."""
 
     n_components: int | float | str | None
@@ -35,8 +34,7 @@ class Options:
         )
 
 
-@dataclass(frozen=True)
-class Whitening:
+class Whitening(NamedTuple):
     """How scores are rescaled."""
 
     kind: Whiten = False
@@ -44,7 +42,11 @@ class Whitening:
 
     @classmethod
     def checked(cls, whiten: Any, eps: Any) -> "Whitening":
-        kind = one_of("whiten", whiten, (False, True, "zca"))
+        kind = (
+            whiten
+            if type(whiten) is bool
+            else one_of("whiten", whiten, (False, True, "zca"))
+        )
         return cls(kind, amount("whiten_eps", eps))
 
 
@@ -56,17 +58,18 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def flag(name: str, value: Any) -> bool:
-    return bool(one_of(name, value, (False, True)))
+    return value if type(value) is bool else one_of(name, value, (False, True))
 
 
 def amount(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    # Naming the built-in types first spares the slow check of an abstract one.
+    if not isinstance(value, (float, int, Real)) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{name}={value!r} must be a finite number of at least 0.")
     return float(value)
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
 def count(name: str, value: Any) -> int:

@@ -10,13 +10,13 @@ from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
-from . import _quantiles
-from ._backend import Array, Place, full_precision, noise, place_of, svd, to_host
-from ._estimator import Estimator, checked_model
-from ._likelihood import map_parts
-from ._linalg import nonzero
-from ._model import Model
-from ._validation import warn
+from ._analysis import quantiles
+from ._analysis.likelihood import count_real, map_parts
+from ._api.estimator import Estimator, checked_model
+from ._backends import HOST, Array, ArraySpec, noise, spec_of
+from ._core.model import Model
+from ._core.spectrum import nonzero
+from ._errors import warn
 
 __all__ = [
     "contributions",
@@ -75,7 +75,7 @@ def cos2(fitted: Estimator, X: Any = None) -> Array:
     def shares(scores: Array, _: Array, residual: Array) -> Array:
         squares = (scores / unit) ** 2
         distance = _squared_length(scores / unit) + _squared_length(residual / unit)
-        return squares / nonzero(place_of(scores), distance)[:, None]
+        return squares / nonzero(spec_of(scores), distance)[:, None]
 
     return _of_rows(fitted, X, shares, model.k)
 
@@ -99,7 +99,7 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise ValueError(f"alpha={alpha!r} must lie strictly between 0 and 1.")
     model = checked_model(fitted)
-    k = int((to_host(model.variances) > to_host(model.floors)).sum())
+    k = count_real(model)
     n = model.weight
     if n <= k + 1:
         raise ValueError(
@@ -108,15 +108,15 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
         )
     # A new row also carries the error of the estimated mean.
     growth = (n + 1) / n * (n - model.ddof)
-    t2 = growth * k / (n - k) * _quantiles.fisher(alpha, k, n - k) if k else 0.0
+    t2 = growth * k / (n - k) * quantiles.fisher(alpha, k, n - k) if k else 0.0
     # The fitted rows lie nearer the subspace than new ones, and make its discarded
     # variances look less even than they are.
-    mean = model.leftover * growth * (n - 1) / (n - 1 - k) ** 2
-    squares = max(model.leftover_squares - 1 / (n - k), 1 / max(1, model.d - k))
-    cubes = model.leftover_cubes - (3 * squares + 1 / (n - k)) / (n - k)
+    mean = model.residual_variance * growth * (n - 1) / (n - 1 - k) ** 2
+    squares = max(model.residual_squares - 1 / (n - k), 1 / max(1, model.d - k))
+    cubes = model.residual_cubes - (3 * squares + 1 / (n - k)) / (n - k)
     step = min(max(cubes / squares, squares), math.sqrt(squares))
     freedom = squares / step**2
-    q = mean * (1 + step * (_quantiles.chi_squared(alpha, freedom) - freedom))
+    q = mean * (1 + step * (quantiles.chi_squared(alpha, freedom) - freedom))
     return ControlLimits(t2, max(q, _rounding_distance(model)))
 
 
@@ -127,24 +127,24 @@ def varimax(fitted: Estimator) -> Rotated:
     `fitted.loadings_ @ rotation`.
     """
     model = checked_model(fitted)
-    place, wide = model.place, model.place.wide
-    with full_precision(place):
-        loadings = wide.put(model.loadings)
+    spec, wide = model.spec, model.spec.factorization
+    with spec.exact():
+        loadings = wide.asarray(model.loadings)
         lengths = wide.xp.linalg.vector_norm(loadings, axis=1)
         # Normalising would turn a constant feature's rounding into a direction.
-        varies = wide.xp.sign(wide.put(model.feature_deviations))
+        varies = wide.xp.sign(wide.asarray(model.feature_deviations))
         unit_rows = loadings * (varies / nonzero(wide, lengths))[:, None]
         rotation = _varimax_rotation(wide, unit_rows)
-        return Rotated(place.put(loadings @ rotation), place.put(rotation))
+        return Rotated(spec.asarray(loadings @ rotation), spec.asarray(rotation))
 
 
-def _varimax_rotation(wide: Place, rows: Array) -> Array:
+def _varimax_rotation(wide: ArraySpec, rows: Array) -> Array:
     xp, (d, k) = wide.xp, rows.shape
     # Symmetric data starts on a stationary point, so the first step is nudged.
     target = wide.eye(k) + 1e-4 * noise(wide, 0, slice(0, k), k)
     rotation = wide.zeros(k, k)
     for _ in range(_ROTATION_STEPS):
-        left, _, right = svd(wide, target)
+        left, _, right = wide.svd(target)
         before, rotation = rotation, left @ right
         if float(xp.max(xp.abs(rotation - before))) < 1e-10:
             return rotation
@@ -156,26 +156,24 @@ def _varimax_rotation(wide: Place, rows: Array) -> Array:
     return rotation
 
 
-def _correlations(model: Model, wide: Place) -> Array:
-    spread = wide.put(model.feature_deviations)[:, None]
-    ratio = wide.put(model.loadings) / nonzero(wide, spread) * wide.xp.sign(spread)
+def _correlations(model: Model, wide: ArraySpec) -> Array:
+    spread = wide.asarray(model.feature_deviations)[:, None]
+    ratio = wide.asarray(model.loadings) / nonzero(wide, spread) * wide.xp.sign(spread)
     return wide.xp.clip(ratio, -1.0, 1.0)
 
 
 def _rounding_distance(model: Model) -> float:
     """Return the Q that rounding alone may give a row inside the subspace."""
-    scale = 1.0 if model.scale is None else to_host(model.scale)
-    mean = to_host(model.mean) / scale
-    return (32 * model.place.eps) ** 2 * model.total + float(
-        ((model.place.eps * mean) ** 2).sum()
-    )
+    scale = 1.0 if model.scale is None else HOST.asarray(model.scale)
+    mean = HOST.asarray(model.mean) / scale
+    return float(model.spec.eps**2 * (32**2 * model.total + (mean**2).sum()))
 
 
 def _squared_length(x: Array) -> Array:
-    return place_of(x).xp.sum(x**2, axis=1)
+    return spec_of(x).xp.sum(x**2, axis=1)
 
 
-def _of_fit(fitted: Estimator, function: Callable[[Model, Place], Array]) -> Array:
+def _of_fit(fitted: Estimator, function: Callable[[Model, ArraySpec], Array]) -> Array:
     checked_model(fitted)
     return fitted._derived(function)
 
@@ -186,5 +184,5 @@ def _of_rows(
     function: Callable[[Array, Array, Array], Array],
     width: int | None,
 ) -> Array:
-    over_rows = partial(map_parts, checked_model(fitted), function=function)
-    return fitted._map(over_rows, X, width)
+    model = checked_model(fitted)
+    return fitted._map(partial(map_parts, model, function, width), X, width)

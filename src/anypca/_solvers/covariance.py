@@ -1,16 +1,11 @@
 """Tall data: the eigenvectors of the d × d covariance are the components."""
 
-from .._rows import Rows
-from .._scaling import scaled_covariance
-from .direct import decompose, decompose_stream
+from .._core.scaling import scaled_covariance
+from .decompose import decompose
 from .problem import Problem, Spectrum
 
-NAME = "covariance_eigh"
 
-
-def solve(problem: Problem, rows: Rows | None) -> Spectrum:
-    """Decompose the covariance that was measured; `rows` is None for a stream."""
-    matrix = scaled_covariance(problem.moments, problem.scaling, problem.options)
-    if rows is None:
-        return decompose_stream(problem, matrix, NAME)
-    return decompose(problem, matrix, rows, NAME)
+def solve(problem: Problem, _: int) -> Spectrum:
+    moments, scaling = problem.moments, problem.scaling
+    mean = moments.offset * scaling.correction**0.5 if problem.uncentred else None
+    return decompose(problem, scaled_covariance(moments, scaling), moments.eps, mean)

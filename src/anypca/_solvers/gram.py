@@ -1,28 +1,23 @@
 """Wide data: the n × n Gram matrix has the covariance's eigenvalues."""
 
-from dataclasses import replace
-
-from .._backend import Array, Scratch, join
-from .._rows import Rows
-from .._scaling import scaled_rows
-from .direct import decompose
+from .._core.spectrum import nonzero
+from .._data import DataMatrix
+from .._data.scaled import scaled
+from .decompose import decompose
 from .problem import Problem, Spectrum
 
 
-def solve(problem: Problem, rows: Rows) -> Spectrum:
-    z, factor = scaled_rows(rows, problem.scaling)
-    matrix = z.scatter(wide=True)
+def solve(problem: Problem, _: int) -> Spectrum:
+    z, factor = scaled(problem.data, problem.scaling, problem.total)
+    matrix = z.gram(transposed=True)
     matrix *= factor
-    return to_components(problem, z, decompose(problem, matrix, rows, "gram"))
+    return to_components(problem, z, decompose(problem, matrix, z.spec.eps))
 
 
-def to_components(problem: Problem, z: Rows, spectrum: Spectrum) -> Spectrum:
-    """Turn eigenvectors of ZZᵀ into those of ZᵀZ."""
-    left, spans = z.place.put(spectrum.vectors), z.spans(wide=True, least=1024)
-
-    def part(span: slice, scratch: Scratch) -> Array:
-        return z.slab(span, True, scratch) @ left.T
-
-    columns = join(z.place, part, spans, z.workers(spans, 2**13 * z.n))
-    vectors = problem.wide.put(columns).T
-    return replace(spectrum, vectors=vectors, rough=True)
+def to_components(problem: Problem, z: DataMatrix, spectrum: Spectrum) -> Spectrum:
+    """Turn the needed eigenvectors of ZZᵀ into those of ZᵀZ."""
+    wide = z.spec.factorization
+    left = spectrum.vectors[..., : problem.count(spectrum.values), :]
+    vectors = wide.asarray(z.rmatmat(z.spec.asarray(left).mT)).mT
+    lengths = wide.xp.linalg.vector_norm(vectors, axis=-1, keepdims=True)
+    return spectrum._replace(vectors=vectors / nonzero(wide, lengths), transposed=True)

@@ -7,22 +7,22 @@ go into the projected matrix. A restart then needs no special case.
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from .._backend import HOST, RUN, Array, Place, gram, noise, to_host
-from .._linalg import Eigen, eigh, nonzero, transpose
-from .choose import basis_limit, eigh_cost
+from .._backends import HOST, RUN, Array, ArraySpec, inner, noise
+from .._core.pca import Eigen, eigenpairs
+from .._core.spectrum import leading, nonzero
+from .costs import basis_limit, eigh_cost
 
 # Keeps the start apart from data that users draw with the same seed.
 _SEED_OFFSET = 0x1A2C_205
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     """A positive semi-definite operator of trace at most 1, and what to find in it."""
 
     apply: Callable[[Array], Array]  # to the rows of a block
-    place: Place
+    spec: ArraySpec
     shape: tuple[int, ...]  # (*stack, size)
     needed: Callable[[Array], int]  # how many pairs, given the values so far
     tol: float  # on each residual, relative to its value
@@ -31,50 +31,50 @@ class Search:
     cost: float  # of one product, to space those looks
     budget: int  # products before giving up
     seed: int = 0
-    spare: int = 0  # further pairs to return, converged or not
 
 
-def default_tol(home: Place) -> float:
+def default_tol(bits: int) -> float:
     """A residual bounds its value's error, so these keep the promise with room."""
-    return 1e-10 if home.bits == 64 else 1e-5
+    return 1e-10 if bits == 64 else 1e-5
 
 
 def lanczos(search: Search) -> Eigen | None:
-    """Return the needed eigenpairs in float64, or None if the budget runs out."""
-    place, wide, xp = search.place, search.place.wide, search.place.xp
+    """Return the needed eigenpairs in float64, or None if the budget runs out.
+
+    A block's width of further pairs comes with them, converged or not.
+    """
+    spec, wide, xp = search.spec, search.spec.factorization, search.spec.xp
     *stack, size = search.shape
     width = min(search.width, size)
     fresh = (
-        noise(place, search.seed + _SEED_OFFSET, slice(at, at + width), size)
+        noise(spec, search.seed + _SEED_OFFSET, slice(at, at + width), size)
         for at in itertools.count(0, width)
     )
-    basis = place.zeros(*stack, 0, size)
-    block = _next_block(
-        place, place.zeros(*stack, 1, 1) + next(fresh) / 4, basis, fresh
-    )
+    basis = spec.zeros(*stack, 0, size)
+    block = _next_block(spec, spec.zeros(*stack, 1, 1) + next(fresh) / 4, basis, fresh)
     projected = wide.zeros(*stack, 0, 0)
     spent, due, k = 0, min(search.first_check, search.budget), 1
-    while True:
+    while block is not None:
         width = block.shape[-2]
         basis = xp.concat([basis, block], axis=-2)
         image = search.apply(block)
-        overlaps = image @ transpose(place, basis)
+        overlaps = image @ basis.mT
         residual = image - overlaps @ basis
-        projected = _bordered(wide, projected, wide.put(overlaps))
+        projected = _bordered(wide, projected, wide.asarray(overlaps))
         spent, held = spent + width, basis.shape[-2]
         room = size - held
         crowded = held >= max(search.first_check, basis_limit(k, search.width))
         if spent >= due or crowded or not room:
-            ritz = eigh(wide, projected)
-            values = to_host(ritz.values)
+            ritz = eigenpairs(wide, projected)
+            values = HOST.asarray(ritz.values)
             k = search.needed(values)
-            excess = _excess(search, ritz.leading(k), residual)
+            excess = _excess(search, leading(ritz, k), residual)
             if not room or (k < held and excess <= 1):
                 if room and _may_hide_repeats(values[..., :k], search):
-                    wider = replace(search, width=2 * search.width)
-                    return lanczos(replace(wider, budget=search.budget - spent))
-                found, mix = ritz.leading(k + search.spare)
-                return Eigen(found, wide.put(place.put(mix) @ basis))
+                    wider = search._replace(width=2 * search.width)
+                    return lanczos(wider._replace(budget=search.budget - spent))
+                found, mix = leading(ritz, k + search.width)
+                return Eigen(found, wide.asarray(spec.asarray(mix) @ basis))
             # Convergence speeds up, so a search that has half its digits may overrun.
             halfway = k < held and excess**2 * search.tol < 1
             if spent >= search.budget * (1 + halfway):
@@ -82,49 +82,52 @@ def lanczos(search: Search) -> Eigen | None:
             # A step rarely gains more than a factor of 20, and each look costs an eigh.
             steps = int(math.log(max(1.0, excess), 20))
             due = spent + max(steps * width, int(eigh_cost(held) / search.cost / 2))
-        block = _next_block(place, residual[..., : min(width, room), :], basis, fresh)
+        block = _next_block(spec, residual[..., : min(width, room), :], basis, fresh)
         if crowded and held >= basis_limit(k, search.width) and room > width:
-            kept, mix = ritz.leading(k + (held - k) // 3)
-            basis = place.put(mix) @ basis
+            kept, mix = leading(ritz, k + (held - k) // 3)
+            basis = spec.asarray(mix) @ basis
             projected = kept[..., None] * wide.eye(kept.shape[-1])
+    return None
 
 
-def _bordered(wide: Place, matrix: Array, rows: Array) -> Array:
+def _bordered(wide: ArraySpec, matrix: Array, rows: Array) -> Array:
     """Grow a symmetric matrix by some rows and the matching columns."""
     xp = wide.xp
-    columns = transpose(wide, rows[..., : matrix.shape[-1]])
+    columns = rows[..., : matrix.shape[-1]].mT
     return xp.concat([xp.concat([matrix, columns], axis=-1), rows], axis=-2)
 
 
-def _overlap(place: Place, block: Array) -> Array:
+def _overlap(spec: ArraySpec, block: Array) -> Array:
     """Return the rows' inner products in float64."""
-    columns = transpose(place, block)
+    columns = block.mT
     short = block.shape[-1] <= RUN
-    return place.wide.put(block @ columns if short else gram(place, columns))
+    return spec.factorization.asarray(
+        block @ columns if short else inner(spec, columns, columns)
+    )
 
 
 def _next_block(
-    place: Place, block: Array, basis: Array, fresh: Iterator[Array]
-) -> Array:
-    """Return orthonormal rows that span `block` and are orthogonal to `basis`."""
-    wide, xp = place.wide, place.wide.xp
+    spec: ArraySpec, block: Array, basis: Array, fresh: Iterator[Array]
+) -> Array | None:
+    """Return orthonormal rows that span `block` apart from `basis`; None at a breakdown."""
+    wide, xp = spec.factorization, spec.factorization.xp
     identity = wide.eye(block.shape[-2])
     for attempt in range(12):
-        overlap = _overlap(place, block)
-        if attempt and float(xp.max(xp.abs(overlap - identity))) ** 2 < place.eps / 32:
+        overlap = _overlap(spec, block)
+        if attempt and float(xp.max(xp.abs(overlap - identity))) ** 2 < spec.eps / 32:
             # One Newton-Schulz step squares the error, and needs no factorisation.
-            return place.put(1.5 * identity - 0.5 * overlap) @ block
-        squares, axes = xp.linalg.eigh(overlap)
-        floor = place.eps * xp.max(squares, axis=-1, keepdims=True) + place.eps**4
-        mix = transpose(wide, axes) / xp.sqrt(xp.maximum(squares, floor))[..., None]
-        block = place.put(mix) @ block
+            return spec.asarray(1.5 * identity - 0.5 * overlap) @ block
+        squares, axes = wide.eigh(overlap)
+        floor = spec.eps * xp.max(squares, axis=-1, keepdims=True) + spec.eps**4
+        mix = axes.mT / xp.sqrt(xp.maximum(squares, floor))[..., None]
+        block = spec.asarray(mix) @ block
         if float(xp.min(squares)) > 0.5:
             return block
         if xp.any(squares < floor):
             # The block has lost rank: a trace of noise grows into new directions.
-            block = block + place.eps * next(fresh)[: block.shape[-2], :]
-        block = block - (block @ transpose(place, basis)) @ basis
-    raise ValueError("Lanczos broke down. Use svd_solver='full'.")
+            block = block + spec.eps * next(fresh)[: block.shape[-2], :]
+        block = block - (block @ basis.mT) @ basis
+    return None
 
 
 def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
@@ -132,13 +135,17 @@ def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
 
     Only the newest block contributes to residuals.
     """
-    place, wide, xp = search.place, search.place.wide, search.place.wide.xp
+    spec, wide, xp = (
+        search.spec,
+        search.spec.factorization,
+        search.spec.factorization.xp,
+    )
     newest = ritz.vectors[..., -residual.shape[-2] :]
-    overlap = _overlap(place, residual)
+    overlap = _overlap(spec, residual)
     squares = xp.sum((newest @ overlap) * newest, axis=-1)
-    allowed = search.tol * ritz.values + 2 * place.eps * ritz.values[..., :1]
+    allowed = search.tol * ritz.values + 2 * spec.eps * ritz.values[..., :1]
     worst = float(xp.max(squares / nonzero(wide, allowed**2)))
-    return math.sqrt(min(max(0.0, worst), 1 / place.eps**2))
+    return math.sqrt(min(max(0.0, worst), 1 / spec.eps**2))
 
 
 def _may_hide_repeats(values: Array, search: Search) -> bool:
@@ -146,7 +153,7 @@ def _may_hide_repeats(values: Array, search: Search) -> bool:
     width, k, xp = search.width, values.shape[-1], HOST.xp
     if k <= width:
         return False
-    blur = search.tol * values + 4 * search.place.eps * values[..., :1]
+    blur = search.tol * values + 4 * search.spec.eps * values[..., :1]
     first, blur = values[..., : k - width], blur[..., : k - width]
     fills = first - values[..., width - 1 : -1] <= 100 * blur
     return bool(xp.any(fills & (first - values[..., -1:] > blur)))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, to_host
-from .._estimator import Estimator
-from .._summary import feature_labels, strongest
+from .._analysis.summary import feature_labels, strongest
+from .._api.estimator import Estimator
+from .._backends import HOST, Array
 from ._canvas import PLAIN, axes, label
 from ._scatter import check_components, scores
 
@@ -30,7 +30,7 @@ def biplot(
     It shows the 30 longest arrows, stretched by one factor to the size of the cloud.
     """
     check_components(fitted, components, (2,))
-    arrows = to_host(fitted.loadings_)[:, list(components)]
+    arrows = HOST.asarray(fitted.loadings_)[:, list(components)]
     names, rows = feature_labels(fitted._model()), strongest(arrows, _ARROWS)
     ax = scores(fitted, X, color, components=components, ax=axes(ax, (9.5, 6.4)))
     width, height = np.abs([ax.get_xlim(), ax.get_ylim()]).max(axis=1)

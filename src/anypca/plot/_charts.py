@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import to_host
-from .._estimator import Estimator, checked_model
-from .._summary import feature_labels, strongest
+from .._analysis.summary import feature_labels, strongest
+from .._api.estimator import Estimator, checked_model
+from .._backends import HOST
 from ._canvas import PLAIN, axes, label
 
 _BARS, _FEATURES, _COMPONENTS = 60, 40, 20
@@ -15,7 +15,7 @@ _BARS, _FEATURES, _COMPONENTS = 60, 40, 20
 def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     """Draw each component's share of the variance and the running sum; return `ax`."""
     checked_model(fitted)
-    shares = 100 * to_host(fitted.explained_variance_ratio_)
+    shares = 100 * HOST.asarray(fitted.explained_variance_ratio_)
     ax, at = axes(ax, (6.4, 4.0)), np.arange(1, len(shares) + 1)
     few = len(shares) <= _BARS
     if few:
@@ -36,7 +36,7 @@ def loadings(fitted: Estimator, *, ax: Any = None) -> Any:
     It shows the first 20 components and the 40 features that load them most.
     """
     model = checked_model(fitted)
-    values = to_host(fitted.loadings_[:, : min(model.k, _COMPONENTS)])
+    values = HOST.asarray(fitted.loadings_[:, : min(model.k, _COMPONENTS)])
     rows, names = strongest(values, _FEATURES), feature_labels(model)
     values, k = values[rows], values.shape[1]
     ax = axes(ax, (max(5.0, 3.6 + 0.3 * k), max(3.0, 1.0 + 0.2 * len(rows))))

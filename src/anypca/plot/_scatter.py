@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, is_dask, to_host, to_numpy
-from .._estimator import Estimator, checked_model
+from .._api.estimator import Estimator, checked_model
+from .._backends import HOST, Array, is_dask, to_numpy
+from .._fit.project import transform
 from .._options import Whitening, is_integer
-from .._projection import project
 from ._canvas import PLAIN, axes, label
 
 _POINTS, _GROUPS = 20_000, 20
@@ -53,7 +53,7 @@ def scores(
     elif values is not None:
         dots.set_cmap(dots.get_cmap().with_extremes(bad="0.7"))
         ax.figure.colorbar(dots, ax=ax, shrink=0.8).solids.set_alpha(1)
-    shares = to_host(fitted.explained_variance_ratio_)
+    shares = HOST.asarray(fitted.explained_variance_ratio_)
     for axis, i in zip("xyz", components, strict=False):
         ax.set(**{f"{axis}label": f"PC{i + 1} ({shares[i]:.1%})"})
     if len(shown) < len(points):
@@ -76,7 +76,7 @@ def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     model, whitening = fitted._model(), fitted._whitening()
     # ZCA output has no component axes, so it is drawn before its last rotation.
     whitening = Whitening(bool(whitening.kind), whitening.eps)
-    found = fitted._map(partial(project, model, whitening, False), X, model.k)
+    found = fitted._map(partial(transform, model, whitening, False), X, model.k)
     index: list[Any] = [slice(None)] * found.ndim
     columns = []
     for i in components:

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._backend import HOST, Place, full_precision, place_of, to_host
-from .._incremental import IncrementalPCA, check_match
-from .._moments import Moments, merge
-from .._stream import Stream, start
+from .._api.incremental import IncrementalPCA, check_match
+from .._backends import HOST, ArraySpec, TorchSpec, spec_of
+from .._core.moments import Moments
+from .._fit.stream import Stream, merged, start
 
-Scalars = tuple[float, int, float]  # weight, live and eps of some moments
+Scalars = tuple[float, int, float]  # weight, n_nonzero_weights and eps of some moments
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ def all_reduce(
     names = next(filter(None, (r.description["feature names"] for r in reports)), None)
     wire = _wire(group)
     if stream is None or not stream.weight:
-        home = (wire if filled[0].in_torch else HOST).with_bits(filled[0].bits)
-        stream = start(home.zeros(0), d, names)
+        output = (wire if filled[0].in_torch else HOST).with_bits(filled[0].bits)
+        stream = start(output.zeros(0), d, names)
 
-    with full_precision(wire):
+    with wire.exact():
         total = None
         if holders := [rank for rank, r in enumerate(reports) if r.shared]:
             scalars = reports[holders[0]].shared
@@ -63,9 +63,9 @@ def all_reduce(
         # Merging in rank order gives every rank the same bits.
         for rank, report in enumerate(reports):
             part = _broadcast(stream.local, report.local, rank, d, wire, group)
-            total = merge(total, part)
+            total = merged(total, part)
     assert total is not None
-    shared = total.to(stream.home.wide)
+    shared = total.to(stream.output.factorization)
     incremental._state = replace(stream, names=names, local=None, shared=shared)
     return incremental
 
@@ -74,18 +74,18 @@ def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
     if stream is None:
         return _Report(description)
     local, shared = (
-        (part.weight, part.live, part.eps) if part else None
+        (part.weight, part.n_nonzero_weights, part.eps) if part else None
         for part in (stream.local, stream.shared)
     )
     fingerprint = None
     if stream.shared:
-        with full_precision(stream.home):
+        with stream.output.exact():
             vectors = stream.shared.origin, stream.shared.variances
-            content = b"".join(to_host(vector).tobytes() for vector in vectors)
+            content = b"".join(HOST.asarray(vector).tobytes() for vector in vectors)
         fingerprint = hashlib.sha256(content + repr(shared).encode()).digest()
-    home = stream.home
-    in_torch = home.library == "torch"
-    return _Report(description, in_torch, home.bits, local, shared, fingerprint)
+    output = stream.output
+    in_torch = isinstance(output, TorchSpec)
+    return _Report(description, in_torch, output.bits, local, shared, fingerprint)
 
 
 def _exchange(mine: _Report, group: Any) -> list[_Report]:
@@ -104,10 +104,10 @@ def _exchange(mine: _Report, group: Any) -> list[_Report]:
     return reports
 
 
-def _wire(group: Any) -> Place:
-    """Return the place that the group can send from."""
+def _wire(group: Any) -> ArraySpec:
+    """Return the spec that the group can send from."""
     device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
-    return place_of(torch.empty(0, dtype=torch.float64, device=device))
+    return spec_of(torch.empty(0, dtype=torch.float64, device=device))
 
 
 def _broadcast(
@@ -115,7 +115,7 @@ def _broadcast(
     scalars: Scalars | None,
     source: int,
     d: int,
-    wire: Place,
+    wire: ArraySpec,
     group: Any,
 ) -> Moments | None:
     """Return the moments that the rank `source` has reported, on every rank."""
@@ -127,5 +127,5 @@ def _broadcast(
     else:
         packed = wire.zeros(d + 2, d)
     dist.broadcast(packed, group=group, group_src=source)
-    weight, live, eps = scalars
-    return Moments(weight, live, packed[0], packed[1], packed[2:], eps)
+    weight, count, eps = scalars
+    return Moments(weight, count, packed[0], packed[1], packed[2:], eps)

@@ -7,11 +7,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .._backend import HOST, to_host
-from .._estimator import Estimator, checked_model
+from .._api.estimator import Estimator, checked_model
+from .._backends import HOST, TorchSpec
+from .._core.model import Affine, fold
+from .._core.pca import project
+from .._errors import NotFittedError, check_width, feature_position
+from .._fit.finish import moved
+from .._fit.project import check_whitening, steps_of
 from .._options import axis, count
-from .._projection import Affine, check_whitening, fold, forward_steps, inverse_steps
-from .._validation import NotFittedError, check_width, feature_position
 
 # The entries of the `settings` buffer; docs/format.md specifies them.
 _SETTINGS = (
@@ -80,13 +83,13 @@ class PCALayer(nn.Module):
 
         It has the fit's float type, and its device if the fit is in torch.
         """
-        place = (model := checked_model(fitted)).place
+        spec = (model := checked_model(fitted)).spec
         # Buffers made under inference_mode could never take part in training.
         with torch.inference_mode(False):
             layer = cls(model.d, model.k, device="cpu", dtype=torch.float64)
             layer.load_state_dict(_state_of(fitted))
-            device = place.device if place.library == "torch" else "cpu"
-            return layer.to(device, getattr(torch, f"float{place.bits}"))
+            device = spec.device if isinstance(spec, TorchSpec) else "cpu"
+            return layer.to(device, getattr(torch, f"float{spec.bits}"))
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the scores of `x`."""
@@ -107,7 +110,7 @@ class PCALayer(nn.Module):
         """
         self._check_fitted()
         matrix = self.matrix
-        bias = to_host(self.bias) - to_host(self.shift) @ to_host(matrix)
+        bias = HOST.asarray(self.bias) - HOST.asarray(self.shift) @ HOST.asarray(matrix)
         # On "meta" the constructor draws nothing from the global random state.
         linear = nn.Linear(matrix.shape[0], matrix.shape[1], device="meta")
         weight = matrix.T.clone(memory_format=torch.contiguous_format)
@@ -155,11 +158,13 @@ class PCALayer(nn.Module):
         check_width(x.shape[position], step.matrix.shape[0], "PCALayer", what)
         inner = torch.promote_types(x.dtype, step.matrix.dtype)
         if inner != step.matrix.dtype:
-            step = step._replace(matrix=step.matrix.to(inner))
+            step = Affine(*(part if part is None else part.to(inner) for part in step))
         kind = x.device.type
         lowered = kind != "meta" and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if lowered else nullcontext():
-            y: Tensor = step.apply(x.movedim(position, -1).to(inner))
+            z = x.movedim(position, -1).to(inner)
+            z = z if step.shift is None else z - step.shift
+            y: Tensor = project(TorchSpec, z, step.matrix, step.bias)
         y = y.movedim(-1, position)
         return y.to(x.dtype) if x.is_floating_point() else y
 
@@ -175,11 +180,11 @@ class PCALayer(nn.Module):
         """Follow `.to()`, but not into a half type, where a gain of 1e5 is infinite."""
 
         def convert(buffer: Tensor) -> Tensor:
-            moved = fn(buffer)
+            new = fn(buffer)
             least = torch.float32 if buffer.is_floating_point() else torch.int64
-            if moved.dtype in (buffer.dtype, least, torch.float64):
-                return moved
-            return buffer.to(moved.device, least)
+            if new.dtype in (buffer.dtype, least, torch.float64):
+                return new
+            return buffer.to(new.device, least)
 
         before, zero = (self.shift, self.matrix, self.bias), self._shift() is None
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
@@ -249,9 +254,9 @@ def _state_of(fitted: Estimator) -> dict[str, Tensor]:
     """Return a layer's `state_dict` for a fit, in float64 on the host."""
     whitening, position = fitted._whitening(), axis(fitted.feature_axis)
     check_whitening(fitted._model(), whitening)
-    model = fitted._model().to(HOST)
-    there = fold(forward_steps(model, whitening, HOST))
-    back = fold(inverse_steps(model, whitening, HOST))
+    model = moved(fitted._model(), HOST)
+    there = fold(steps_of(model, whitening, False, HOST))
+    back = fold(steps_of(model, whitening, True, HOST))
     score_spread = 1.0 if whitening.kind else float(model.variances[0]) ** 0.5
     spread = model.feature_deviations * (1.0 if model.scale is None else model.scale)
     reach, half = abs(model.mean) + _DEVIATIONS * spread, torch.finfo(torch.float16)

@@ -1,0 +1,104 @@
+"""The fit as a Gaussian: kept variances along the components, noise across the rest.
+
+M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
+"""
+
+import math
+from collections.abc import Callable
+
+from .._backends import HOST, Array, ArraySpec, Buffer
+from .._core.model import Model, whitening_gain
+from .._core.pca import Centring, centre
+from .._core.scaling import split
+from .._data import DataMatrix
+from .._errors import out_of_range
+from .._fit.finish import spectrum_on_host
+from .._fit.project import cached, checked
+
+
+def covariance(model: Model, power: int = 1) -> Array:
+    """Return the model's d × d covariance, or with `power` -1 its inverse."""
+    if power < 0:
+        _check_regular(model)
+    spec, wide = model.spec, model.spec.factorization
+    with spec.exact():
+        v, noise = wide.asarray(model.components), model.noise_variance
+        across = noise**power if model.k < model.d else 0.0
+        along = wide.asarray(model.variances) ** power - across
+        matrix = (v.T * along) @ v + across * wide.eye(model.d)
+        if model.scale is not None:
+            scale = wide.asarray(model.scale) ** power
+            matrix = matrix * scale * scale[:, None]
+        matrix = spec.asarray(matrix)
+        if not spec.xp.all(spec.xp.isfinite(matrix)):
+            raise out_of_range("The matrix's entries", f"float{spec.bits}")
+        return matrix
+
+
+def log_density(model: Model, data: DataMatrix) -> Array:
+    """Return each row's log-likelihood, in the units of the data."""
+    constant = cached(model, data.spec, "constant", lambda: _log_constant(model))
+    xp, noise = data.spec.xp, math.sqrt(model.noise_variance)
+
+    def of_parts(_: Array, white: Array, residual: Array) -> Array:
+        distance = xp.sum(white**2, axis=1)
+        if model.k < model.d:
+            distance = distance + xp.sum((residual / noise) ** 2, axis=1)
+        return constant - distance / 2
+
+    return map_parts(model, of_parts, None, data)
+
+
+def map_parts(
+    model: Model,
+    function: Callable[[Array, Array, Array], Array],
+    width: int | None,
+    data: DataMatrix,
+) -> Array:
+    """Apply a function of the scores, the whitened scores and the residuals."""
+    spec = data.spec
+    by, v, gain = cached(model, spec, "parts", lambda: _moved(model, spec))
+
+    def part(rows: DataMatrix, span: slice, buffer: Buffer | None, _: Array) -> Array:
+        z = centre(spec, rows.read(span), by, buffer)
+        scores = z @ v.mT
+        # Subtracting squared lengths would cancel for rows near the subspace.
+        return function(scores, scores * gain, z - scores @ v)
+
+    return checked(data, data.map(part, width))
+
+
+def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
+    wide = model.spec.factorization
+    mean = split(spec, wide.asarray(model.mean), wide.asarray(model.mean_lo))
+    inv_scale = (
+        None if model.scale is None else spec.copy(1 / wide.asarray(model.scale))
+    )
+    gain = spec.copy(whitening_gain(wide, model, 0.0))
+    return Centring(*mean, inv_scale), spec.copy(model.components), gain
+
+
+def _log_constant(model: Model) -> float:
+    _check_regular(model)
+    log_volume = float(HOST.xp.log(HOST.asarray(model.variances)).sum())
+    if model.k < model.d:
+        log_volume += (model.d - model.k) * math.log(model.noise_variance)
+    if model.scale is not None:
+        log_volume += 2 * float(HOST.xp.log(HOST.asarray(model.scale)).sum())
+    return -(model.d * math.log(2 * math.pi) + log_volume) / 2
+
+
+def count_real(model: Model) -> int:
+    """Return how many components have a variance beyond rounding noise."""
+    variances, floor = spectrum_on_host(model)
+    return int((variances > floor).sum())
+
+
+def _check_regular(model: Model) -> None:
+    real = count_real(model)
+    if real < model.k or (model.k < model.d and not model.residual_variance):
+        raise ValueError(
+            f"The model's covariance is singular: beyond rounding noise, the data "
+            f"spans only {real} of {model.d} dimensions. It has a likelihood and a "
+            f"precision only with n_components below {real}."
+        )

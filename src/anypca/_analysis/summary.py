@@ -1,0 +1,114 @@
+"""A fit as two tables, in text and in HTML."""
+
+import html
+import unicodedata
+from dataclasses import dataclass
+
+from .._backends import HOST, Array
+from .._core.model import Model
+
+_COMPONENTS, _LOADING_COLUMNS, _FEATURES, _NAME_WIDTH = 20, 6, 30, 32
+
+Table = tuple[str, list[list[str]]]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What `summary()` returns: print it, or let a notebook show it."""
+
+    __module__ = "anypca._summary"  # the name that pickles record
+    _title: str
+    _tables: tuple[Table, ...]
+
+    def __repr__(self) -> str:
+        lines = [self._title]
+        for caption, rows in self._tables:
+            rows = [[_clipped(row[0]), *row[1:]] for row in rows]
+            widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+            lines += ["", caption]
+            for name, *cells in rows:
+                right = (
+                    cell.rjust(w) for cell, w in zip(cells, widths[1:], strict=True)
+                )
+                lines.append(
+                    "  ".join([name + " " * (widths[0] - _width(name)), *right])
+                )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        # These classes keep a notebook from reading "$" in a name as mathematics.
+        parts = [f'<div class="tex2jax_ignore mathjax_ignore"><p>{self._title}</p>']
+        for caption, (head, *body) in self._tables:
+            parts.append(f"<table><caption>{caption}</caption>")
+            parts.append(
+                "<tr>" + "".join(f"<th>{cell}</th>" for cell in head) + "</tr>"
+            )
+            for name, *cells in body:
+                label = html.escape(name).replace("$", "<span>$</span>")
+                numbers = "".join(f"<td>{cell}</td>" for cell in cells)
+                parts.append(f"<tr><th>{label}</th>{numbers}</tr>")
+            parts.append("</table>")
+        return "\n".join([*parts, "</div>"])
+
+
+def summarise(model: Model) -> Summary:
+    scaled = "" if model.scale is None else ", standardised"
+    title = f"PCA of {model.weight:,.10g} samples × {model.d:,} features{scaled}"
+    return Summary(title, (_variances(model), _loadings(model)))
+
+
+def feature_labels(model: Model) -> list[str]:
+    return [str(name) for name in model.names or (f"x{i}" for i in range(model.d))]
+
+
+def strongest(loadings: Array, count: int) -> list[int]:
+    """Return, in order, the features that some components of a host matrix load most."""
+    size = HOST.xp.sum((loadings / (abs(loadings).max() or 1)) ** 2, axis=1)
+    return sorted(HOST.xp.argsort(-size, stable=True)[:count].tolist())
+
+
+def _variances(model: Model) -> Table:
+    variances = HOST.asarray(model.variances)
+    shares = HOST.asarray(model.ratios)
+    rows = [
+        [f"PC{i + 1}", f"{v**0.5:.5g}", f"{v:.5g}", f"{share:.2%}", f"{so_far:.2%}"]
+        for i, (v, share, so_far) in enumerate(
+            zip(variances, shares, shares.cumsum(), strict=True)
+        )
+    ]
+    if len(rows) > _COMPONENTS:
+        rows[_COMPONENTS - 2 : -1] = [["..."] * 5]
+    return "Components", [["", "deviation", "variance", "share", "cumulative"], *rows]
+
+
+def _loadings(model: Model) -> Table:
+    shown = min(model.k, _LOADING_COLUMNS)
+    loadings, labels = HOST.asarray(model.loadings[:, :shown]), feature_labels(model)
+    style = "z.4f" if 0.1 <= abs(loadings).max() < 1e4 else "z.3e"
+    rows = [
+        [labels[i], *(format(x, style) for x in loadings[i])]
+        for i in strongest(loadings, _FEATURES)
+    ]
+    caption = "Loadings"
+    if model.d > _FEATURES:
+        caption += f" of the {_FEATURES} strongest features"
+    if model.k > shown:
+        caption += f" on the first {shown} components"
+    return caption, [["", *(f"PC{i + 1}" for i in range(shown))], *rows]
+
+
+def _clipped(name: str) -> str:
+    return short_label(name, _NAME_WIDTH)
+
+
+def short_label(name: str, width: int) -> str:
+    """Return a name on one line, with control characters spelt out, cut in the middle."""
+    name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+    keep = (width - 1) // 2
+    return name if len(name) <= width else f"{name[:keep]}…{name[-keep:]}"
+
+
+def _width(text: str) -> int:
+    """Count terminal cells: East Asian characters take two, accents none."""
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)

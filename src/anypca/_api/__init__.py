@@ -1,0 +1,1 @@
+"""The estimators and `pca`: options in, results out."""

@@ -1,0 +1,301 @@
+"""What `PCA` and `IncrementalPCA` share: everything that follows from a fitted model."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Self
+
+from .._analysis import likelihood
+from .._analysis.summary import Summary, summarise
+from .._backends import Array, ArraySpec, as_array, is_dask, spec_of, to_numpy
+from .._core.model import Model
+from .._data import DataMatrix
+from .._errors import NotFittedError
+from .._fit.project import check_whitening, transform, transform_again
+from .._interop import frames
+from .._interop.sklearn import Protocol, checked_names
+from .._io import files, records
+from .._io.records import Arrays, Header, Record
+from .._options import Options, Whiten, Whitening, axis, flag
+from .rows import over_rows
+
+
+class Estimator(Protocol, ABC):
+    n_components: int | float | str | None
+    whiten: Whiten
+    whiten_eps: float
+    center: bool
+    standardize: bool
+    ddof: float
+    feature_axis: int | None
+    verbose: bool
+    _state: Any = None  # replaced in one assignment, so a failure leaves it whole
+
+    @abstractmethod
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
+
+    @abstractmethod
+    def _model(self) -> Model: ...
+
+    @abstractmethod
+    def _moved(self, spec: ArraySpec) -> Any: ...
+
+    @abstractmethod
+    def _record(self) -> Record: ...
+
+    @abstractmethod
+    def _restore(self, header: Header, arrays: Arrays) -> None: ...
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Return `fit(X, y, sample_weight).transform(X)`."""
+        before = self._state
+        try:
+            return self.fit(X, y, sample_weight).transform(X)
+        except BaseException:
+            self._state = before
+            raise
+
+    def transform(self, X: Any) -> Array:
+        """Return the scores of `X`, in its own library, device and float type.
+
+        The feature axis becomes k long (d with `whiten="zca"`); other axes are kept.
+        Gradients pass to `X`, and a Dask array stays lazy.
+        """
+        model, whitening = self._model(), self._whitening()
+        scores = (
+            transform_again(model, whitening, X) if self.feature_axis is None else None
+        )
+        if scores is None:
+            check_whitening(model, whitening)
+            width = model.d if whitening.kind == "zca" else model.k
+            scores = self._map(partial(transform, model, whitening, False), X, width)
+        if (library := self._output()) == "default":
+            return scores
+        return frames.write(scores, self.get_feature_names_out(), library, X)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Return the rows that have the scores `X`, undoing whitening and scaling."""
+        model, whitening = self._model(), self._whitening()
+        x, names = frames.read(X, self.feature_axis)
+        ours = tuple(self.get_feature_names_out()) if names else ()
+        if names and not set(names).isdisjoint(ours):
+            frames.check_names(names, ours)
+        expected = model.d if whitening.kind == "zca" else model.k, self._name, "scores"
+        function = partial(transform, model, whitening, True)
+        return over_rows(function, model.d, expected, axis(self.feature_axis), names, x)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return each sample's log-likelihood under probabilistic PCA."""
+        return self._map(partial(likelihood.log_density, self._model()), X, None)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean log-likelihood of the samples."""
+        each = self.score_samples(X)
+        if is_dask(each):
+            each = each.compute()
+        if 0 in each.shape:
+            raise ValueError("X is empty, so it has no mean log-likelihood.")
+        spec = spec_of(each).accumulation
+        with spec.exact():
+            return float(to_numpy(spec.xp.mean(spec.asarray(each))))
+
+    def get_covariance(self) -> Array:
+        """Return the model's d × d covariance, in the units of the data."""
+        return likelihood.covariance(self._model())
+
+    def get_precision(self) -> Array:
+        """Return the inverse of `get_covariance()`."""
+        return likelihood.covariance(self._model(), -1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return `pca0`, `pca1`, ...; with `whiten="zca"`, the names of the features."""
+        names = checked_names(self, input_features)
+        if self._whitening().kind != "zca":
+            names = [f"{self._name.lower()}{i}" for i in range(self.n_components_)]
+        return frames.name_array(names)
+
+    def summary(self) -> Summary:
+        """Return the variance table and the loadings, to print or show in a notebook."""
+        model = self._model()
+        with model.spec.exact():
+            return summarise(model)
+
+    def to(self, like: Any) -> Self:
+        """Return a copy whose arrays have the library and device of the array `like`."""
+        if not hasattr(like, "shape") and not isinstance(like, list | tuple):
+            raise TypeError(
+                f"to() takes an array to follow, not {like!r}. For a torch device, pass "
+                "torch.empty(0, device=device)."
+            )
+        spec = spec_of(as_array(like, "like"))
+        moved = copy.copy(self)
+        with spec.exact():
+            moved._state = self._moved(spec)
+        return moved
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the fit to one safetensors file, atomically; `anypca.load` reads it."""
+        self._options()
+        header, arrays = self._record()
+        # `load` runs no user's code, so a subclass is saved as the class it extends.
+        base: Any = next(c for c in type(self).__mro__ if c.__module__ == "anypca")
+        params = records.plain_params({n: getattr(self, n) for n in base._defaults()})
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        files.write(path, header | {"params": params, "output": output}, arrays)
+
+    @property
+    def components_(self) -> Array:
+        """The directions, k × d: orthonormal, each with its largest entry positive."""
+        return self._derived(lambda m, _: m.components)
+
+    @property
+    def explained_variance_(self) -> Array:
+        """The variance along each component, falling."""
+        return self._derived(lambda m, _: m.variances)
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        """Each variance's share of the total; zeros for constant data."""
+        return self._derived(lambda m, _: m.ratios)
+
+    @property
+    def singular_values_(self) -> Array:
+        """The singular values of the centred, scaled and weighted data."""
+        return self._derived(
+            lambda m, wide: (
+                wide.xp.sqrt(wide.asarray(m.variances)) * math.sqrt(m.weight - m.ddof)
+            )
+        )
+
+    @property
+    def loadings_(self) -> Array:
+        """The components times their standard deviations, d × k."""
+        return self._derived(lambda m, _: m.loadings)
+
+    @property
+    def mean_(self) -> Array:
+        """What is subtracted from each feature; zeros with `center=False`."""
+        return self._derived(lambda m, _: m.mean)
+
+    @property
+    def scale_(self) -> Array | None:
+        """Each feature's standard deviation (1 if constant); None unless standardised."""
+        return (
+            None if self._model().scale is None else self._derived(lambda m, _: m.scale)
+        )
+
+    @property
+    def noise_variance_(self) -> float:
+        """The discarded variance, averaged over the d - k discarded directions."""
+        return self._model().noise_variance
+
+    @property
+    def n_components_(self) -> int:
+        """The number of components kept."""
+        return self._model().k
+
+    @property
+    def n_samples_(self) -> int | float:
+        """The number of samples, or the sum of their weights."""
+        weight: float = self._fitted().weight
+        return int(weight) if weight == int(weight) else weight
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return int(self._fitted().d)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The column names, if the fit was on a frame whose names are all text."""
+        names = self._fitted().names
+        if not names or not all(isinstance(name, str) for name in names):
+            raise AttributeError("feature_names_in_ needs a fit on named columns.")
+        return frames.name_array(names)
+
+    @property
+    def solver_(self) -> str:
+        """The solver that produced the result."""
+        return self._model().solver
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _fitted(self) -> Any:
+        if self._state is None:
+            raise NotFittedError(
+                f"This {self._name} is not fitted yet. Call fit first."
+            )
+        return self._state
+
+    def _options(self, **more: Any) -> Options:
+        """Check every parameter, and return those that decide a fit."""
+        self._whitening()
+        axis(self.feature_axis)
+        flag("copy", getattr(self, "copy", True))
+        return Options.checked(
+            self.n_components, self.center, self.standardize, self.ddof, **more
+        )
+
+    def _whitening(self) -> Whitening:
+        return Whitening.checked(self.whiten, self.whiten_eps)
+
+    def _derived(self, function: Callable[[Model, ArraySpec], Array]) -> Array:
+        """Return a fresh array, so that no change to it can reach the fit."""
+        model = self._model()
+        spec = model.spec
+        with spec.exact():
+            return spec.copy(function(model, spec.factorization))
+
+    def _map(
+        self, function: Callable[[DataMatrix], Array], X: Any, width: int | None
+    ) -> Array:
+        """Apply a function to rows like the fitted ones; it yields `width` values each."""
+        state, (x, names) = self._fitted(), frames.read(X, self.feature_axis)
+        if names:
+            frames.check_names(names, state.names)
+        expected = state.d, self._name, "features"
+        return over_rows(function, width, expected, axis(self.feature_axis), names, x)
+
+    def _progress(
+        self, unit: str, total: int | None = None
+    ) -> AbstractContextManager[Any]:
+        if not self.verbose:
+            return nullcontext()
+        from tqdm import tqdm
+
+        bar: AbstractContextManager[Any] = tqdm(desc=self._name, unit=unit, total=total)
+        return bar
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickles hold the saved form, so that they outlive changes to private classes.
+        return vars(self) | {
+            "_state": self._state and records.picklable(self._record())
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._state:
+            self._restore(*self._state)
+
+
+def checked_model(fitted: Estimator) -> Model:
+    """Return the model of what a user passed as a fitted estimator."""
+    if not isinstance(fitted, Estimator):
+        raise TypeError(
+            "The first argument must be a fitted anypca.PCA or IncrementalPCA, not a "
+            f"{type(fitted).__module__}.{type(fitted).__name__}."
+        )
+    return fitted._model()

@@ -1,0 +1,250 @@
+"""The streaming estimator."""
+
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from .._backends import ArraySpec, TorchSpec, WorkspaceError, is_dask, spec_of
+from .._core.model import Model
+from .._data import matrix_of
+from .._errors import NotFittedError, check_enough, check_width
+from .._fit.project import check_whitening
+from .._fit.stream import Stream, start
+from .._interop import dask, frames
+from .._io import records
+from .._options import Options, Whiten, axis, count, product_bits
+from .estimator import Estimator
+
+
+class IncrementalPCA(Estimator):
+    """Exact PCA in one pass, over batches of any size, in d × d memory.
+
+    Batches only accumulate. The solve happens when a result is first read, so the
+    options that `PCA` describes can be changed afterwards with no second pass.
+
+    Parameters
+    ----------
+    batch_size : int or None
+        Accepted as in scikit-learn. It changes neither result nor memory: `fit`
+        reads in bounded blocks of its own.
+    compute_dtype : "float32", "float64" or None
+        The precision of the products; None follows the data. "float64" resolves
+        smaller variances of float32 data.
+
+    Examples
+    --------
+    >>> from anypca import IncrementalPCA
+    >>> stream = IncrementalPCA(1).partial_fit([[2, 0, 1]])
+    >>> stream = stream.partial_fit([[3, 2, 2], [4, 4, 3], [5, 6, 4]])
+    >>> stream.explained_variance_.round(2).tolist()
+    [10.0]
+    """
+
+    __module__ = "anypca"  # the name that pickles record
+    _state: Stream | None
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        whiten: Whiten = False,
+        whiten_eps: float = 0.0,
+        center: bool = True,
+        standardize: bool = False,
+        ddof: float = 1,
+        feature_axis: int | None = None,
+        batch_size: int | None = None,
+        compute_dtype: Any = None,
+        copy: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.whiten_eps = whiten_eps
+        self.center = center
+        self.standardize = standardize
+        self.ddof = ddof
+        self.feature_axis = feature_axis
+        self.batch_size = batch_size
+        self.compute_dtype = compute_dtype
+        self.copy = copy
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Start a new stream with all of `X`, and solve it."""
+        options = self._options()
+        with self._progress("block") as bar:
+            stream = self._extended(None, X, sample_weight, bar).settled()
+        if not stream.weight:
+            check_enough(sample_weight is not None, 0, options.ddof)
+        stream.check_solvable(options)
+        check_whitening(stream.model(options), self._whitening())
+        self._state = stream
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add one batch. A bad one raises and leaves no trace."""
+        number = self._state.batches if self._state else 0
+        return self._add(f"batch {number} of the stream", X, sample_weight)
+
+    def fit_batches(self, iterable: Iterable[Any]) -> Self:
+        """Call `partial_fit` on each batch, adding to any rows seen before.
+
+        Of a batch like `(X, y)` from a `DataLoader`, the first item is taken. After
+        an error or interrupt, the batches before it stay counted.
+        """
+        if hasattr(iterable, "ndim") and (axis(self.feature_axis) or 0) > 0:
+            raise TypeError(
+                "fit_batches would take this array apart, which moves its feature axis. "
+                "Pass it to fit or partial_fit."
+            )
+        total = None
+        if self.verbose and isinstance(iterable, Sized):
+            with suppress(TypeError):  # a DataLoader over a stream has no length
+                total = len(iterable)
+        with self._progress("batch", total) as bar:
+            for number, batch in enumerate(iterable):
+                self._add(f"batch {number}", _features_of(batch), None)
+                if bar is not None:
+                    bar.update()
+        return self
+
+    def merge(self, other: "IncrementalPCA") -> Self:
+        """Add the rows that `other` has seen, from any process, library or device."""
+        if not isinstance(other, IncrementalPCA):
+            raise TypeError(
+                f"Cannot merge a {type(other).__name__}: only an IncrementalPCA keeps "
+                "the moments."
+            )
+        if other is self:
+            raise ValueError("Merging a stream into itself would count each row twice.")
+        mine, theirs = self._description(), other._description()
+        check_match(mine, theirs)
+        if other._state:
+            stream = self._state or start(other._state.like, other._state.d, None)
+            self._state = stream.joined(other._state)
+        return self
+
+    @property
+    def n_samples_seen_(self) -> int | float:
+        """The number of samples so far, or the sum of their weights."""
+        return self.n_samples_
+
+    def _add(self, label: str, X: Any, sample_weight: Any) -> Self:
+        self._options()
+        try:
+            self._state = self._extended(self._state, X, sample_weight)
+        except (ValueError, TypeError) as error:
+            kinds = WorkspaceError, TypeError, ValueError
+            kind = next(kind for kind in kinds if isinstance(error, kind))
+            raise kind(f"{error} Nothing was added from {label}.") from error
+        return self
+
+    def _extended(
+        self, stream: Stream | None, X: Any, sample_weight: Any, bar: Any = None
+    ) -> Stream:
+        x, names = frames.read(X, self.feature_axis)
+        bits = product_bits(self.compute_dtype)
+        if is_dask(x):
+            batch = dask.gather(x, sample_weight, self.feature_axis, bits)
+            with batch.output.exact():
+                stream = self._checked(stream, batch.output, batch.d, names)
+            return stream.joined(batch)
+        spec = spec_of(x)
+        with spec.exact():
+            data = matrix_of(x, self.feature_axis, names, fitting=True).replace(bar=bar)
+            stream = self._checked(stream, spec, data.d, names)
+            return stream.add(data.weighted(sample_weight), bits)
+
+    def _checked(
+        self, stream: Stream | None, spec: ArraySpec, d: int, names: Any
+    ) -> Stream:
+        """Return a stream that can take rows of d features in `spec`."""
+        if isinstance(self.n_components, int) and self.n_components > d:
+            raise ValueError(
+                f"n_components={self.n_components} is more than n_features={d}. Ask "
+                f"for at most {d}."
+            )
+        if stream is None:
+            return start(spec.zeros(0), d, names)
+        frames.check_names(names, stream.names)
+        check_width(d, stream.d, self._name)
+        if not stream.weight:  # an empty batch does not decide the library or type
+            stream = replace(stream, like=spec.zeros(0))
+        return stream if stream.names or not names else replace(stream, names=names)
+
+    def _description(self) -> dict[str, Any]:
+        """Return what must agree between streams that are joined."""
+        stream, options = self._state, self._options()
+        return {
+            "center": options.center,
+            "standardize": options.standardize,
+            "ddof": options.ddof,
+            "number of features": stream.d if stream else None,
+            "feature names": stream.names if stream else None,
+        }
+
+    def _options(self, **more: Any) -> Options:
+        product_bits(self.compute_dtype)
+        if self.batch_size is not None:
+            count("batch_size", self.batch_size)
+        return super()._options(**more)
+
+    def _settled(self) -> Stream:
+        stream: Stream = self._fitted().settled()
+        return stream
+
+    def _model(self) -> Model:
+        stream, options = self._settled(), self._options()
+        try:
+            stream.check_solvable(options)
+        except ValueError as error:
+            raise NotFittedError(f"The stream cannot be solved yet. {error}") from None
+        return stream.model(options)
+
+    def _moved(self, spec: ArraySpec) -> Stream:
+        return self._settled().to(spec)
+
+    def _record(self) -> records.Record:
+        header, arrays = records.from_stream(self._settled())
+        return header | {"class": "IncrementalPCA"}, arrays
+
+    def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
+        self._state = records.to_stream(header, arrays)
+
+
+def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
+    for what, value in mine.items():
+        if None not in (value, theirs[what]) and value != theirs[what]:
+            raise ValueError(
+                f"Cannot merge streams that differ in {what}: {value!r} and "
+                f"{theirs[what]!r}. Feed both the same features, with the same options."
+            )
+
+
+def _features_of(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            f"A batch is a mapping with keys {list(batch)}. Pass the features alone, as "
+            "in fit_batches(batch[key] for batch in loader)."
+        )
+    # A DataLoader yields [X, y]; a list of rows has a first item of one dimension.
+    if isinstance(batch, tuple | list) and batch:
+        first = batch[0]
+        nested = (
+            isinstance(first, tuple | list) and first and isinstance(first[0], Sized)
+        )
+        if nested or len(getattr(first, "shape", ())) > 1:
+            return _features_of(first) if _is_collated(first) else first
+    if _is_collated(batch):
+        raise ValueError(
+            "A batch is a list of 1-D tensors, which could be rows or, from a DataLoader "
+            "over lists, columns. Make each sample one tensor, or stack the batch."
+        )
+    return batch
+
+
+def _is_collated(batch: Any) -> bool:
+    first = batch[0] if isinstance(batch, tuple | list) and batch else None
+    return TorchSpec.owns(first) and getattr(first, "ndim", 0) == 1

@@ -1,0 +1,27 @@
+"""Read a saved estimator."""
+
+from .._io import files
+from .batch import PCA
+from .incremental import IncrementalPCA
+
+_CLASSES: dict[str, type[PCA | IncrementalPCA]] = {
+    "PCA": PCA,
+    "IncrementalPCA": IncrementalPCA,
+}
+
+
+def load(path: files.PathLike) -> PCA | IncrementalPCA:
+    """Return the estimator that `save` wrote, on NumPy. No code in the file is run.
+
+    A truncated, altered, foreign or newer file raises `ValueError`.
+    """
+    header, arrays = files.read(path)
+    try:
+        estimator = _CLASSES[header["class"]](**header["params"])
+        estimator._options()
+        estimator._restore(header, arrays)
+        return estimator.set_output(transform=header["output"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load {path}: its content is not valid ({error})."
+        ) from error

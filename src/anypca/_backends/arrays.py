@@ -1,0 +1,137 @@
+"""What users pass, as a real-valued array of a known library, without copying."""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .numpy import HOST, NumPySpec
+from .portable import Array, ArraySpec, library_of
+
+_NARROW = ("float32", "float16", "bfloat16", "float8")
+_REAL = ("float", "bfloat", "int", "uint", "bool", "longdouble")
+_USUAL = {np.dtype("f4"): HOST.single, np.dtype("f8"): HOST}
+_SPECS: dict[Any, ArraySpec] = {}
+
+
+def spec_of(x: Array) -> ArraySpec:
+    """Return the spec to compute on `x` in: narrow floats widen, integers go widest."""
+    if type(x) is np.ndarray and (usual := _USUAL.get(x.dtype)):
+        return usual
+    library, single = library_of(x), HOST.single
+    if library is not NumPySpec:
+        device, key = library.locate(x)
+        if (single := _SPECS.get((type(x), key))) is None:  # type: ignore[assignment]
+            xp = library.namespace(x)
+            single = _SPECS.setdefault((xp, key), library(xp, device))
+            _SPECS[type(x), key] = single
+    return single if type_name(x).startswith(_NARROW) else single.accumulation
+
+
+def type_name(x: Array) -> str:
+    """Name an array's element type in words that all libraries share."""
+    dtype = x.dtype
+    return _name_of(type(dtype), dtype)  # type: ignore[arg-type]
+
+
+# The class is in the key because comparing types of two libraries can warn.
+@lru_cache
+def _name_of(_: type, dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).rpartition(".")[2]
+
+
+def float_type(x: Array) -> Any:
+    """Return the type of results computed from `x`."""
+    if type_name(x) in ("float16", "bfloat16"):
+        return (
+            np.float16 if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x.dtype
+        )
+    return spec_of(x).dtype
+
+
+def to_numpy(x: Array) -> Array:
+    return library_of(x).to_numpy(x)
+
+
+def is_dask(x: object) -> bool:
+    return library_of(x) is ArraySpec and bool(compat.is_dask_array(x))
+
+
+def as_array(x: Any, name: str = "X") -> Array:
+    """Return `x` as a dense or sparse array of real numbers, in its own library."""
+    if type(x) is np.ndarray and x.dtype in _USUAL:
+        return x
+    if name != "X" and is_dask(x):
+        raise TypeError(f"{name} is a Dask array. Compute it first.")
+    if type(x).__name__ == "FakeTensor":  # its stand-ins would end up in a fit's cache
+        raise TypeError("torch cannot export an estimator. Use anypca.torch.PCALayer.")
+    library = library_of(x)
+    unknown = library is ArraySpec and not compat.is_array_api_obj(x)
+    if unknown or (library is NumPySpec and not library.is_sparse(x)):
+        x = _as_numpy(x, name)
+    if (kind := type_name(x)).startswith(_REAL):
+        return x
+    if kind.startswith("complex"):
+        raise ValueError(
+            f"Complex data not supported: {name} has type {kind}. Pass the real and "
+            "imaginary parts as separate features."
+        )
+    if kind.startswith(("str", "bytes", "String")):
+        raise ValueError(f"{name} holds text. Convert or encode it as numbers first.")
+    raise TypeError(f"{name} has type {kind}. Convert it to real numbers first.")
+
+
+def _as_numpy(x: Any, name: str) -> Array:
+    # np.ma is slow to import, and only a subclass can be masked.
+    if type(x) is not np.ndarray and hasattr(x, "_mask") and np.ma.is_masked(x):
+        first = tuple(np.argwhere(np.ma.getmaskarray(x))[0].tolist())
+        raise ValueError(
+            f"{name} has masked values, the first at index {first}. Fill them, or "
+            "drop those rows."
+        )
+    try:
+        array = np.asarray(x)
+    except (ValueError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"{name} cannot be read as one rectangular array ({error}). Give every "
+            "row the same length, and stack a list of tensors first."
+        ) from error
+    if array.dtype != object:
+        return array
+    if array.ndim == 0:
+        raise TypeError(
+            f"{name} must be an array, not {type(x).__name__}. For an iterable of "
+            "batches use IncrementalPCA.fit_batches."
+        )
+    if any(isinstance(value, str | bytes) for value in array.flat):
+        return array.astype(str)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must hold only real numbers: {error}. Drop it, or encode it as "
+            "numbers."
+        ) from error
+
+
+def lowest(x: Array) -> float:
+    """Return the least of a host array; a single value is quicker to read."""
+    return float(x.item() if x.size == 1 else x.min())
+
+
+def highest(x: Array) -> float:
+    return float(x.item() if x.size == 1 else x.max())
+
+
+def read(*statuses: Any) -> Sequence[Any]:
+    """Return records of small `(..., m)` arrays on the host, all in one transfer."""
+    spec = spec_of(statuses[0][0])
+    if spec is HOST:
+        return statuses
+    parts = [spec.asarray(x) for status in statuses for x in status]
+    ends = list(itertools.accumulate(x.shape[-1] for x in parts))
+    fields = iter(np.split(HOST.asarray(spec.xp.concat(parts, axis=-1)), ends, axis=-1))
+    return [status._make(next(fields) for _ in status) for status in statuses]

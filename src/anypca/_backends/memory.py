@@ -1,0 +1,47 @@
+"""Refuse a workspace that the machine or the device cannot hold."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+from .portable import ArraySpec
+
+_ALWAYS_FITS = 2**28
+_CONTAINER_LIMITS = (
+    "/sys/fs/cgroup/memory.max",
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+)
+
+
+class WorkspaceError(MemoryError, ValueError):
+    """A request needs more memory than there is."""
+
+
+def capacity(spec: ArraySpec) -> float:
+    """Return the bytes of memory that a device has in all."""
+    if spec.hardware.memory:
+        return spec.hardware.memory
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limits = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+    ]
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return float(min(limit for limit in limits if limit > 0))
+
+
+def fits(spec: ArraySpec, size: float) -> bool:
+    return size <= _ALWAYS_FITS or size <= capacity(spec)
+
+
+def too_large(spec: ArraySpec, size: float, task: str, remedy: str) -> WorkspaceError:
+    return WorkspaceError(
+        f"{task} needs about {size / 2**30:,.1f} GiB, but there are only "
+        f"{capacity(spec) / 2**30:,.1f} GiB. {remedy}"
+    )

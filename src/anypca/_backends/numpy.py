@@ -1,0 +1,107 @@
+"""NumPy, with SciPy's sparse matrices."""
+
+import sys
+from functools import partial
+from operator import methodcaller
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .portable import Array, ArraySpec, Hardware, library_of
+from .products import Buffer
+
+
+class NumPySpec(ArraySpec):
+    mutable = has_syrk = True
+    hardware = Hardware(on_host=True)
+
+    @staticmethod
+    def owns(x: object) -> bool:
+        return isinstance(x, np.ndarray | np.generic) or NumPySpec.is_sparse(x)
+
+    @staticmethod
+    def to_numpy(x: Array) -> Array:
+        return np.asarray(x)
+
+    @staticmethod
+    def is_sparse(x: Array) -> bool:
+        sparse = type(x) is not np.ndarray and sys.modules.get("scipy.sparse")
+        return bool(sparse and sparse.issparse(x))
+
+    @staticmethod
+    def addmm(z: Array, matrix: Array, bias: Array | None, out: Array = None) -> Array:
+        y = z @ matrix if out is None else np.matmul(z, matrix, out=out)
+        if bias is None:
+            return y
+        rest = y
+        if len(y) >= 4096 and y.ndim == 2 and y.flags.c_contiguous:
+            # NumPy loops for each row: on 8 columns, joining rows is 3 times faster.
+            whole = len(y) - len(y) % 64
+            joined, rest = y[:whole].reshape(whole // 64, -1), y[whole:]
+            joined += np.tile(bias, 64)
+        rest += bias
+        return y
+
+    def asarray(self, x: Array) -> Array:
+        host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)
+        return np.asarray(host, self.dtype)
+
+    def copy(self, x: Array) -> Array:
+        host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)
+        return np.array(host, self.dtype, order="C")
+
+    def is_contiguous(self, x: Array) -> bool:
+        return bool(x.flags.c_contiguous)
+
+    def subtract(self, x: Array, shift: Array, buffer: Buffer | None) -> Array:
+        if buffer is None:
+            return np.subtract(x, shift, dtype=self.dtype)
+        by_columns = abs(x.strides[-2]) < abs(x.strides[-1])
+        out = (
+            buffer.shaped(self, x.mT.shape).mT
+            if by_columns
+            else buffer.shaped(self, x.shape)
+        )
+        return np.subtract(x, shift, out=out, dtype=self.dtype)
+
+    def probe(self, y: Array) -> Array:
+        return np.vdot(y, y) if y.dtype == self.dtype else super().probe(y)
+
+    def ones(self, *shape: int) -> Array:
+        ones = np.empty(shape, self.dtype)
+        ones.fill(1)
+        return ones
+
+    def take_rows(self, x: Array, order: Array) -> Array:
+        if x.ndim == 2:
+            return x.take(order, axis=0)
+        return x[*np.indices((*x.shape[:-2], 1), sparse=True)[:-1], order]
+
+    def first_where(self, x: Array, mask: Array) -> Array:
+        if x.ndim > 2:
+            return super().first_where(x, mask)
+        return x[np.arange(len(x)), mask.argmax(axis=-1), None]
+
+    def csr_pair(self, parts: tuple[Array, ...], shape: tuple[int, int]) -> Any:
+        def filled(matrix: Any) -> Any:
+            # SciPy's constructor would copy arrays that are views of larger ones.
+            matrix.data, matrix.indices, matrix.indptr = parts
+            return matrix
+
+        sparse = sys.modules["scipy.sparse"]
+        matrix = filled(sparse.csr_array(shape, dtype=self.dtype))
+        return matrix, lambda: filled(sparse.csc_array(shape[::-1], dtype=self.dtype))
+
+
+def _lean_namespace() -> Any:
+    """Return NumPy without the wrappers that take most of a small reduction's time."""
+    xp, linalg = (SimpleNamespace(**vars(module)) for module in (np, np.linalg))
+    for name, ufunc in {"sum": np.add, "max": np.maximum, "min": np.minimum}.items():
+        setattr(xp, name, partial(ufunc.reduce, axis=None))
+    xp.argsort, xp.argmax = np.ndarray.argsort, np.ndarray.argmax
+    xp.linalg, linalg.diagonal = linalg, methodcaller("diagonal", 0, -2, -1)
+    return xp
+
+
+HOST = ArraySpec.host = NumPySpec(_lean_namespace(), "cpu").accumulation

@@ -1,0 +1,128 @@
+"""Long products and sums that keep their digits, in portable form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .portable import Array, ArraySpec
+
+# Rows added up in float32 before float64 takes over.
+RUN = 4096
+# Rows that share one float32 accumulator. Rounding does not cancel on discrete data,
+# where a whole run in one was 500 eps off.
+PANEL = 256
+# Width of the tiles that let a plain matmul skip half of a symmetric product.
+TILE = 256
+_MOST_PANEL_ENTRIES = 2**26
+
+
+class Buffer:
+    """One worker's reusable memory: fresh pages cost more than a subtraction."""
+
+    _flat: Array = None
+
+    def shaped(self, spec: ArraySpec, shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape)
+        if self._flat is None or self._flat.shape[0] < size:
+            self._flat = spec.xp.empty(size, dtype=spec.dtype, device=spec.device)
+        return self._flat[:size].reshape(shape)
+
+
+class Total:
+    """A running sum on the device: in float64, or else with Kahan's compensation."""
+
+    def __init__(self, spec: ArraySpec, first: Array) -> None:
+        """Start from `first`, which the total may keep and change."""
+        self._spec = spec.accumulation
+        self._sum: Array = self._spec.asarray(first)
+        self._excess: Array = None
+
+    def add(self, term: Array) -> None:
+        if self._spec.bits == 64:
+            self._sum += term
+        else:
+            term = term if self._excess is None else term - self._excess
+            larger = self._sum + term
+            self._sum, self._excess = larger, (larger - self._sum) - term
+
+    def value(self) -> Array:
+        """Return the sum in float64."""
+        widen = self._spec.factorization.asarray
+        total = widen(self._sum)
+        return total if self._excess is None else total - widen(self._excess)
+
+
+def add_up(spec: ArraySpec, terms: Iterable[Iterable[Array]]) -> list[Array]:
+    """Return the float64 sum at each position of some tuples, with no host read."""
+    terms = iter(terms)
+    first = list(next(terms))
+    totals: list[Total] = []
+    for parts in terms:
+        totals = totals or [Total(spec, part) for part in first]
+        first.clear()
+        for total, part in zip(totals, parts, strict=True):
+            total.add(part)
+    return [total.value() for total in totals] or list(
+        map(spec.factorization.asarray, first)
+    )
+
+
+def scatter(spec: ArraySpec, blocks: Iterable[tuple[Array, Array]]) -> list[Array]:
+    def terms(z: Array, r: Array | None) -> tuple[Array, ...]:
+        product = inner(spec, z, z)
+        return (product,) if r is None else (product, inner(spec, r, z))
+
+    return add_up(spec, (terms(*block) for block in blocks))
+
+
+def inner(spec: ArraySpec, a: Array, b: Array) -> Array:
+    """Return `a.mT @ b`, adding no more than `RUN` rows in float32."""
+    rows = a.shape[-2]
+    if rows <= RUN or spec.bits == 64:
+        return _tiled(spec, a, b)
+    whole, wide = rows - rows % RUN, spec.accumulation
+    runs = _tiled(spec, *_cut(spec, a, b, slice(0, whole), RUN))
+    total = spec.xp.sum(runs, axis=-3, dtype=wide.dtype)
+    if whole < rows:
+        total += wide.asarray(_tiled(spec, a[..., whole:, :], b[..., whole:, :]))
+    return total
+
+
+def _cut(spec: ArraySpec, a: Array, b: Array, span: slice, rows: int) -> list[Array]:
+    """Return a span of both factors as stacks of so many rows."""
+    stacks = [
+        spec.xp.reshape(x[..., span, :], (*x.shape[:-2], -1, rows, x.shape[-1]))
+        for x in ((a,) if a is b else (a, b))
+    ]
+    return [stacks[0], stacks[-1]]
+
+
+def _tiled(spec: ArraySpec, a: Array, b: Array) -> Array:
+    if spec.has_syrk or a is not b or a.shape[-1] < 2 * TILE:
+        return _panelled(spec, a, b)
+    xp, half = spec.xp, a.shape[-1] // 2 // 64 * 64
+    left, right = a[..., :half], a[..., half:]
+    corner = _panelled(spec, left, right)
+    top = xp.concat([_tiled(spec, left, left), corner], axis=-1)
+    bottom = xp.concat([corner.mT, _tiled(spec, right, right)], axis=-1)
+    return xp.concat([top, bottom], axis=-2)
+
+
+def _panelled(spec: ArraySpec, a: Array, b: Array) -> Array:
+    rows, on_host = a.shape[-2], spec.hardware.on_host
+    # A CPU's BLAS works in panels by itself, unless the matrix is very narrow.
+    if rows <= PANEL or (
+        b.shape[-1] >= 16 or a is not b if on_host else spec.bits == 64
+    ):
+        return a.mT @ b
+    whole = rows - rows % PANEL
+    entries = math.prod(b.shape[:-2]) * a.shape[-1] * b.shape[-1]
+    step = PANEL * max(1, _MOST_PANEL_ENTRIES // entries)
+    total = a[..., whole:, :].mT @ b[..., whole:, :]
+    for at in range(0, whole, step):
+        left, right = _cut(spec, a, b, slice(at, min(at + step, whole)), PANEL)
+        total += spec.xp.sum(left.mT @ right, axis=-3)
+    return total

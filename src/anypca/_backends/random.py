@@ -1,0 +1,32 @@
+"""Random numbers, which the standard lacks. No global state is read."""
+
+import math
+
+import numpy as np
+
+from .portable import Array, ArraySpec
+
+
+def noise(spec: ArraySpec, seed: int, rows: slice, columns: int) -> Array:
+    """Return some rows of an endless random matrix, the same in every library.
+
+    Each row has a length of about 1.
+    """
+    bits = np.random.PCG64(seed).advance(rows.start * columns)
+    reach = math.sqrt(3 / columns)
+    shape = rows.stop - rows.start, columns
+    return spec.asarray(np.random.Generator(bits).uniform(-reach, reach, shape))
+
+
+def seed_from(state: object) -> int:
+    """Return a seed for a `random_state`, drawing from it if it is a generator."""
+    if state is None:
+        return 0
+    if isinstance(state, int | np.integer) and state >= 0:
+        return int(state)
+    if isinstance(state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(state.bytes(4))
+    raise ValueError(
+        f"random_state={state!r} is not None, an integer of at least 0, or a NumPy "
+        "Generator or RandomState."
+    )

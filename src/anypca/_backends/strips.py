@@ -1,0 +1,99 @@
+"""`scatter` in place, for a GPU: upper strips of the product, added to lanes.
+
+A block is viewed as a stack of panels of rows, and each panel's product is added to an
+accumulator of its own, its lane. That fills the card however few the features, and keeps
+float32 sums short. One batched call for each strip of the upper triangle does little over
+half the multiplications, and nothing is copied on the way.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from .portable import Array, ArraySpec
+from .products import PANEL, RUN, add_up
+
+# Adds `a.mT @ b` to `c`, for stacks of any strides that BLAS can address.
+AddProduct = Callable[[Array, Array, Array], None]
+
+_STRIPS, _NARROWEST = 8, 128
+# A strip of fewer multiplications than this would take less time than its launch.
+_LEAST_WORK = 2**30
+
+
+def strip_bytes(spec: ArraySpec, width: int) -> float:
+    """Return the bytes of lanes for each row of a long block."""
+    entries = sum(
+        (b - a) * (width - a) for a, b in _strips(_STRIPS * _LEAST_WORK, width)
+    )
+    return entries * spec.bits / 8 / _panel(spec)
+
+
+def strip_scatter(
+    spec: ArraySpec, add_product: AddProduct, blocks: Iterable[tuple[Array, Array]]
+) -> list[Array]:
+    """Return what `ArraySpec.scatter` does. No block may be longer than the first."""
+    first = next(blocks := iter(blocks))
+    (rows, width), with_sums, panel = first[0].shape, first[1] is not None, _panel(spec)
+    blocks, strips = itertools.chain([first], blocks), _strips(rows, width)
+    shapes = [(b - a, width - a) for a, b in strips] + [(1, width)] * with_sums
+
+    def runs() -> Iterator[tuple[Array]]:
+        lanes = spec.zeros(max(1, rows // panel), sum(map(math.prod, shapes)))
+        for count, (z, r) in enumerate(blocks):
+            if count and spec.bits == 32 and count % (RUN // PANEL) == 0:
+                yield (spec.accumulation.copy(_fold(lanes)),)
+                lanes[...] = 0
+            factors = [(z[:, a:b], z[:, a:]) for a, b in strips] + [(r, z)] * with_sums
+            whole = z.shape[0] - z.shape[0] % panel
+            for start, stop in ((0, whole), (whole, z.shape[0])):
+                used = max(1, (stop - start) // panel)
+                for c, pair in zip(_views(lanes[:used], shapes), factors, strict=True):
+                    if start < stop:
+                        add_product(
+                            c,
+                            *(
+                                x[start:stop].reshape(used, -1, x.shape[1])
+                                for x in pair
+                            ),
+                        )
+        yield (_fold(lanes),)
+
+    parts = _views(add_up(spec, runs())[0], shapes)
+    wide = spec.factorization
+    matrix = wide.xp.empty((width, width), dtype=wide.dtype, device=wide.device)
+    for (a, b), strip in zip(strips, parts, strict=False):
+        matrix[a:b, a:] = strip
+        if b < width:
+            matrix[b:, a:b] = strip[:, b - a :].mT
+    return [matrix, *parts[len(strips) :]]
+
+
+def _panel(spec: ArraySpec) -> int:
+    return PANEL if spec.bits == 32 else 8 * PANEL
+
+
+def _strips(rows: int, width: int) -> list[tuple[int, int]]:
+    count = max(1, min(_STRIPS, rows * width * width // _LEAST_WORK))
+    step = max(_NARROWEST, 64 * math.ceil(width / count / 64))
+    return [(at, min(at + step, width)) for at in range(0, width, step)]
+
+
+def _views(packed: Array, shapes: list[tuple[int, int]]) -> list[Array]:
+    """Return the matrices that lie one after another along the last axis."""
+    views, at = [], 0
+    for shape in shapes:
+        end = at + math.prod(shape)
+        views.append(packed[..., at:end].reshape(*packed.shape[:-1], *shape))
+        at = end
+    return views
+
+
+def _fold(lanes: Array) -> Array:
+    """Sum the lanes pairwise in place; torch's `sum` would copy them to widen them."""
+    count = lanes.shape[0]
+    while half := count // 2:
+        kept = lanes[:half]
+        kept += lanes[count - half : count]
+        count -= half
+    return lanes[0]

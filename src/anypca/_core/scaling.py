@@ -1,0 +1,97 @@
+"""What `center`, `standardize` and `ddof` make of the moments."""
+
+import math
+from typing import NamedTuple
+
+from .._backends import Array, ArraySpec, spec_of
+from .._options import Options
+from .moments import Moments
+from .spectrum import nonzero
+
+
+class Scaling(NamedTuple):
+    """The map (x - origin - offset) * inv_scale, and the columns it yields, in float64."""
+
+    origin: Array
+    offset: Array
+    inv_scale: Array  # 0 for a column that yields nothing
+    scale: Array | None  # standard deviations, 1 for a constant column
+    rest: Array | None  # the mean that is left in, after scaling
+    variances: Array
+    rounding: Array  # the variance that rounding the input alone could give a column
+    correction: float  # from dividing by the weight to dividing by weight - ddof
+
+
+class ScalingStatus(NamedTuple):
+    total: Array  # of the variances
+    least: Array  # of those that are not zero
+    n_varying: Array
+    rounding: Array  # its sum
+    scale_range: Array  # (..., 2); empty unless standardising
+
+
+def scaling_for(
+    moments: Moments, options: Options, eps: float
+) -> tuple[Scaling, ScalingStatus]:
+    """Return the scaling of data that was itself rounded to `eps`."""
+    spec, origin, offset, unit = moments.spec, *moments[2:4], moments.inv_scale
+    xp, spread = spec.xp, moments.variances
+    correction = moments.weight / (moments.weight - options.ddof)
+    # Standardising would blow a constant column's rounding up to a variance of 1.
+    blur = (
+        (eps * origin * (1.0 if unit is None else unit)) ** 2
+        if options.standardize
+        else 0
+    )
+    varies = spread > blur
+    mask = spec.asarray(varies)
+    variances, rest, scale = xp.where(varies, spread * correction, 0.0), None, None
+    if not options.center:
+        # A constant column standardises to zero, so it alone is still centred.
+        kept = varies if options.standardize else xp.ones_like(varies)
+        rest = xp.where(kept, origin + offset, 0.0)
+        origin, offset = xp.where(kept, 0.0, origin), xp.where(kept, 0.0, offset)
+        mask = spec.asarray(varies | (rest != 0))
+    inv_scale = mask
+    if options.standardize:
+        scale = xp.sqrt(nonzero(spec, variances))
+        scale = scale if unit is None else xp.where(varies, scale / unit, 1.0)
+        inv_scale, variances = mask / scale, mask
+    elif unit is not None:
+        variances = variances / unit / unit
+    if rest is not None:
+        rest = rest * inv_scale if options.standardize else rest
+        variances = variances + rest * rest * correction
+    # The largest variance of pure noise exceeds its average by this factor, squared.
+    edge = eps * (1 + math.sqrt(origin.shape[-1] / moments.n_nonzero_weights))
+    rounding = (8 * edge) ** 2 * variances + (0.5 * edge * origin * inv_scale) ** 2
+    status = ScalingStatus(
+        xp.sum(variances, axis=-1, keepdims=True),
+        xp.min(xp.where(variances > 0, variances, math.inf), axis=-1, keepdims=True),
+        xp.sum(mask, axis=-1, keepdims=True),
+        xp.sum(rounding, axis=-1, keepdims=True),
+        mask[..., :0]
+        if scale is None
+        else xp.stack([xp.min(scale, axis=-1), xp.max(scale, axis=-1)], axis=-1),
+    )
+    parts = origin, offset, inv_scale, scale, rest, variances, rounding, correction
+    return Scaling(*parts), status
+
+
+def scaled_covariance(moments: Moments, scaling: Scaling) -> Array:
+    """Return the d × d matrix whose eigenvectors are the components."""
+    matrix, gain, rest = moments.covariance, scaling.inv_scale, scaling.rest
+    if moments.inv_scale is not None:
+        gain = gain / moments.inv_scale
+    if moments.inv_scale is not None or scaling.scale is not None:
+        matrix = matrix * gain[..., None, :] * gain[..., :, None]
+    if rest is not None:
+        matrix = matrix + rest[..., :, None] * rest[..., None, :]
+    return matrix * scaling.correction
+
+
+def split(spec: ArraySpec, origin: Array, offset: Array) -> tuple[Array, Array]:
+    """Round the float64 mean `origin + offset` to a spec; return it and what is lost."""
+    wide = spec_of(origin)
+    mean = wide.with_bits(spec.bits).asarray(origin + offset)
+    return spec.copy(mean), spec.copy((origin - wide.asarray(mean)) + offset)

@@ -1,0 +1,90 @@
+"""What is done to eigenpairs once they are found. Vectors are rows."""
+
+from .._backends import Array, ArraySpec, noise
+from .pca import Eigen, eigenpairs
+
+# Not one that users pick, or their random data could repeat the filler.
+_FILLER_SEED = 0x5EED_F111
+# Close variances widen the margin of a tie by at most this factor.
+_MOST_TIES = 50
+
+
+def leading(eigen: Eigen, k: int) -> Eigen:
+    k = min(k, eigen.values.shape[-1])
+    return Eigen(eigen.values[..., :k], eigen.vectors[..., :k, :])
+
+
+def nonzero(spec: ArraySpec, x: Array) -> Array:
+    """Return `x` with 1 in place of 0, to divide by."""
+    return spec.xp.where(x > 0, x, 1.0)
+
+
+def squared_svd(spec: ArraySpec, factor: Array) -> Eigen:
+    """Return the eigenpairs of `factor.mT @ factor` without forming it."""
+    _, singular, vectors = spec.svd(factor)
+    return Eigen(singular**2, vectors)
+
+
+def graded_eigenpairs(spec: ArraySpec, scatter: Array, basis: Array) -> Eigen:
+    """Decompose a scatter taken in a basis of rough eigenvectors.
+
+    Such a matrix is nearly diagonal, and each entry is accurate beside its own row
+    and column. Scaling to a unit diagonal keeps that, where a plain `eigh` would
+    blur every value by a rounding of the largest.
+    """
+    xp = spec.xp
+    lengths = xp.sqrt(xp.linalg.diagonal(scatter))
+    # A tiny square may have underflowed, and would then be too small for its own row.
+    least = 1e-9 * xp.max(lengths, axis=-1, keepdims=True)
+    lengths = nonzero(spec, xp.maximum(lengths, least))[..., None, :]
+    values, axes = eigenpairs(spec, scatter / lengths.mT / lengths)
+    roots = xp.sqrt(xp.where(values > 0, values, 0.0))
+    values, rotation = squared_svd(spec, roots[..., None] * axes * lengths)
+    return Eigen(values, rotation @ basis)
+
+
+def filled(spec: ArraySpec, vectors: Array, null: Array, count: int) -> Array:
+    """Replace the `null` rows, which are among the last `count`, from a fixed seed.
+
+    Any directions would do for components of no variance. Choosing the same ones
+    makes every solver give one answer.
+    """
+    xp, (k, d) = spec.xp, vectors.shape[-2:]
+    filler = noise(spec, _FILLER_SEED, slice(k - count, k), d)
+    return xp.where(
+        null[..., None], xp.concat([spec.zeros(k - count, d), filler]), vectors
+    )
+
+
+def orthonormal(spec: ArraySpec, vectors: Array, *, nearly: bool) -> Array:
+    """Make rows orthonormal in order; Cholesky is quicker, if they `nearly` are."""
+    linalg = spec.xp.linalg
+    if nearly:
+        return linalg.inv(linalg.cholesky(vectors @ vectors.mT)) @ vectors
+    return linalg.qr(vectors.mT)[0].mT
+
+
+def tie_margins(spec: ArraySpec, values: Array, k: int, bits: int) -> Array:
+    """Return how near each component's entries must be to count as equal.
+
+    That is the rounding of a `bits` fit, which grows as a value nears another.
+    """
+    xp, kept = spec.xp, values[..., :k]
+    edges = xp.concat(
+        [2 * kept[..., :1], values[..., : k + 1], 0 * kept[..., :1]], axis=-1
+    )
+    gaps = edges[..., :-1] - edges[..., 1:]
+    nearest = xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1])
+    crowding = xp.maximum(kept / (10 * nearest + spec.tiny), 1.0)
+    return (1e-9 if bits == 64 else 2e-5) * xp.minimum(crowding, _MOST_TIES)
+
+
+def signed(spec: ArraySpec, vectors: Array, near: Array) -> Array:
+    """Flip rows so that each one's largest entry is positive.
+
+    Entries of at least `near` times that size are tied, and the first wins.
+    """
+    xp, size = spec.xp, spec.xp.abs(vectors)
+    tied = size >= near[..., None] * xp.max(size, axis=-1, keepdims=True)
+    lead = spec.first_where(vectors, tied)
+    return vectors * (lead / xp.abs(lead))

@@ -1,0 +1,74 @@
+"""How long a block is, and how the results of blocks are put together."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._backends import RUN, Array, ArraySpec, Buffer, share
+
+# A host block stays in cache, unless its rows are so long that it would hold too few.
+HOST_BYTES, LONGEST_HOST_BYTES = 2**20, 2**26
+# A device block must outweigh the cost of its launches, and stay a small share of memory.
+DEVICE_BYTES, LONGEST_DEVICE_BYTES, DEVICE_SHARE = 2**27, 3 * 2**29, 1 / 6
+
+
+def cut(length: int, step: int) -> list[slice]:
+    """Cover a range with slices that end inside it, as the standard demands."""
+    return [slice(at, min(at + step, length)) for at in range(0, length, step)]
+
+
+def device_workspace(spec: ArraySpec, input_bytes: float) -> float:
+    most = min(LONGEST_DEVICE_BYTES, spec.hardware.memory / 12 or math.inf)
+    # The portable passes make a few copies of each block.
+    share = DEVICE_SHARE if spec.mutable else DEVICE_SHARE / 4
+    return max(DEVICE_BYTES, min(share * input_bytes, most))
+
+
+def host_spans(length: int, line: int, least: int) -> list[slice]:
+    """Cut lines of so many bytes into blocks, of `least` lines if memory allows."""
+    step = max(1, HOST_BYTES // line, min(least, LONGEST_HOST_BYTES // line))
+    if length <= step:
+        return [slice(0, length)][:length]
+    if step > RUN:
+        return cut(length, step - step % RUN)
+    # Blocks of one size, and an even number of them, keep threads equally busy.
+    count = math.ceil(length / step)
+    return cut(length, math.ceil(length / (count + count % 2)))
+
+
+def device_spans(length: int, line: float, workspace: float) -> list[slice]:
+    """Cut lines into blocks of whole panels, so that only the last is ragged."""
+    step = max(1, int(workspace / line))
+    if length <= step:
+        return [slice(0, length)][:length]
+    unit = min(RUN // 2, 2 ** int(math.log2(step)))
+    return cut(length, step - step % (unit if step >= RUN else min(unit, 256)))
+
+
+def join(
+    spec: ArraySpec,
+    part: Callable[[slice, Buffer | None, Array], Array],
+    spans: list[slice],
+    shape: tuple[int, ...],
+    dtype: Any,
+    threads: int,
+) -> Array:
+    """Join the parts for some spans of rows; each may fill the array it is given."""
+    if len(spans) == 1:
+        return part(spans[0], None, None)
+    if not spec.mutable:
+        parts = [part(span, None, None) for span in spans]
+        return spec.xp.concat(parts, axis=int(len(shape) > 2))
+    whole = spec.xp.empty(shape, dtype=dtype, device=spec.device)
+
+    def fill(mine: Iterator[slice]) -> None:
+        buffer = Buffer()
+        for span in mine:
+            out = whole[:, span] if whole.ndim > 2 else whole[span]
+            if (
+                y := part(span, buffer, out if out.dtype == spec.dtype else None)
+            ) is not out:
+                out[...] = y
+
+    share(fill, spans, threads)
+    return whole

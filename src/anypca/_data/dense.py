@@ -1,0 +1,103 @@
+"""An array whose last axis holds the features, or a stack of such matrices."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+from .._backends import Array, ArraySpec, Buffer, type_name
+from .._options import Names
+from . import blocks
+from .matrix import DataMatrix, Part
+from .weights import Weights
+
+
+class Dense(DataMatrix):
+    unblocked = False  # is read at once, where it lies
+
+    def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
+        super().__init__(x, spec, names)
+        if x.ndim > 2 and (spec.is_contiguous(x) or not self.n):
+            self.x = spec.xp.reshape(x, (self.n, self.d))
+
+    @classmethod
+    def stack(cls, x: Array, spec: ArraySpec) -> Self:
+        """View a 3-D array as matrices that are fitted apart."""
+        count, n, _ = x.shape
+        weights = Weights(float(n), float(n), n)
+        return cls(x, spec, None).replace(x=x, batch=(count,), n=n, weights=weights)
+
+    def read(self, rows: slice, columns: slice | None = None) -> Array:
+        x = self.x if columns is None else self.x[..., columns]
+        if self.batch:
+            return x if rows.stop - rows.start == self.n else x[:, rows, :]
+        if self.unblocked:
+            return x if x.ndim == 2 else self.spec.xp.reshape(x, (self.n, self.d))
+        return flat_slice(self.spec, x, rows.start, rows.stop)
+
+    def _line_bytes(self, entries: int) -> float:
+        copies = 0 if self.x.ndim == 2 or self.batch else 2  # to flatten, and to join
+        return entries * (self.spec.bits / 8 + copies * self.itemsize)
+
+    def is_plain(self) -> bool:
+        return self.spec.mutable and not self.batch and self.x.dtype == self.spec.dtype
+
+    def half_products(self) -> bool:
+        spec, x = self.spec, self.x
+        return (
+            type_name(x) in spec.hardware.half_products
+            and self.weights.sqrt is None
+            and x.ndim == 2
+            and spec.is_contiguous(x)
+        )
+
+    def moments(self, *, full: bool, products: ArraySpec) -> list[Array]:
+        if self.centring is not None:
+            return super().moments(full=full, products=products)
+        # Products of two halves are exact in float32, as they would not be once centred.
+        x, size = self.x, self.n * self.d * self.itemsize
+        line, room = (
+            products.panel_bytes(self.d),
+            blocks.device_workspace(products, size),
+        )
+        spans = blocks.device_spans(self.n, line, room)
+        ones = products.xp.ones(
+            (spans[0].stop, 1), dtype=x.dtype, device=products.device
+        )
+
+        def work(mine: Iterator[slice], _: Buffer | None) -> list[Array]:
+            return products.scatter((x[s], ones[: s.stop - s.start]) for s in mine)
+
+        second, sums = self.reduce(spans, work)
+        return [second, sums[0, :]]
+
+    def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
+        spec, x = self.spec, self.x
+        if spec.is_sharded(x) and not self.batch:  # each shard maps its own rows
+            return DataMatrix.map(self.replace(unblocked=True), part, width)
+        return super().map(part, width, cheap=cheap)
+
+    def map_spans(self, cheap: bool) -> list[slice]:
+        x, spec = self.x, self.spec
+        in_place = cheap and x.ndim == 2 and x.dtype == spec.dtype
+        return [] if in_place or self.unblocked else super().map_spans(cheap)
+
+
+def flat_slice(
+    spec: ArraySpec, x: Array, start: int, stop: int, kept: int = 1
+) -> Array:
+    """Slice all but the last `kept` axes as one; a reshape could copy `x` whole."""
+    if x.ndim == kept + 1:
+        return spec.rows(x, start, stop)
+    inner = math.prod(x.shape[1:-kept])
+    parts: list[Any] = []
+    while start < stop:
+        index, skip = divmod(start, inner)
+        if whole := 0 if skip else (stop - start) // inner:
+            shape = whole * inner, *x.shape[-kept:]
+            part = spec.xp.reshape(spec.rows(x, index, index + whole), shape)
+        else:
+            one, end = spec.rows(x, index, index + 1), min(inner, skip + stop - start)
+            part = flat_slice(spec, one[0, ...], skip, end, kept)
+        parts.append(part)
+        start += part.shape[0]
+    return parts[0] if len(parts) == 1 else spec.xp.concat(parts)

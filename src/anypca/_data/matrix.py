@@ -1,0 +1,350 @@
+"""`DataMatrix`: the input as n × d rows that are read in blocks and never copied whole."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+
+from .._backends import (
+    RUN,
+    Array,
+    ArraySpec,
+    Buffer,
+    add_up,
+    float_type,
+    inner,
+    one_blas_thread,
+    scatter,
+    share,
+    workers,
+)
+from .._core import precise
+from .._core.model import Affine
+from .._core.pca import Centring, centre, project
+from .._options import Names
+from . import blocks
+from .weights import Weights, checked_weights
+
+# Fewer entries than this do not repay the start of a thread.
+THREADED = 2**20
+
+# Gives the results for a span of some rows, perhaps in the array that it is handed.
+Part = Callable[["DataMatrix", slice, Buffer | None, Array], Array]
+Work = Callable[[Iterator[slice], Buffer | None], list[Array]]
+
+
+class DataMatrix:
+    """The matrix Z = sqrt(weights) * centre(X), or a stack of them.
+
+    A subclass says how to `read` part of X, and may have quicker forms of the passes.
+    Instances are replaced, never changed.
+    """
+
+    batch: tuple[int, ...] = ()  # (count,) for a stack
+    centring: Centring | None = None
+    stored: int | None = None  # entries, if sparse
+    bar: Any = None  # shows progress
+
+    def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
+        self.x, self.spec, self.names, self.shape = x, spec, names, tuple(x.shape)
+        self.n, self.d = n, _ = math.prod(self.shape[:-1]), self.shape[-1]
+        self.weights = Weights(float(n), float(n), n)
+
+    def replace(self, **changes: Any) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | changes
+        return other
+
+    def weighted(self, sample_weight: Any, name: str = "sample_weight") -> Self:
+        if sample_weight is None:
+            return self
+        spec, shape = self.spec.accumulation, self.shape[:-1]
+        return self.replace(weights=checked_weights(spec, sample_weight, shape, name))
+
+    # Reading.
+
+    def read(self, rows: slice, columns: slice | None = None) -> Array:
+        """Return part of X as a dense matrix, often a view, in its own type."""
+        raise NotImplementedError
+
+    def sqrt_weights(self, rows: slice) -> Array:
+        if self.weights.sqrt is None:
+            return self.spec.ones(rows.stop - rows.start, 1)
+        return self.spec.asarray(self.weights.sqrt[rows, :])
+
+    def block(
+        self, rows: slice, columns: slice | None = None, buffer: Buffer | None = None
+    ) -> Array:
+        """Return part of Z, valid until `buffer` is used again."""
+        by = self.centring
+        assert by is not None
+        if columns is not None:
+            by = Centring(*(v if v is None else v[..., columns] for v in by))
+        z = centre(self.spec, self.read(rows, columns), by, buffer)
+        return (
+            z if self.weights.sqrt is None else self._weigh(z, self.sqrt_weights(rows))
+        )
+
+    def _weigh(self, z: Array, sqrt_weights: Array) -> Array:
+        if self.weights.n_nonzero < self.n:  # a row left out may hold NaN
+            z = self.spec.keep_rows(z, sqrt_weights > 0)
+        z *= sqrt_weights
+        return z
+
+    def slab(
+        self, span: slice, transposed: bool, buffer: Buffer | None = None
+    ) -> Array:
+        """Return some rows of Z, or of its transpose."""
+        if transposed:
+            return self.block(slice(0, self.n), span, buffer).mT
+        return self.block(span, None, buffer)
+
+    def spans(
+        self, *, transposed: bool = False, least: int = 1, lanes: bool = False
+    ) -> list[slice]:
+        """Cut the rows, or the columns, into blocks; `lanes` leaves room for `scatter`."""
+        spec, (length, width) = (
+            self.spec,
+            (self.d, self.n) if transposed else (self.n, self.d),
+        )
+        entries = max(1, width * math.prod(self.batch))
+        if spec.hardware.on_host:
+            return blocks.host_spans(length, entries * spec.bits // 8, least)
+        line = self._line_bytes(entries) + (spec.panel_bytes(width) if lanes else 0)
+        size = length * entries * self.itemsize
+        return blocks.device_spans(length, line, blocks.device_workspace(spec, size))
+
+    @property
+    def itemsize(self) -> int:
+        return int(getattr(self.x, "itemsize", self.spec.bits // 8))
+
+    def _line_bytes(self, entries: int) -> float:
+        """Return what so many entries take while a block is read and centred."""
+        return entries * self.spec.bits / 4
+
+    def workers(self, spans: list[slice], bytes_each: int) -> int:
+        """Return how many threads should share some blocks."""
+        entries = self.n * self.d if self.stored is None else 8 * self.stored
+        return workers(self.spec, len(spans), bytes_each) if entries >= THREADED else 1
+
+    def reduce(
+        self, spans: list[slice], work: Work, bytes_each: int = 0
+    ) -> list[Array]:
+        """Add up the float64 sums that `work` makes of each thread's share of the spans."""
+        if self.bar is not None:
+            self.bar.reset(total=len(spans))
+        elif len(spans) == 1:
+            return work(iter(spans), None if self.spec.hardware.on_host else Buffer())
+
+        def counted(mine: Iterator[slice]) -> Iterator[slice]:
+            for span in mine:
+                yield span
+                if self.bar is not None:
+                    self.bar.update()
+
+        count = self.workers(spans, bytes_each)
+        sums = share(lambda mine: work(counted(mine), Buffer()), spans, count)
+        return sums[0] if count == 1 else add_up(self.spec, sums)
+
+    # Passes that solvers ask for.
+
+    def is_plain(self) -> bool:
+        """Say whether X is a matrix of NumPy, torch or CuPy that needs no conversion."""
+        return False
+
+    def half_products(self) -> bool:
+        """Say whether `moments` can multiply X as it is stored, with no centring."""
+        return False
+
+    def first_shift(self, *, full: bool) -> Array:
+        """Estimate the mean from a few runs of rows; exact for a constant column."""
+        spec, n, at = self.spec, self.n, self.weights.heaviest
+        anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
+        # Reading a small input again is quicker than gathering a fairer sample of it.
+        count, length = (
+            (1, 32) if n * self.d <= 2**15 else (8, max(2, math.isqrt(n) // 4))
+        )
+        starts = range(0, n, max(length, math.ceil(n / count)))
+        runs = [slice(start, min(start + length, n)) for start in starts]
+
+        def sample(read: Callable[[slice], Array]) -> Array:
+            parts = [read(run) for run in runs]
+            return parts[0] if len(parts) == 1 else spec.xp.concat(parts, axis=-2)
+
+        z = centre(spec, sample(self.read), Centring(anchor))
+        if self.weights.sqrt is None:
+            r, mass = spec.ones(z.shape[-2]), z.shape[-2]
+        else:
+            z = self._weigh(z, r := sample(self.sqrt_weights))
+            r, mass = r[:, 0], spec.xp.sum(r * r)
+        return anchor + (r @ z) / (1 + mass)  # the anchor counts too
+
+    def moments(self, *, full: bool, products: ArraySpec) -> list[Array]:
+        """Return ZᵀZ or its diagonal, and the weighted sum of Z's rows, in float64."""
+        spans = self.spans(least=RUN if full else 16, lanes=full)
+
+        def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Any]:
+            ones = products.ones(spans[0].stop, 1)
+            for span in mine:
+                z = products.asarray(self.block(span, None, buffer))
+                r = same = ones[: span.stop - span.start, :]
+                if self.weights.sqrt is not None:
+                    r = products.asarray(self.sqrt_weights(span))
+                if full:
+                    yield z, r
+                else:
+                    sums = inner(products, r, z)
+                    z *= z
+                    yield inner(products, same, z)[..., 0, :], sums
+
+        def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
+            each = pairs(mine, buffer)
+            return self._scatter(products, each) if full else add_up(products, each)
+
+        held = scatter_bytes(self.d) if full else 256 * self.d
+        second, sums = self.reduce(spans, work, held)
+        return [second, sums[..., 0, :]]
+
+    def gram(self, *, transposed: bool, basis: Array | None = None) -> Array:
+        """Return ZᵀZ, or ZZᵀ if `transposed`, in the coordinates of `basis` if given."""
+
+        def block(span: slice, buffer: Buffer | None) -> Array:
+            if basis is not None and self.spec.bits == 32:
+                return self._precise_scores(span, transposed, basis)
+            z = self.slab(span, transposed, buffer)
+            return z if basis is None else z @ basis.mT
+
+        def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
+            return self._scatter(self.spec, ((block(s, buffer), None) for s in mine))
+
+        spans = self.spans(transposed=transposed, least=RUN, lanes=True)
+        return self.reduce(
+            spans, work, scatter_bytes(self.n if transposed else self.d)
+        )[0]
+
+    def _scatter(self, spec: ArraySpec, pairs: Iterable[Any]) -> list[Array]:
+        # A stack fills a device by itself.
+        return scatter(spec, pairs) if self.batch else spec.scatter(pairs)
+
+    def _precise_scores(self, span: slice, transposed: bool, basis: Array) -> Array:
+        """Return `slab @ basis.mT`, with more digits than float32 would leave it."""
+        spec, everything = self.spec, slice(0, self.n if transposed else self.d)
+        rows, columns = (everything, span) if transposed else (span, everything)
+        shift, shift_lo, inv_scale = (
+            spec.ones(1, 1) * default if v is None else v[..., None, columns]
+            for v, default in zip(self.centring or (), (0, 0, 1), strict=True)
+        )
+        r = self.sqrt_weights(rows)
+        x = spec.xp.where(r > 0, spec.asarray(self.read(rows, columns)), shift)
+        z, low = precise.difference(x, shift, shift_lo)
+        if transposed:
+            return precise.product(spec, z.mT, low.mT, r.mT, basis) * inv_scale.mT
+        return precise.product(spec, z, low, inv_scale, basis) * r
+
+    def rmatmat(self, left: Array) -> Array:
+        """Return Zᵀ @ left."""
+        spec, spans = self.spec, self.spans(transposed=True, least=1024)
+
+        def part(span: slice, buffer: Buffer | None, out: Array) -> Array:
+            return spec.addmm(self.slab(span, True, buffer), left, None, out)
+
+        shape, threads = (
+            (*self.batch, self.d, left.shape[-1]),
+            self.workers(spans, 2**13 * self.n),
+        )
+        return blocks.join(spec, part, spans, shape, spec.dtype, threads)
+
+    def raw_blocks(self) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
+        """Return spans of X, and a function that gives a span's matrix and transpose."""
+
+        def pair(span: slice) -> tuple[Array, Array]:
+            x = self.spec.asarray(self.read(span))
+            return x, x.mT
+
+        return self.spans(least=256), pair
+
+    def raw_is_bounded(self, bound: float) -> bool:
+        """Say whether the rows of no weight, which only `block` masks, are harmless."""
+        return self.weights.n_nonzero == self.n
+
+    def peaks(self) -> Array:
+        """Return the largest magnitude in each column of Z."""
+        xp, peak = self.spec.xp, self.spec.zeros(1)
+        for span in self.spans():
+            peak = xp.maximum(peak, xp.max(xp.abs(self.block(span)), axis=-2))
+        return peak
+
+    def first_bad_value(self) -> ValueError | None:
+        """Return the error for the first NaN or infinity, once a result has shown one."""
+        flat = self.replace(batch=(), n=math.prod(self.shape[:-1]))
+        spec, xp = self.spec, self.spec.xp
+        for span in flat.spans():
+            x = spec.detach(spec.asarray(flat.read(span)))
+            bad = ~xp.isfinite(x) & (flat.sqrt_weights(span) > 0)
+            if xp.any(bad):
+                row, column = (int(axis[0]) for axis in xp.nonzero(bad))
+                index: list[int] = []
+                rest = span.start + row
+                for size in reversed(self.shape[:-1]):
+                    rest, at = divmod(rest, size)
+                    index.insert(0, at)
+                what = (
+                    "NaN (a missing value)" if xp.isnan(x[row, column]) else "infinity"
+                )
+                return ValueError(
+                    f"X contains {what}, first at row "
+                    f"{index[0] if len(index) == 1 else tuple(index)}, column "
+                    f"{self.names[column] if self.names else column!r}. Drop those rows "
+                    "or impute the values."
+                )
+        return None
+
+    # Passes that give a result for each row.
+
+    def project(self, steps: Sequence[Affine]) -> Array:
+        """Return the rows of X after some affine maps."""
+        spec, (shift, *_), last = self.spec, steps[0], steps[-1]
+
+        def part(
+            data: DataMatrix, span: slice, buffer: Buffer | None, out: Array
+        ) -> Array:
+            x = data.read(span)
+            z = (
+                spec.asarray(x)
+                if shift is None
+                else centre(spec, x, Centring(shift), buffer)
+            )
+            for step in steps:
+                z = project(
+                    spec, z, step.matrix, step.bias, out if step is last else None
+                )
+            return z
+
+        return self.map(
+            part, last.matrix.shape[-1], cheap=shift is None and len(steps) == 1
+        )
+
+    def map_spans(self, cheap: bool) -> list[slice]:
+        """Cut the rows for `map`, or return no spans if they are best taken at once."""
+        # The gradient of each slice would be as large as the whole input.
+        return [] if self.spec.tracks_gradient(self.x) else self.spans(least=512)
+
+    def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
+        """Join `width` values, or one, for each row; they have the input's float type.
+
+        A `cheap` part makes no copy of its rows.
+        """
+        spec, dtype = self.spec, float_type(self.x)
+        if self.n < 2 or len(spans := self.map_spans(cheap)) < 2:
+            y = part(self, slice(0, self.n), None, None)
+        else:
+            shape = (*self.batch, self.n, *([width] if width else []))
+            threads = self.workers(spans, 0 if self.stored else 2**13 * self.d)
+            with one_blas_thread(threads):
+                y = blocks.join(spec, partial(part, self), spans, shape, dtype, threads)
+        return y if y.dtype == dtype else spec.xp.astype(y, dtype)
+
+
+def scatter_bytes(size: int) -> int:
+    """Return what one thread holds while it sums a size × size product."""
+    return 8 * RUN * size + 16 * size**2

@@ -1,0 +1,80 @@
+"""Checks of shapes and counts, and the words for what is wrong."""
+
+import math
+import warnings
+from inspect import currentframe
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class NotFittedError(ValueError, AttributeError):
+    """An estimator was used before it was fitted."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep the call."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def feature_position(shape: tuple[int, ...], axis: int | None, *, fitting: bool) -> int:
+    """Return the axis that holds the features, counted from the front."""
+    ndim = len(shape)
+    if ndim < 2:
+        raise ValueError(
+            f"Expected 2D array, got {ndim}D array of shape {shape}. Reshape your data "
+            "with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one row."
+        )
+    if axis is None and fitting and ndim > 2:
+        raise ValueError(
+            f"X has shape {shape}, which can mean two things. For one PCA over all "
+            "samples, name the feature axis: feature_axis=-1 for tokens, 1 for NCHW "
+            "maps. For one PCA per leading index, call anypca.pca(X, k)."
+        )
+    if axis is not None and not -ndim <= axis < ndim:
+        raise ValueError(f"feature_axis={axis} is out of range for shape {shape}.")
+    return ndim - 1 if axis is None else axis % ndim
+
+
+def check_total(weight: float) -> None:
+    if weight == math.inf:
+        raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
+
+
+def check_width(found: int, expected: int, owner: str, what: str = "features") -> None:
+    if found != expected:
+        raise ValueError(
+            f"X has {found} {what}, but {owner} is expecting {expected} {what} as "
+            "input. Check the array, and feature_axis."
+        )
+
+
+def check_enough(n: int, weight: float, ddof: float) -> None:
+    """Raise unless the divisor, total weight less `ddof`, is positive."""
+    if n == 0:
+        raise ValueError("X is empty: found 0 sample(s). Pass at least two rows.")
+    if weight == 0:
+        raise ValueError("sample_weight is all zero. Give some row a non-zero weight.")
+    if weight <= ddof and weight == n:
+        raise ValueError(
+            f"X has {n} sample(s), too few for ddof={ddof:g}. Pass more rows, or "
+            "lower ddof."
+        )
+    if weight <= ddof * (1 + 1e-6):  # weights meant to sum to 1 may miss by rounding
+        raise ValueError(
+            f"sample_weight sums to {weight:g}, too little for ddof={ddof:g}. Weights "
+            "count rows: scale them up, or use ddof=0."
+        )
+    if weight < 1.05 * ddof and weight != n:
+        warn(
+            f"sample_weight sums to {weight:g}, so variances divide by only "
+            f"{weight - ddof:.2g}. Weights count rows: if these are shares, use ddof=0."
+        )
+
+
+def out_of_range(what: str, kind: str) -> ValueError:
+    wider = "" if kind == "float64" else ", or convert it to a wider float type"
+    return ValueError(f"{what} do not fit in {kind}. Change the units of X{wider}.")

@@ -1,0 +1,87 @@
+"""Data frames in and out, through narwhals."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, as_array, is_dask, to_numpy
+from .._options import Names
+
+
+def read(X: Any, feature_axis: int | None = None) -> tuple[Array, Names | None]:
+    """Return the numbers in `X`, and its column labels if it is a frame."""
+    if type(X) is np.ndarray or not hasattr(type(X), "columns"):
+        return as_array(X), None
+    import narwhals as nw
+
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"X is a {type(X).__module__}.{type(X).__name__}, not a table in memory. "
+            "Convert it, as with collect(), to_dask_array() or pyarrow.table(X)."
+        )
+    if feature_axis in (0, -2):
+        raise ValueError("A frame's features are its columns. Unset feature_axis.")
+    # Arrow and Parquet carry an unnamed pandas index as a column.
+    frame = frame.drop(n for n in frame.columns if str(n).startswith("__index_level_"))
+    schema = frame.schema
+    for name, kind in schema.items():
+        if kind in (nw.Object, nw.Unknown):  # pandas' decimal, mixed and sparse columns
+            as_array(frame.get_column(name).to_numpy(), f"Column {name!r}")
+        elif not (kind.is_numeric() or kind == nw.Boolean):
+            raise ValueError(
+                f"Column {name!r} has type {kind}, and PCA needs numbers. Drop it, or "
+                "encode it as numbers (one-hot for text or categories)."
+            )
+    names = tuple(
+        int(name) if isinstance(name, Integral) else str(name) for name in schema
+    )
+    kinds = set(schema.values())
+    if kinds - {nw.Float32()} and kinds - {nw.Float64()}:
+        frame = frame.select(nw.all().cast(nw.Float64))
+    if names and hasattr(
+        native := frame.to_native(), "to_cupy"
+    ):  # cuDF stays on its GPU
+        return as_array(native.to_cupy(na_value=np.nan)), names
+    return as_array(frame.to_numpy() if names else np.empty((len(frame), 0))), names
+
+
+def check_names(found: Names | None, fitted: Names | None) -> None:
+    """Raise unless two frames have the same columns in the same order."""
+    if found is None or fitted is None or found == fitted:
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    groups = {
+        "unseen at fit time": set(found) - set(fitted),
+        "seen at fit time, yet now missing": set(fitted) - set(found),
+    }
+    for title, group in groups.items():
+        if group:
+            listed = sorted(map(str, group))
+            lines = listed[:5] + ["..."] * (len(listed) > 5)
+            message += f"Feature names {title}:\n" + "".join(f"- {x}\n" for x in lines)
+    if not any(groups.values()):
+        message += "Feature names must be in the same order as they were in fit.\n"
+    raise ValueError(message + "Select the fitted columns, in their order.")
+
+
+def name_array(names: Sequence[Any]) -> Array:
+    """Return names as scikit-learn holds them."""
+    return np.asarray(names, dtype=object)
+
+
+def write(values: Array, names: Sequence[str], library: Any, source: Any) -> Any:
+    """Return scores as a frame, with the pandas index of `source` if any."""
+    if values.ndim != 2 or is_dask(values):
+        raise ValueError(
+            f"A {library} frame holds a 2-D array in memory, not these scores. Use "
+            "set_output(transform='default')."
+        )
+    import narwhals as nw
+
+    frame = nw.from_numpy(to_numpy(values), list(names), backend=library).to_native()
+    if library == "pandas" and nw.dependencies.is_pandas_dataframe(source):
+        frame.index = source.index
+    return frame

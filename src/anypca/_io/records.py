@@ -1,0 +1,136 @@
+"""Fitted state as plain values and named arrays: the content of files and pickles.
+
+docs/format.md specifies it. What was once written must load for good, so each table below
+maps a saved key, which never changes, to today's name of its field.
+"""
+
+from numbers import Integral, Real
+from typing import Any
+
+from .._backends import Array, library_of
+from .._core.model import Model
+from .._core.moments import Moments
+from .._fit.stream import Stream
+from .._options import Options, product_bits
+
+Header = dict[str, Any]
+Arrays = dict[str, Array]
+Record = tuple[Header, Arrays]
+Table = dict[str, str]
+
+_MODEL_VALUES = {
+    "total": "total",
+    "leftover": "residual_variance",
+    "leftover_squares": "residual_squares",
+    "leftover_cubes": "residual_cubes",
+    "weight": "weight",
+    "ddof": "ddof",
+    "solver": "solver",
+    "names": "names",
+}
+_MODEL_ARRAYS = {
+    "components": "components",
+    "variances": "variances",
+    "floors": "noise_floor",
+    "mean": "mean",
+    "mean_tail": "mean_lo",
+    "scale": "scale",
+    "feature_deviations": "feature_deviations",
+}
+_MOMENT_VALUES = {"weight": "weight", "live": "n_nonzero_weights", "eps": "eps"}
+_MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
+_STREAM_VALUES = {"d": "d", "names": "names", "batches": "batches"}
+_STREAM_ARRAYS = {"like": "like"}
+_OPTION_VALUES = {
+    "n_components": "n_components",
+    "center": "center",
+    "standardize": "standardize",
+    "ddof": "ddof",
+    "solver": "solver",
+    "tol": "tol",
+    "seed": "seed",
+}
+
+
+def from_model(model: Model) -> Record:
+    return _flatten("model", model, _MODEL_VALUES, _MODEL_ARRAYS)
+
+
+def to_model(header: Header, arrays: Arrays) -> Model:
+    record = header, {"model.scale": None} | arrays
+    k, d = arrays["model.components"].shape
+    shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}
+    return Model(**_gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d))
+
+
+def from_stream(stream: Stream) -> Record:
+    """Flatten a settled stream, with its solution if it has one."""
+    records = [_flatten("stream", stream, _STREAM_VALUES, _STREAM_ARRAYS)]
+    for part, moments in (("local", stream.local), ("shared", stream.shared)):
+        if moments:
+            records.append(_flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS))
+    for options, model in stream.solved.items():
+        records += (
+            from_model(model),
+            _flatten("solved_for", options, _OPTION_VALUES, {}),
+        )
+    header = {key: value for part, _ in records for key, value in part.items()}
+    return header, {key: x for _, part in records for key, x in part.items()}
+
+
+def to_stream(*record: Any) -> Stream:
+    header, parts = (
+        record[0],
+        _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0),
+    )
+    d = parts["d"]
+    for part in {"local", "shared"} & header.keys():
+        tables = _MOMENT_VALUES, _MOMENT_ARRAYS
+        parts[part] = Moments(
+            **_gather(part, record, *tables, {"covariance": (d, d)}, d)
+        )
+    stream = Stream(**parts)
+    if "model" in header:
+        options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))
+        stream.solved[options] = to_model(*record)
+    return stream
+
+
+def picklable(record: Record) -> Record:
+    return record[0], {key: library_of(x).picklable(x) for key, x in record[1].items()}
+
+
+def plain_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Return a constructor's arguments as JSON holds them."""
+
+    def plain(name: str, value: Any) -> Any:
+        if value is None or isinstance(value, bool | str):
+            return value
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
+        if name == "compute_dtype":
+            return f"float{product_bits(value)}"
+        # A generator has moved on since the fit, so it could not repeat it anyway.
+        return None if name == "random_state" else bool(value)
+
+    return {name: plain(name, value) for name, value in params.items()}
+
+
+def _flatten(prefix: str, source: Any, values: Table, arrays: Table) -> Record:
+    named = {f"{prefix}.{key}": getattr(source, name) for key, name in arrays.items()}
+    header = {prefix: {key: getattr(source, name) for key, name in values.items()}}
+    return header, {key: x for key, x in named.items() if x is not None}
+
+
+def _gather(
+    prefix: str, record: Any, values: Table, arrays: Table, shapes: Header, length: int
+) -> Header:
+    """Return fields by name; an array not in `shapes` must be a vector of `length`."""
+    fields = {name: record[0][prefix][key] for key, name in values.items()}
+    if fields.get("names") is not None:
+        fields["names"] = tuple(fields["names"])
+    for key, name in arrays.items():
+        fields[name] = x = record[1][f"{prefix}.{key}"]
+        if x is not None and tuple(x.shape) != (shape := shapes.get(key, (length,))):
+            raise ValueError(f"{key} has shape {tuple(x.shape)}, not {shape}")
+    return fields

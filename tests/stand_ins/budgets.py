@@ -1,0 +1,62 @@
+"""The work whose launches, host reads, traffic and memory are counted, and its budgets."""
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from anypca import PCA, IncrementalPCA, pca
+from anypca._backends import HOST
+from anypca._data import matrix_of
+from anypca._fit import measure, plan
+
+from .counting import counting
+
+
+def moments_pass(n, d, kind, *, uncentred=False):
+    """Count on a meta tensor, which has no values, so that any host read would raise."""
+    x = torch.empty(n, d, dtype=getattr(torch, kind), device="meta")
+    with counting() as counts:
+        data = matrix_of(x, None, fitting=True)
+        spec = plan.product_spec(data.spec, "covariance_eigh")
+        # Without float64 the sums go to the host, once the loop is over.
+        with suppress(*[NotImplementedError] * (spec.factorization is HOST)):
+            measure.step(measure.first_pass(data, spec, True, uncentred))
+    return counts, x
+
+
+def rows(*shape, mean=0.0):
+    deviations = np.arange(1, shape[-1] + 1) ** -0.5
+    x = np.random.default_rng(0).standard_normal(shape) * deviations + mean
+    return torch.from_numpy(x).float()
+
+
+def fit(k=64, **options):
+    x = rows(5000, 768, mean=1.0)
+    with counting() as counts:
+        PCA(k, **options).fit(x)
+    return counts, x
+
+
+def transform(mean, k=64, kind="float32"):
+    x = rows(2048, 768, mean=mean).to(getattr(torch, kind))
+    fitted = PCA(k, whiten=True, whiten_eps=1e-9).fit(x)
+    fitted.transform(x[:1])  # the first call moves the fit to the device
+    with counting() as counts:
+        fitted.transform(x)
+    return counts, x
+
+
+def partial_fit(kind="float32"):
+    x = rows(256, 768).to(getattr(torch, kind))
+    stream = IncrementalPCA(64).partial_fit(x)
+    with counting() as counts:
+        stream.partial_fit(x)
+    return counts, x
+
+
+def stack(k=3):
+    x = rows(64, 196, 384)
+    with counting() as counts:
+        result = pca(x, k)
+    return counts, x, result

@@ -1,0 +1,135 @@
+"""`pca()` on stacks, and gradients."""
+
+import numpy as np
+import pytest
+from answers import PROMISE, G, close, f4, falling, near, planted, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, pca
+from anypca._api import function as stacks
+
+in_torch = pytest.mark.only("torch")
+
+
+@pytest.mark.parametrize("shape", [(30, 6), (6, 30), (150, 160)], ids=str)
+@pytest.mark.parametrize("whiten", [False, True, "zca"])
+def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
+    x = np.stack([falling(*shape, dtype, seed) * 10.0**seed for seed in range(6)])
+    found = pca(backend(x.reshape(2, 3, *shape)), 3, whiten=whiten)
+    assert all(backend.holds(y, dtype) and y.shape[:2] == (2, 3) for y in found)
+    for index, one in zip(np.ndindex(2, 3), x, strict=True):
+        scores, components, variances, ratios, mean = (host(y)[index] for y in found)
+        right, tol = reference(one), PROMISE[dtype]
+        near(scores, right.scores(3, whiten), tol)
+        near(components, right.components[:3], tol)
+        close(variances, right.variances[:3], tol)
+        close(ratios, right.variances[:3] / right.variances.sum(), tol)
+        near(mean, right.mean, tol)
+
+
+@pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_DEVICE_BATCH", "_LARGEST_MATRIX"])
+def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
+    monkeypatch.setattr(stacks, limit, 1)
+    x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
+    near(pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4)
+
+
+def test_one_matrix_takes_any_n_components(backend):
+    x = falling(40, 8)
+    for asked in (None, 0.8, "kaiser"):
+        near(pca(backend(x), asked).scores, PCA(asked).fit_transform(x), 1e-4)
+
+
+def test_constant_and_low_rank_matrices_whiten_to_zero(backend):
+    x = np.stack([np.full((20, 4), 7.0), planted(20, 4, [2, 1]), G(20, 4)]).astype(f4)
+    with pytest.warns(RuntimeWarning, match="whiten to zero"):
+        scores = pca(backend(x), 3, whiten=True).scores
+    near(host(scores).std(axis=1, ddof=1), [[0, 0, 0], [1, 1, 0], [1, 1, 1]], 1e-5)
+
+
+INPUTS = {
+    "tall": G(7, 4),
+    "wide": G(4, 7),
+    "stack": G(12, 3).reshape(2, 6, 3),
+    "tied zeros": np.c_[G(9, 3) * [3, 2, 1], np.zeros((9, 2))],
+    "tied discarded": planted(8, 5, [3, 2, 1, 1, 1]),
+    "low rank and wide": planted(5, 8, [2, 1]),
+}
+
+
+@in_torch
+@pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"whiten": "zca", "center": False}, {"whiten": True, "ddof": 0}],
+    ids=str,
+)
+def test_gradcheck(wide_backend, name, options):
+    import torch
+
+    x = wide_backend(INPUTS[name]).requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: tuple(pca(x, 2, **options))[:4], x)
+
+
+@in_torch
+@pytest.mark.parametrize("name", ["tall", "wide"])
+def test_second_derivatives(wide_backend, name):
+    import torch
+
+    def results(x):
+        return tuple(pca(x, 2, standardize=True, whiten=True))
+
+    x = wide_backend(INPUTS[name]).requires_grad_()
+    assert torch.autograd.gradcheck(results, x)
+    assert torch.autograd.gradgradcheck(lambda x: results(x)[:4], x)
+
+
+@in_torch
+def test_gradient_with_tied_zeros_equals_finite_differences(backend):
+    rows, way = np.c_[G(50, 3) * [3, 2, 1], np.zeros((50, 2))], G(50, 5, 1)
+    x = backend(rows.astype(f4)).requires_grad_()
+    pca(x, 1).components.sum().backward()
+    ahead, behind = (reference(rows + h * way).components[0] for h in (1e-6, -1e-6))
+    close((host(x.grad) * way).sum(), (ahead - behind).sum() / 2e-6, 1e-4)
+
+
+@in_torch
+@pytest.mark.parametrize("rows", [np.ones((6, 4)), planted(6, 4, [1, 1]), G(3, 4)])
+def test_gradients_stay_finite_when_kept_values_tie(backend, rows):
+    x = backend(rows.astype(f4)).requires_grad_()
+    sum(y.square().sum() for y in pca(x, 3, standardize=True)).backward()
+    assert x.grad.isfinite().all()
+
+
+@in_torch
+def test_a_fraction_is_differentiable(backend):
+    x = backend(planted(20, 4, [3, 2, 0.1]).astype(f4)).requires_grad_()
+    found = pca(x, 0.9)
+    found.explained_variance.sum().backward()
+    near(x.grad, 2 * found.scores @ found.components / 19, 1e-5)
+
+
+@in_torch
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("offset", [0, 100])
+def test_estimators_detach_their_fit(wide_backend, estimator, offset):
+    import torch
+
+    x = wide_backend(G(8, 4) + offset).requires_grad_()
+    fitted = estimator(2, whiten=True, standardize=True).fit(
+        x, sample_weight=x[:, 0] ** 2
+    )
+    assert not fitted.components_.requires_grad
+    assert torch.autograd.gradcheck(fitted.transform, x)
+    assert torch.autograd.gradcheck(fitted.inverse_transform, x[:, :2])
+    assert torch.autograd.gradcheck(fitted.score_samples, x)
+
+
+@in_torch
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from inside torch
+def test_forward_mode(wide_backend):
+    import torch
+
+    x = wide_backend(G(7, 4)).requires_grad_()
+    for function in (lambda x: pca(x, 2).scores, PCA(2).fit(x).transform):
+        assert torch.autograd.gradcheck(function, x, check_forward_ad=True)

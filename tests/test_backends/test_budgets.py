@@ -1,0 +1,93 @@
+"""What the device path asks of a GPU, counted. None of it depends on timing."""
+
+import numpy as np
+import pytest
+from answers import G, close, f4, reference
+from backends import host, in_float64
+
+from anypca import PCA, IncrementalPCA
+
+torch = pytest.importorskip("torch")
+from stand_ins import budgets, counting  # noqa: E402
+
+pytestmark = pytest.mark.only("torch-as-h100", "torch-as-rtx", "torch-as-mps")
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "kind", "launches"),
+    [
+        (2_000_000, 1_024, "float32", 250),
+        (2_000_000, 1_024, "bfloat16", 400),
+        (500_000, 4_096, "float32", 400),
+    ],
+)
+def test_the_moments_pass(backend, n, d, kind, launches):
+    counts, x = budgets.moments_pass(n, d, kind)
+    assert counts.launches <= launches * (1 if in_float64(backend) else 2)
+    assert counts.peak < x.nbytes / 4
+    assert n * d * d / 2 < counts.multiplications < 0.57 * n * d * d
+    assert counts.operations["cat"] == 1  # of the sample that gives the rough mean
+    assert "clone" not in counts.operations
+
+
+@pytest.mark.only("torch-as-h100", "torch-as-rtx")
+def test_the_pass_on_tensor_cores(backend):
+    counts, x = budgets.moments_pass(2_000_000, 1_024, "bfloat16", uncentred=True)
+    assert counts.launches <= 400
+    assert counts.peak < x.nbytes / 4
+    assert "sub" not in counts.operations
+
+
+@pytest.mark.parametrize("options", [{}, {"whiten": True}, {"k": 0.5}], ids=str)
+def test_a_whole_fit(backend, options):
+    counts, _ = budgets.fit(**options)
+    if backend.has_float64:  # or else the moments themselves go to the host
+        assert len(counts.reads) == 2
+        assert max(counts.reads) <= 3 * 768
+    assert counts.launches <= 100
+
+
+@pytest.mark.parametrize(("mean", "k"), [(0, 64), (100, 64), (0, 768), (100, 384)])
+def test_transform(backend, mean, k):
+    counts, x = budgets.transform(mean, k)
+    assert ("sub" in counts.operations) == bool(mean)
+    assert counts.launches <= 6
+    assert counts.reads == [1]
+    assert counts.traffic <= 4 * x.nbytes + 8 * 768 * k  # the matrix is read too
+
+
+def test_partial_fit(backend):
+    counts, x = budgets.partial_fit()
+    assert counts.launches <= 6
+    assert counts.reads == [1]
+    assert counts.traffic <= 4 * x.nbytes + 8
+
+
+@pytest.mark.only("torch-as-h100")
+@pytest.mark.parametrize("k", [3, 10])
+def test_a_stack_has_no_eigh_that_torch_2_11_loops_over(backend, k):
+    counts, x, result = budgets.stack(k)
+    assert max(shape[-1] for shape in counts.eighs) <= 32
+    right = [reference(one).variances[:k] for one in host(x[::21])]
+    close(result.explained_variance[::21], right, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda x: PCA(3).fit(x),
+        lambda x: PCA(3, standardize=True).fit(x, sample_weight=x[:, 0].abs()),
+        lambda x: PCA(3, svd_solver="krylov").fit(x),
+        lambda x: IncrementalPCA(3).fit(x),
+    ],
+    ids=["plain", "weighted", "krylov", "stream"],
+)
+def test_host_reads_do_not_grow_with_the_rows(backend, small_blocks, fit):
+    seen = []
+    for copies in (1, 3):
+        x = backend(np.tile(G(5000, 8) * np.arange(1, 9), (copies, 1)).astype(f4))
+        with counting.counting() as counts:
+            fit(x)
+        seen.append(counts.reads)
+    assert 0 < len(seen[1]) <= len(seen[0])
+    assert max(seen[1]) <= 9 * 8

@@ -1,0 +1,267 @@
+"""Half precision, and ambient settings that must not leak in or out."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+from answers import SOLVERS, close, f4, falling, near, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, pca
+from anypca._backends import ArraySpec, spec_of
+
+X = falling(600, 64) + 3
+RIGHT = reference(X)
+
+
+def run_every_entry_point(x):
+    fits = [PCA(8, svd_solver=solver).fit(x) for solver in SOLVERS]
+    results = [(f.explained_variance_, f.transform(x)) for f in fits]
+    stream = IncrementalPCA(8).partial_fit(x)
+    results.append((stream.explained_variance_, stream.transform(x)))
+    stack = pca(x[None, ...], 8)
+    results.append((stack.explained_variance[0, :], stack.scores[0, ...]))
+    return results
+
+
+def assert_right(backend, results):
+    for variances, scores in results:
+        assert backend.holds(scores, f4)
+        close(variances, RIGHT.variances[:8], 1e-5)
+        near(scores, RIGHT.scores(8), 5e-5)
+
+
+@pytest.mark.only("numpy", "torch", "cupy", "jax")
+@pytest.mark.every_backend
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+def test_half_precision(backend, small_blocks, kind):
+    if kind == "bfloat16" and backend.library in ("numpy", "cupy"):
+        pytest.skip("this library has no bfloat16")
+    xp = spec_of(backend(X)).xp
+    x = xp.astype(backend(300 * X[:200, :16]), getattr(xp, kind))  # squares overflow
+    right = reference(host(x))
+    for variances, scores in run_every_entry_point(x):
+        assert backend.holds(variances, f4)
+        close(variances, right.variances[:8], 1e-5)
+        assert scores.dtype == x.dtype
+        near(scores, right.scores(8), float(xp.finfo(x.dtype).eps))
+
+
+@contextmanager
+def switched(get, set_, value):
+    before = get()
+    set_(value)
+    try:
+        yield
+        assert get() == value
+    finally:
+        set_(before)
+
+
+@contextmanager
+def torch_setting(name, device):
+    import torch
+
+    cuda, cpu = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    settings = {
+        "autocast": lambda: torch.autocast(device, torch.bfloat16),
+        "no_grad": torch.no_grad,
+        "inference_mode": torch.inference_mode,
+        "default device": lambda: torch.device("meta"),
+        "default type": lambda: switched(
+            torch.get_default_dtype, torch.set_default_dtype, torch.float64
+        ),
+        "medium": lambda: switched(
+            torch.get_float32_matmul_precision,
+            torch.set_float32_matmul_precision,
+            "medium",
+        ),
+        "tf32": lambda: switched(
+            lambda: torch.backends.fp32_precision,
+            lambda value: setattr(torch.backends, "fp32_precision", value),
+            "tf32",
+        ),
+    }
+    before = cuda.fp32_precision, cpu.fp32_precision
+    try:
+        with settings[name]():
+            inside = cuda.fp32_precision, cpu.fp32_precision
+            yield
+            assert (cuda.fp32_precision, cpu.fp32_precision) == inside
+            assert torch.is_autocast_enabled(device) == (name == "autocast")
+        # An inherited value must still follow its parent.
+        assert name != "tf32" or (cuda.fp32_precision, cpu.fp32_precision) == before
+    finally:
+        cuda.fp32_precision, cpu.fp32_precision = before
+
+
+@pytest.mark.only("torch")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "autocast", "no_grad", "inference_mode", "default device", "default type",
+        "medium", "tf32",
+    ],
+)  # fmt: skip
+def test_torch_settings(backend, name):
+    x = backend(X)
+    with torch_setting(name, x.device.type):
+        results = run_every_entry_point(x)
+        with pytest.raises(ValueError, match="NaN"):
+            PCA(2).fit(x * np.nan)
+    assert_right(backend, results)
+
+
+@pytest.mark.only(
+    "torch-cpu", "torch-portable", "torch-as-h100", "torch-as-rtx", "torch-cuda"
+)
+@pytest.mark.parametrize("name", ["medium", "tf32"])
+def test_no_product_is_one_that_a_switch_lowers(backend, name):
+    """Most CPUs ignore the switches, so results alone would not show it."""
+    import torch
+
+    class Products(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if "mm" in function.__name__ or "matmul" in function.__name__:
+                seen.update(each.dtype for each in args if each.ndim > 1)
+            return function(*args, **kwargs or {})
+
+    seen, x = set(), backend(falling(600, 200))
+    with torch_setting(name, x.device.type), Products():
+        run_every_entry_point(x)
+        fitted = PCA(150, whiten="zca").fit(x)
+        fitted.score_samples(fitted.inverse_transform(fitted.transform(x)))
+    assert seen == {torch.float64}
+
+
+@pytest.mark.only("torch")
+def test_another_thread_reads_the_tf32_flag_meanwhile(backend):
+    import torch
+
+    matmul = torch.backends.cuda.matmul
+
+    class Meanwhile(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.add(other.submit(lambda: matmul.allow_tf32).result())
+            return function(*args, **kwargs or {})
+
+    seen, x, before = set(), backend(X), matmul.fp32_precision
+    flag = switched(
+        lambda: matmul.allow_tf32, partial(setattr, matmul, "allow_tf32"), True
+    )
+    with flag, ThreadPoolExecutor(1) as other, Meanwhile():
+        scores = PCA(8).fit_transform(x)
+    matmul.fp32_precision = before
+    assert seen == {True}
+    near(scores, RIGHT.scores(8), 5e-5)
+
+
+@pytest.mark.only("jax")
+def test_jax_precision(backend):
+    import jax
+
+    with jax.default_matmul_precision("bfloat16"):
+        assert_right(backend, run_every_entry_point(backend(X)))
+        with spec_of(backend(X)).exact():
+            assert jax.config.jax_default_matmul_precision == "highest"
+        assert jax.config.jax_default_matmul_precision == "bfloat16"
+
+
+@pytest.mark.only("cupy")
+def test_cupy_tf32(backend):
+    from cupy import _core
+
+    tf32 = 7
+    with switched(
+        lambda: _core.get_compute_type(f4),
+        lambda t: _core.set_compute_type(f4, t),
+        tf32,
+    ):
+        assert_right(backend, run_every_entry_point(backend(X)))
+        assert spec_of(backend(X)).for_products().bits == 64
+    assert spec_of(backend(X)).for_products().bits == 32
+
+
+@pytest.mark.only("cupy")
+def test_cupy_works_on_the_arrays_own_device(backend):
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        x = backend(X)
+    for variances, scores in run_every_entry_point(x):
+        assert variances.device == scores.device == x.device
+        near(scores, RIGHT.scores(8), 5e-5)
+    fitted = PCA(8).fit(x)
+    for other in (X, backend(X)):  # its state must leave by its own device's stream
+        near(fitted.transform(other), RIGHT.scores(8), 5e-5)
+        near(fitted.to(other).components_, RIGHT.components[:8], 5e-5)
+
+
+@pytest.mark.parametrize(
+    "method", ["fit", "transform", "score_samples", "partial_fit", "pca"]
+)
+def test_the_context_is_entered_once(backend, monkeypatch, method):
+    x, entries = backend(X), []
+    fitted = (IncrementalPCA if method == "partial_fit" else PCA)(8, whiten=True).fit(x)
+    call = getattr(fitted, method, lambda x: pca(x[None, ...], 8))
+    real = ArraySpec.exact
+    monkeypatch.setattr(
+        ArraySpec, "exact", lambda spec: entries.append(1) or real(spec)
+    )
+    call(x)
+    assert len(entries) == 1
+
+
+@pytest.mark.only("numpy")
+def test_numpy_error_state(backend):
+    with np.errstate(all="raise"):
+        assert_right(backend, run_every_entry_point(X))
+        assert set(np.geterr().values()) == {"raise"}
+
+
+@pytest.mark.only("torch")
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_fit_under_inference_mode_can_train(backend, estimator):
+    import torch
+
+    from anypca.torch import PCALayer
+
+    with torch.inference_mode():
+        fitted = estimator(3, whiten="zca").fit(backend(X))
+        fitted.inverse_transform(fitted.transform(backend(X)))
+        layer = PCALayer.from_pca(fitted)
+    x = backend(X).requires_grad_()
+    results = fitted.inverse_transform(fitted.transform(x)), layer(x)
+    sum(y.square().sum() for y in (*results, x @ fitted.components_.T)).backward()
+    assert x.grad.abs().min() > 0
+
+
+@pytest.mark.only("jax")
+@pytest.mark.parametrize("whiten", [False, "zca"])
+def test_jax_can_trace_a_projection(backend, whiten):
+    import jax
+
+    x = backend(X)
+    for fitted in (PCA(3, whiten=whiten).fit(X), PCA(3, whiten=whiten).fit(x)):
+        near(jax.jit(fitted.transform)(x), RIGHT.scores(3, whiten), 1e-4)
+        slopes = jax.jacobian(fitted.transform)(x[:1])[0, :, 0]
+        matrix = np.linalg.lstsq(RIGHT.z, RIGHT.scores(3, whiten))[0]
+        near(slopes, matrix.T, 1e-4)
+        near(fitted.transform(x), RIGHT.scores(3, whiten), 1e-4)
+
+
+def test_an_export_leaves_the_estimator_usable():
+    torch = pytest.importorskip("torch")
+    fitted, x = PCA(3).fit(X), torch.from_numpy(X)
+
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return fitted.transform(x)
+
+    with pytest.raises(TypeError, match="Use anypca.torch.PCALayer"):
+        torch.export.export(Net(), (x,))
+    near(fitted.transform(x), RIGHT.scores(3), 1e-4)

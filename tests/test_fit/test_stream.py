@@ -1,0 +1,243 @@
+"""`IncrementalPCA`. test_properties.py splits random data at random."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from answers import G, close, f4, falling, near, planted, reference, same_fit
+from backends import host, in_float64
+
+from anypca import PCA, IncrementalPCA
+from anypca._fit import stream as _stream
+
+X = falling(300, 6)
+
+
+def batches(x, size):
+    return (x[at : at + size] for at in range(0, len(x), size))
+
+
+@pytest.mark.parametrize("size", [1, 7, 300])
+def test_any_batch_size(backend, size):
+    stream = IncrementalPCA(3).fit_batches(map(backend, batches(X, size)))
+    same_fit(stream, PCA(3).fit(X), 1e-5)
+    assert stream.n_samples_seen_ == 300
+    assert backend.holds(stream.components_, f4)
+
+
+@pytest.mark.parametrize("size", [500, 5000])
+def test_drift_and_a_far_first_batch(backend, size):
+    x = G(20_000, 4) * [4, 3, 2, 1] + np.linspace(1e4, 1e4 + 30, 20_000)[:, None]
+    x[:3] += 300
+    x = x.astype(f4)
+    stream = IncrementalPCA().partial_fit(backend(x[:3]))
+    stream.fit_batches(map(backend, batches(x[3:], size)))
+    near(stream.explained_variance_, reference(x).variances, 34 * 2.0**-23)
+
+
+def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
+    calls = []
+    for name in ("moments_of", "fit_moments"):
+        real = getattr(_stream, name)
+        monkeypatch.setattr(
+            _stream,
+            name,
+            lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k),
+        )
+    stream = IncrementalPCA(2).fit_batches(batches(X, 3))
+    assert not calls
+    stream.transform(X)
+    stream.set_params(whiten=True).transform(X)
+    assert calls == ["moments_of", "fit_moments"]
+
+
+def test_options_change_with_no_second_pass(backend):
+    stream = IncrementalPCA(1).fit(backend(X))
+    stream.set_params(n_components=4, whiten=True, standardize=True, ddof=0)
+    right = reference(X, standardize=True, ddof=0)
+    near(stream.transform(backend(X)), right.scores(4, True), 1e-4)
+
+
+def test_reading_a_result_does_not_end_the_stream():
+    stream = IncrementalPCA(2).partial_fit(X[:100])
+    early = stream.mean_
+    same_fit(stream.partial_fit(X[100:]), PCA(2).fit(X), 1e-5)
+    near(early, X[:100].mean(axis=0), 1e-5)
+    same_fit(stream.fit(X[:50]), PCA(2).fit(X[:50]), 1e-5)
+
+
+def test_a_reused_buffer(backend):
+    if backend.library == "jax":
+        pytest.skip("JAX arrays cannot be changed")
+    stream, buffer, weights = IncrementalPCA(2), backend(X[:30]), backend(np.ones(30))
+    for number, batch in enumerate(batches(X, 30)):
+        buffer[...], weights[...] = backend(batch), number
+        stream.partial_fit(buffer, sample_weight=weights)
+    same_fit(stream, PCA(2).fit(X, sample_weight=np.arange(300) // 30), 1e-5)
+
+
+@pytest.mark.only("numpy", "torch-cpu", "torch-as")
+@pytest.mark.parametrize("rows", [10, 5000])
+def test_no_reference_is_kept(backend, rows):
+    batch = memory = G(rows, 3)
+    if backend.library == "torch":  # any view of the tensor keeps this array alive
+        batch = backend.convert(memory).requires_grad_()
+    stream, alive = IncrementalPCA(2).partial_fit(batch[:]), weakref.ref(memory)
+    del batch, memory
+    gc.collect()
+    assert alive() is None
+    assert not getattr(stream.components_, "requires_grad", False)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (np.full((2, 6), np.nan), "NaN"),
+        (np.r_[G(5000, 6), np.full((1, 6), np.inf)], "infinity.*row 5000"),
+        (G(4, 5), "5 features"),
+        (G(4, 6)[0], "1D"),
+    ],
+    ids=["small", "large", "width", "rank"],
+)
+def test_a_bad_batch_leaves_no_trace(backend, bad, cause):
+    stream = IncrementalPCA(2).partial_fit(backend(X[:100]))
+    with pytest.raises(ValueError, match=f"{cause}.*batch 1"):
+        stream.partial_fit(backend(bad.astype(f4)))
+    same_fit(stream.partial_fit(backend(X[100:])), PCA(2).fit(X), 1e-5)
+
+
+@pytest.mark.parametrize("step", ["moments_of", "merged"])
+def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    stream = IncrementalPCA(2).partial_fit(X)
+    with monkeypatch.context() as patch:
+        patch.setattr(_stream, step, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            stream.fit_batches([X] * 40)
+    copies = stream.n_samples_seen_ // 300
+    assert 1 < copies < 40
+    same_fit(stream, PCA(2).fit(np.tile(X, (copies, 1))), 1e-5)
+
+
+def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
+    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), _stream.moments_of
+
+    def feed_meanwhile(*args, **kwargs):
+        monkeypatch.undo()
+        stream.partial_fit(X[100:])
+        return measure(*args, **kwargs)
+
+    monkeypatch.setattr(_stream, "moments_of", feed_meanwhile)
+    near(stream.mean_, X[:100].mean(axis=0), 1e-5)
+    same_fit(stream, PCA(2).fit(X), 1e-5)
+
+
+def test_a_batch_that_overflows_the_weight_is_refused():
+    stream = IncrementalPCA(1).partial_fit(X[:2], sample_weight=[5e307] * 2)
+    with pytest.raises(ValueError, match="overflows.*batch 1"):
+        stream.partial_fit(X[:2], sample_weight=[5e307] * 2)
+    near(stream.mean_, X[:2].mean(axis=0), 1e-6)
+
+
+def test_forms_of_a_batch(capsys):
+    forms = [
+        (X[:99], "labels"),
+        [X[99:150]],
+        X[150:200].tolist(),
+        (X[200:].tolist(), 1),
+    ]
+    same_fit(IncrementalPCA(2, verbose=True).fit_batches(forms), PCA(2).fit(X), 1e-5)
+    assert "4/4" in capsys.readouterr().err
+    with pytest.raises(TypeError, match="mapping with keys"):
+        IncrementalPCA().fit_batches([{"pixels": X}])
+    with pytest.raises(TypeError, match="moves its feature axis"):
+        IncrementalPCA(feature_axis=1).fit_batches(np.ones((6, 16, 7, 7)))
+
+
+def test_a_data_loader():
+    torch = pytest.importorskip("torch")
+    rows = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.arange(300))
+    stream = IncrementalPCA(2).fit_batches(torch.utils.data.DataLoader(rows, 64))
+    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert isinstance(stream.components_, torch.Tensor)
+    for samples in (X.tolist(), [(row, 0) for row in X.tolist()]):
+        with pytest.raises(ValueError, match="rows or.*columns"):
+            stream.fit_batches(torch.utils.data.DataLoader(samples, 50))
+
+
+def test_batches_of_several_libraries_and_types(backend):
+    parts = (
+        np.empty((0, 6)),
+        backend(X[:100]),
+        X[100:200].astype(float),
+        backend(X[200:]),
+    )
+    stream = IncrementalPCA(2).fit_batches(parts)
+    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert backend.holds(stream.components_, f4)
+
+
+def test_merge(backend):
+    mine, theirs = IncrementalPCA(2), IncrementalPCA().partial_fit(X[100:])
+    assert mine.partial_fit(backend(X[:100])).merge(theirs) is mine
+    same_fit(mine.merge(IncrementalPCA()), PCA(2).fit(X), 1e-5)
+    assert backend.holds(mine.components_, f4)
+    same_fit(theirs, PCA().fit(X[100:]), 1e-5)
+    same_fit(IncrementalPCA(2).merge(mine), mine, 0)
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (IncrementalPCA().fit(X[:, :5]), "number of features: 6 and 5"),
+        (IncrementalPCA(standardize=True).fit(X), "standardize"),
+        (PCA().fit(X), "Cannot merge a PCA"),
+        (None, "into itself"),
+    ],
+    ids=["width", "option", "class", "itself"],
+)
+def test_a_mismatch_is_not_merged(other, cause):
+    stream = IncrementalPCA(2).fit(X)
+    with pytest.raises((ValueError, TypeError), match=cause):
+        stream.merge(other or stream)
+    same_fit(stream, PCA(2).fit(X), 1e-5)
+
+
+def test_too_few_rows_so_far():
+    stream = IncrementalPCA(3).partial_fit(X[:2])
+    with pytest.raises(ValueError, match="cannot be solved yet.*n_components=3"):
+        stream.transform(X)
+    assert stream.n_samples_seen_ == 2
+
+
+def test_the_feature_limit():
+    with pytest.raises(ValueError, match="limited to 16,384 features.*Use PCA"):
+        IncrementalPCA(2).partial_fit(np.zeros((2, 200_000)))
+
+
+def test_small_variances_warn_or_are_resolved_in_float64(wide_backend):
+    x = planted(500, 3, [1, 0.1, 3e-4]).astype(f4)
+    card = in_float64(wide_backend)
+    with pytest.warns(RuntimeWarning, match="1 of 3 variances.*compute_dtype"):
+        IncrementalPCA(compute_dtype="float32" if card else None).fit(wide_backend(x))
+    stream = IncrementalPCA(compute_dtype=None if card else "float64").fit(
+        wide_backend(x)
+    )
+    close(stream.explained_variance_, reference(x).variances, 1e-6)
+    assert wide_backend.holds(stream.components_, f4)
+
+
+def test_a_moved_stream_goes_on(backend):
+    first = IncrementalPCA(2).fit(X[:100])
+    moved = first.to(backend(X)).partial_fit(backend(X[100:]))
+    same_fit(moved, PCA(2).fit(X), 1e-5)
+    near(host(first.mean_), X[:100].mean(axis=0), 1e-5)
+
+
+def test_nearly_tied_variances_keep_the_one_pass_bound(wide_backend):
+    deviations = 1 - 1e-13 * np.arange(200)
+    stream = IncrementalPCA(3).fit(wide_backend(planted(300, 200, deviations)))
+    near(stream.explained_variance_, deviations[:3] ** 2, 64 * 2.0**-52)

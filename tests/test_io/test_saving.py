@@ -1,0 +1,186 @@
+"""Files and pickles. tests/saved holds what format 1 wrote; it is never regenerated."""
+
+import copy
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from answers import f4, falling, near, reference, same_fit
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from anypca import PCA, IncrementalPCA, load
+from anypca._io import files
+
+X = falling(80, 5) + 3
+SAVED = Path(__file__).parents[1] / "saved"
+ROWS = np.loadtxt(SAVED / "rows.csv", delimiter=",")
+estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.safetensors"
+
+
+@estimators
+def test_any_backend_loads_on_numpy(backend, dtype, estimator, path):
+    x = X.astype(dtype)
+    fitted = estimator(np.int64(3), whiten="zca", standardize=np.True_).fit(backend(x))
+    fitted.save(path)
+    loaded = load(path)
+    assert type(loaded) is estimator
+    assert loaded.get_params() == fitted.get_params()
+    assert loaded.components_.dtype == dtype
+    near(loaded.components_, fitted.components_, 0)
+    near(loaded.transform(x), fitted.transform(backend(x)), 1e-5)
+    assert loaded.noise_variance_ == fitted.noise_variance_
+
+
+@pytest.mark.parametrize("seen", [0, 1, 50])
+def test_a_stream_resumes(backend, path, seen):
+    IncrementalPCA(2, compute_dtype=np.float64).partial_fit(backend(X[:seen])).save(
+        path
+    )
+    same_fit(load(path).partial_fit(backend(X[seen:])), PCA(2).fit(X), 1e-5)
+
+
+def test_a_generator_is_saved_as_the_fixed_seed(path):
+    PCA(2, random_state=np.random.default_rng(0)).fit(X).save(path)
+    assert load(path).random_state is None
+
+
+@estimators
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_copies(backend, estimator, clone):
+    fitted = estimator(2, whiten=True).fit(backend(X))
+    scores = fitted.transform(backend(X))
+    near(clone(fitted).transform(backend(X)), scores, 0)
+    assert backend.library == "strict" or backend.holds(clone(fitted).components_)
+    assert clone(estimator(4)).n_components == 4
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
+def test_format_1(suffix):
+    def read(name):
+        file = SAVED / f"{name}-1.{suffix}"
+        return pickle.loads(file.read_bytes()) if suffix == "pickle" else load(file)
+
+    fitted, right = read("pca"), reference(ROWS, standardize=True)
+    assert repr(fitted) == "PCA(n_components=2, whiten=True, standardize=True)"
+    assert list(fitted.feature_names_in_) == ["a", "größe", "$c", "d"]
+    near(fitted.transform(ROWS), right.scores(2, True), 1e-12)
+    near(fitted.score_samples(ROWS), right.log_density(2), 1e-12)
+    stream = read("stream")
+    near(stream.explained_variance_, reference(ROWS[:8]).variances[:2], 1e-6)
+    stream.partial_fit(ROWS[8:].astype(f4))
+    near(stream.transform(ROWS), reference(ROWS).scores(2), 1e-5)
+
+
+def test_pickled_results():
+    result, summary = pickle.loads((SAVED / "results-1.pickle").read_bytes())
+    near(result.scores, reference(ROWS).scores(2), 1e-12)
+    assert str(summary) == str(PCA(2).fit(ROWS).summary())
+    assert pickle.loads(pickle.dumps(result))._fields == result._fields
+
+
+@pytest.mark.parametrize("name", ["pca", "stream"])
+def test_a_new_file_has_the_keys_of_format_1(name, path):
+    load(SAVED / f"{name}-1.safetensors").save(path)
+    (old, old_arrays), (new, arrays) = map(
+        files.read, (SAVED / f"{name}-1.safetensors", path)
+    )
+    assert (new, arrays.keys()) == (old, old_arrays.keys())
+
+
+def rewrite(path, change):
+    with safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["anypca"])
+        arrays = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
+    change(header, arrays)
+    save_file(arrays, path, {"anypca": json.dumps(header)})
+
+
+def resign(path, change):
+    header, arrays = files.read(path)
+    change(header, arrays)
+    files.write(path, header, arrays)
+
+
+DAMAGE = {
+    "truncated": lambda p: p.write_bytes(p.read_bytes()[:-5]),
+    "damaged or not": lambda p: p.write_bytes(pickle.dumps(PCA())),
+    "not one of anypca's": lambda p: save_file({"weight": X}, p),
+    "checksum": lambda p: rewrite(p, lambda _, a: a["model.mean"].fill(0)),
+    "altered": lambda p: rewrite(p, lambda h, _: h["params"].update(whiten=True)),
+    "format 2, newer.*Upgrade": lambda p: rewrite(p, lambda h, _: h.update(format=2)),
+    "not valid": lambda p: resign(p, lambda h, _: h.update({"class": "Other"})),
+    "mean has shape": lambda p: resign(p, lambda _, a: a.update({"model.mean": X})),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_bad_file(path, cause):
+    PCA(2).fit(X).save(path)
+    DAMAGE[cause](path)
+    with pytest.raises(ValueError, match=f"Cannot load .*fit.safetensors.*{cause}"):
+        load(path)
+
+
+def test_a_missing_file_or_folder(path):
+    with pytest.raises(FileNotFoundError, match="fit.safetensors"):
+        load(path)
+    with pytest.raises(FileNotFoundError, match="fit.safetensors"):
+        PCA(2).fit(X).save(path / "inner")
+
+
+def test_a_failed_save_changes_nothing(path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_bytes(b"before")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        PCA(2).fit(X).save(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"before"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX permissions")
+def test_ordinary_permissions_and_links(path):
+    fitted, plain, link = PCA(2).fit(X), path.with_name("plain"), path.with_name("link")
+    plain.touch()
+    fitted.save(str(path))
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(0o640)
+    link.symlink_to(path)
+    fitted.save(link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
+
+
+def test_importing_and_loading_need_no_optional_library():
+    script = f"""
+import sys, anypca
+fitted = anypca.load({str(SAVED / "pca-1.safetensors")!r})
+fitted.fit_transform([[1, 2], [3, 5], [4, 4]])
+anypca.plot.to_rgb([[1, 2, 3]]), anypca.stats.control_limits
+optional = "torch cupy jax dask scipy sklearn matplotlib pandas polars pyarrow".split()
+assert not sys.modules.keys() & optional, sys.modules.keys() & optional
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_subclass_is_saved_as_its_base(tmp_path):
+    class Mine(PCA):
+        def __init__(self, extra=1):
+            super().__init__(2)
+            self.extra = extra
+
+    Mine().fit(X).save(tmp_path / "fit")
+    same_fit(load(tmp_path / "fit"), PCA(2).fit(X), 0)

@@ -1,0 +1,202 @@
+"""The choice of a solver, and the spectra that are hard for Krylov."""
+
+import pickle
+
+import numpy as np
+import pytest
+from answers import (
+    PROMISE,
+    G,
+    close,
+    f4,
+    falling,
+    near,
+    planted,
+    reference,
+    same_fit,
+)
+from backends import host
+
+from anypca import PCA, IncrementalPCA, pca
+from anypca._backends import HOST
+from anypca._core.spectrum import graded_eigenpairs
+from anypca._data.scaled import CovarianceOperator
+from anypca._fit.plan import Shape, choose
+
+INDEX = np.arange(299)
+SPECTRA = {
+    "falling": (INDEX + 1) ** -0.5,
+    "flat": np.ones(299),
+    "low rank": np.array([3.0, 2, 1]),
+    "repeated beyond the block": np.where(INDEX < 11, 2, 0.9**INDEX),
+    "steep": 0.6 ** np.minimum(INDEX, 16),
+    "one giant": np.where(INDEX < 1, 1, 1e-3 * (INDEX + 1) ** -0.5),
+}
+# Krylov cannot vouch for variances so far below the first, and may hand these over.
+HANDED_OVER = "low rank", "steep", "one giant"
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [
+        (Shape(1_000_000, 64, 8), "covariance_eigh"),
+        (Shape(100_000, 768, 64), "covariance_eigh"),
+        (Shape(10_000, 4_096, 50), "krylov"),
+        (Shape(10_000, 4_096, 4_096), "covariance_eigh"),
+        (Shape(1_000, 20_000, 20), "gram"),
+        (Shape(50_000, 20_000, 50, stored=5_000_000), "krylov"),
+        (Shape(2_000_000, 1_024, 128, on_host=False), "covariance_eigh"),
+    ],
+)
+def test_choice(shape, solver):
+    assert choose(shape) == solver
+
+
+@pytest.mark.parametrize(
+    ("shape", "asked", "ran"),
+    [
+        ((50, 5), "auto", "covariance_eigh"),
+        ((5, 50), "auto", "gram"),
+        ((300, 200), "arpack", "krylov"),
+        ((300, 200), "randomized", "krylov"),
+    ],
+)
+def test_the_solver_is_reported(shape, asked, ran):
+    assert PCA(2, svd_solver=asked).fit(falling(*shape)).solver_ == ran
+
+
+@pytest.mark.parametrize("solver", ["krylov", "auto"])
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_hard_spectra(backend, dtype, solver, spectrum):
+    x = (planted(300, 320, SPECTRA[spectrum]) + 5).astype(dtype)
+    fitted, right = PCA(14, svd_solver=solver).fit(backend(x)), reference(x)
+    if solver == "auto" or spectrum not in HANDED_OVER:
+        assert fitted.solver_ == {"auto": "gram"}.get(solver, solver)
+    k = min(14, len(SPECTRA[spectrum]))
+    close(host(fitted.explained_variance_)[:k], right.variances[:k], PROMISE[dtype])
+    v = host(fitted.components_)
+    near(v @ v.T, np.eye(14), 1e-5)
+
+
+def test_krylov_hands_over_when_it_cannot_win(backend, monkeypatch):
+    monkeypatch.setattr("anypca._fit.plan.expected_vectors", lambda *_: 4)
+    x = G(900, 400).astype(f4)
+    fitted = PCA(5, svd_solver="krylov").fit(backend(x))
+    assert fitted.solver_ == "covariance_eigh"
+    close(fitted.explained_variance_, reference(x).variances[:5], 1e-5)
+
+
+def test_krylov_goes_on_where_no_direct_solver_fits(monkeypatch):
+    monkeypatch.setattr("anypca._fit.plan.direct_fits", lambda *_: False)
+    for x in (G(900, 400), planted(500, 300, np.r_[1, 1e-5 * 0.8 ** INDEX[:60]])):
+        fitted = PCA(5, svd_solver="krylov").fit(x)
+        assert fitted.solver_ == "krylov"
+        close(fitted.explained_variance_, reference(x).variances[:5], 1e-8)
+
+
+def test_krylov_that_never_converges_is_refused(monkeypatch):
+    monkeypatch.setattr("anypca._fit.plan.krylov_budget", lambda *_: 8)
+    monkeypatch.setattr("anypca._backends.memory._ALWAYS_FITS", 0)
+    monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**21)
+    with pytest.raises(MemoryError, match="needs about"):
+        PCA(5, svd_solver="krylov").fit(G(900, 400))
+
+
+@pytest.mark.parametrize("solver", ["krylov", "auto"])
+@pytest.mark.parametrize("asked", [0.6, "kaiser"])
+def test_a_count_that_depends_on_the_variances(backend, solver, asked):
+    x = falling(700, 600)
+    right = reference(x).variances
+    passed = (right.cumsum() <= 0.6 * right.sum()).sum() + 1
+    k = passed if asked == 0.6 else (right > right.mean()).sum()
+    fitted = PCA(asked, svd_solver=solver).fit(backend(x))
+    assert fitted.solver_ == {"auto": "covariance_eigh"}.get(solver, solver)
+    close(fitted.explained_variance_, right[:k], 1e-5)
+    close(fitted.noise_variance_, right[k:].mean(), 1e-4)
+
+
+def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
+    monkeypatch.setattr("anypca._solvers.decompose.eigenpairs", None)
+    for x in (falling(900, 400), falling(400, 900)):
+        close(PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5)
+
+
+def test_gram_is_orthonormal_past_the_rank(backend, dtype):
+    x = planted(12, 40, [2, 1]).astype(dtype)
+    v = host(PCA(svd_solver="gram").fit(backend(x)).components_)
+    near(v @ v.T, np.eye(12), 1e-6)
+
+
+def test_random_state_changes_only_the_start():
+    x, before = falling(400, 300), pickle.dumps(np.random.get_state())  # noqa: NPY002
+    fits = [
+        PCA(4, svd_solver="krylov", random_state=state).fit(x)
+        for state in (None, None, 7, np.random.default_rng(0), np.random.RandomState(0))
+    ]
+    assert {fitted.solver_ for fitted in fits} == {"krylov"}
+    near(fits[1].components_, fits[0].components_, 0)
+    assert len({fitted.components_.tobytes() for fitted in fits}) == 4
+    for fitted in fits[2:]:
+        same_fit(fitted, fits[0], 1e-5)
+    # The position counts too: the key alone changes only once in 624 draws.
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+def test_tol_bounds_the_error_and_saves_work(monkeypatch):
+    passes, real = [], CovarianceOperator.__call__
+    monkeypatch.setattr(
+        CovarianceOperator, "__call__", lambda *a: passes.append(1) or real(*a)
+    )
+    x, counts = falling(4000, 300, float), []
+    for tol in (1e-2, 0):
+        passes.clear()
+        fitted = PCA(8, svd_solver="krylov", tol=tol).fit(x)
+        assert fitted.solver_ == "krylov"
+        close(fitted.explained_variance_, reference(x).variances[:8], tol or 1e-10)
+        counts.append(len(passes))
+    assert counts[0] < 0.7 * counts[1]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.02])
+def test_discrete_data_whose_rounding_does_not_cancel(backend, share):
+    rng = np.random.default_rng(0)
+    x = (rng.random((20_000, 1)) < share) ^ (rng.random((20_000, 8)) < 0.04 * share)
+    right = reference(x).variances
+    x = backend(x.astype(f4))
+    close(PCA().fit(x).explained_variance_, right, PROMISE[f4])
+    near(IncrementalPCA().fit(x).explained_variance_, right, 66 * 2.0**-23)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1.0])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_repeated_columns_leave_the_variances_alone(backend, unit, standardize):
+    # What is left of a repeated column is so small that its square underflows.
+    for seed in range(8):
+        x = (unit * G(500, 2, seed)[:, [0, 0, 1, 1]]).astype(np.float32)
+        fitted = PCA(2, standardize=standardize).fit(backend(x))
+        right = reference(x, standardize=standardize).variances[:2]
+        close(fitted.explained_variance_, right, 1e-5)
+
+
+def test_refinement_survives_a_diagonal_that_underflowed():
+    scatter = np.array([[2, 0, 5e-20], [0, 1, 5e-20], [5e-20, 5e-20, 1e-39]])
+    close(graded_eigenpairs(HOST, scatter, np.eye(3)).values[:2], [2, 1], 1e-14)
+
+
+@pytest.mark.parametrize("third", [0, 1e-4])
+def test_a_blurred_variance_does_not_lose_its_place(backend, third):
+    # The twins' difference is lost in float32 products; the third column is smaller.
+    for seed in range(12):
+        large, small, least = G(200, 3, seed).T
+        x = np.c_[large, large + 2.4e-4 * small, third * least].astype(f4)
+        right = reference(x).variances[:2]
+        close(PCA(2).fit(backend(x)).explained_variance_, right, PROMISE[f4])
+        close(pca(backend(x), 2).explained_variance, right, PROMISE[f4])
+
+
+def test_noise_variance_ignores_pairs_that_have_not_converged(backend):
+    for seed in range(6):
+        x = planted(18, 160, np.ones(17), seed).astype(f4)
+        fitted = PCA(8, svd_solver="krylov").fit(backend(x))
+        assert fitted.solver_ == "krylov"
+        close(fitted.noise_variance_, 9 / 152, 1e-4)
