@@ -7,10 +7,17 @@ import torch
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
+from anypca._core.model import Affine
+from anypca._core.pca import Centring
 from anypca._data import matrix_of
 from anypca._fit import measure, plan
 
 from .counting import counting
+
+
+def _until_the_host(spec):
+    """Without float64 the sums go to the host once the loop is over; meta's cannot."""
+    return suppress(*[NotImplementedError] * (spec.factorization is HOST))
 
 
 def moments_pass(n, d, kind, *, uncentred=False):
@@ -19,10 +26,28 @@ def moments_pass(n, d, kind, *, uncentred=False):
     with counting() as counts:
         data = matrix_of(x, None, fitting=True)
         spec = plan.product_spec(data.spec, "covariance_eigh")
-        # Without float64 the sums go to the host, once the loop is over.
-        with suppress(*[NotImplementedError] * (spec.factorization is HOST)):
+        with _until_the_host(spec):
             measure.step(measure.first_pass(data, spec, True, uncentred))
     return counts, x
+
+
+def gram_pass(n, d):
+    x = torch.empty(n, d, device="meta")
+    data = matrix_of(x, None, fitting=True)
+    spec = plan.product_spec(data.spec, "gram")
+    data = data.replace(spec=spec, centring=Centring(spec.zeros(d)))
+    with counting() as counts, _until_the_host(spec):
+        data.gram(transposed=True)
+    return counts, x
+
+
+def projection_pass(n, d, k, kind):
+    x = torch.empty(n, d, dtype=getattr(torch, kind), device="meta")
+    data = matrix_of(x, None, fitting=False)
+    step = Affine(data.spec.zeros(d), data.spec.zeros(d, k), data.spec.zeros(k))
+    with counting() as counts:
+        scores = data.project([step])
+    return counts, x, scores
 
 
 def rows(*shape, mean=0.0):

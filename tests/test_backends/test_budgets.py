@@ -56,8 +56,25 @@ def test_transform(backend, mean, k):
     assert counts.traffic <= 4 * x.nbytes + 8 * 768 * k  # the matrix is read too
 
 
-def test_partial_fit(backend):
-    counts, x = budgets.partial_fit()
+def test_the_gram_pass(backend):
+    counts, x = budgets.gram_pass(1_024, 2_000_000)
+    assert counts.launches <= 250 * (1 if in_float64(backend) else 2)
+    assert counts.peak < x.nbytes / 4
+    assert 1_024 * x.numel() / 2 < counts.multiplications < 0.57 * 1_024 * x.numel()
+    assert not counts.operations.keys() & {"cat", "clone"}
+
+
+@pytest.mark.parametrize("kind", ["float32", "bfloat16"])
+def test_a_large_input_is_projected_in_place(backend, kind):
+    counts, x, scores = budgets.projection_pass(2_000_000, 1_024, 128, kind)
+    assert counts.peak - scores.nbytes < x.nbytes / 4
+    assert not counts.operations.keys() & {"cat", "clone"}
+    assert ("copy_" in counts.operations) == (kind != "float32")  # to narrow the scores
+
+
+@pytest.mark.parametrize("kind", ["float32", "bfloat16"])
+def test_partial_fit(backend, kind):
+    counts, x = budgets.partial_fit(kind)
     assert counts.launches <= 6
     assert counts.reads == [1]
     assert counts.traffic <= 4 * x.nbytes + 8

@@ -15,11 +15,12 @@ from answers import (
     reference,
     same_fit,
 )
-from backends import host
+from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
 from anypca._core.spectrum import graded_eigenpairs
+from anypca._data import DataMatrix
 from anypca._data.scaled import CovarianceOperator
 from anypca._fit.plan import Shape, choose
 
@@ -119,6 +120,16 @@ def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
     monkeypatch.setattr("anypca._solvers.decompose.eigenpairs", None)
     for x in (falling(900, 400), falling(400, 900)):
         close(PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5)
+
+
+@pytest.mark.only("numpy", "torch", "cupy")
+@pytest.mark.parametrize("offset", [3, 1e4])
+def test_gram_centres_its_last_pass_only_for_a_large_mean(backend, monkeypatch, offset):
+    passes, real = [], DataMatrix.rmatmat
+    monkeypatch.setattr(DataMatrix, "rmatmat", lambda *a: passes.append(1) or real(*a))
+    x = (G(30, 200) * np.linspace(3, 1, 30)[:, None] + offset).astype(f4)
+    near(PCA(4).fit(backend(x)).components_, reference(x).components[:4], 2e-5)
+    assert bool(passes) == (offset > 3 or in_float64(backend))
 
 
 def test_gram_is_orthonormal_past_the_rank(backend, dtype):

@@ -70,6 +70,18 @@ class Dense(DataMatrix):
         second, sums = self.reduce(spans, work)
         return [second, sums[0, :]]
 
+    def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
+        x, by, spec = self.x, self.centring, self.spec
+        direct = self.is_plain() and x.ndim == 2 and spec.is_contiguous(x)
+        if (
+            not (small_mean and direct and by and by.inv_scale is None)
+            or self.weights.sqrt is not None
+        ):
+            return super().rmatmat(left)
+        product = left.mT @ x
+        product -= spec.xp.sum(left, axis=0)[:, None] * by.shift
+        return product.mT
+
     def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
         spec, x = self.spec, self.x
         if spec.is_sharded(x) and not self.batch:  # each shard maps its own rows

@@ -162,7 +162,9 @@ class DataMatrix:
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
         # Reading a small input again is quicker than gathering a fairer sample of it.
         count, length = (
-            (1, 32) if n * self.d <= 2**15 else (8, max(2, math.isqrt(n) // 4))
+            (1, 32)
+            if n * self.d <= 2**15
+            else (8, max(2, min(math.isqrt(n) // 4, 2**16 // self.d)))
         )
         starts = range(0, n, max(length, math.ceil(n / count)))
         runs = [slice(start, min(start + length, n)) for start in starts]
@@ -241,8 +243,8 @@ class DataMatrix:
             return precise.product(spec, z.mT, low.mT, r.mT, basis) * inv_scale.mT
         return precise.product(spec, z, low, inv_scale, basis) * r
 
-    def rmatmat(self, left: Array) -> Array:
-        """Return Zᵀ @ left."""
+    def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
+        """Return Zᵀ @ left. A `small_mean` may be taken out after the product."""
         spec, spans = self.spec, self.spans(transposed=True, least=1024)
 
         def part(span: slice, buffer: Buffer | None, out: Array) -> Array:

@@ -19,7 +19,7 @@ from .._options import Options, Whitening
 from .finish import check_range, spectrum_on_host
 from .project import checked
 from .rank import known_count
-from .run import fit, moments_of
+from .run import fit
 
 
 def differentiable_fit(
@@ -33,19 +33,15 @@ def differentiable_fit(
         or fit(matrix_of(x, -1, fitting=True), options, output).k
     )
     x = xp.reshape(x, (-1, n, d))
-    view = output.fastest_view(x)
-    data = Dense.stack(view, spec_of(view).accumulation)
+    data = Dense.stack(output.detach(x), spec)
     # A kept component moves with every other, so all are found.
     model = fit(data, options._replace(n_components=None), output, spec)
     values, floor = (each[:, :k] for each in spectrum_on_host(model))
     check_range(output, values, floor)
 
-    known = moments_of(data, full=False)
+    shift, _, unit = model.cache["centring"]
     near = Centring(
-        *(
-            v if v is None else spec.asarray(v)
-            for v in (known.origin, None, known.inv_scale)
-        )
+        spec.asarray(shift), None, unit if unit is None else spec.asarray(unit)
     )
     z = centre(spec, x, near)
     sums = xp.sum(z * z, axis=-2), xp.sum(z, axis=-2)

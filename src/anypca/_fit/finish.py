@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .._backends import HOST, Array, ArraySpec, highest, lowest
 from .._core.model import Model
+from .._core.pca import Centring
 from .._core.scaling import split
 from .._core.spectrum import filled, orthonormal, signed, tie_margins
 from .._errors import out_of_range
@@ -69,7 +70,10 @@ def finish(
         solver,
         names,
     )
-    model.cache.update(spectrum=(kept, floor), errors=errors, rank=rule.rank)
+    centring = Centring(problem.moments.origin, None, problem.moments.inv_scale)
+    model.cache.update(
+        spectrum=(kept, floor), errors=errors, rank=rule.rank, centring=centring
+    )
     return model
 
 

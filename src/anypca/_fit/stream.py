@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .._backends import Array, ArraySpec, fits, lazy, spec_of, too_large
+from .._backends import Array, ArraySpec, fits, float_type, lazy, spec_of, too_large
 from .._core.model import Model
 from .._core.moments import Moments, merge, unscaled
 from .._data import DataMatrix, matrix_of
@@ -182,7 +182,11 @@ def _small_finite_copy(data: DataMatrix) -> Array | None:
     """Return a copy of a batch that can wait; later is too late to refuse it."""
     if data.n >= _GATHER_ROWS // 2:
         return None
-    xp, copy = data.spec.xp, data.spec.copy(data.read(slice(0, data.n)))
+    spec, xp, x = data.spec, data.spec.xp, data.read(slice(0, data.n))
+    if spec.bits == 32:  # the squares of these always fit the state
+        copy = xp.astype(x, float_type(x), copy=True)
+        return copy if math.isfinite(spec.probe(copy)) else None
+    copy = spec.copy(x)
     flat = xp.reshape(copy, (-1,))
     size = float(flat @ flat)
     # Values so extreme that a square may leave the range are measured at once too.

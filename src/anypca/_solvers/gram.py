@@ -18,6 +18,8 @@ def to_components(problem: Problem, z: DataMatrix, spectrum: Spectrum) -> Spectr
     """Turn the needed eigenvectors of ZZᵀ into those of ZᵀZ."""
     wide = z.spec.factorization
     left = spectrum.vectors[..., : problem.count(spectrum.values), :]
-    vectors = wide.asarray(z.rmatmat(z.spec.asarray(left).mT)).mT
+    mean, variances = problem.scaling.origin, problem.scaling.variances
+    small = bool(wide.xp.all(mean * mean <= 64 * variances))
+    vectors = wide.asarray(z.rmatmat(z.spec.asarray(left).mT, small_mean=small)).mT
     lengths = wide.xp.linalg.vector_norm(vectors, axis=-1, keepdims=True)
     return spectrum._replace(vectors=vectors / nonzero(wide, lengths), transposed=True)
