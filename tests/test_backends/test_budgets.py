@@ -80,7 +80,7 @@ def test_partial_fit(backend, kind):
     assert counts.traffic <= 4 * x.nbytes + 8
 
 
-@pytest.mark.only("torch-as-h100")
+@pytest.mark.only("torch-as-h100", "torch-as-rtx")
 @pytest.mark.parametrize("k", [3, 10])
 def test_a_stack_has_no_eigh_that_torch_2_11_loops_over(backend, k):
     counts, x, result = budgets.stack(k)

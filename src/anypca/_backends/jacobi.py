@@ -20,7 +20,8 @@ def jacobi_eigh(spec: ArraySpec, matrix: Array, limit: int) -> tuple[Array, Arra
     padded = 2 * half * pairs
     unit = xp.max(xp.linalg.diagonal(matrix), axis=-1)[:, None, None] + spec.tiny
     a = spec.zeros(count, 1, 1) - spec.eye(padded)  # the padding's values come last
-    a[:, :size, :size] = matrix / unit
+    # Lanczos's matrix is symmetric only to rounding, and the rest could never converge.
+    a[:, :size, :size] = (matrix + matrix.mT) / (2 * unit)
     vectors, order = (
         spec.zeros(count, 1, 1) + spec.eye(padded),
         _next_round(spec, pairs, half),
@@ -29,7 +30,7 @@ def jacobi_eigh(spec: ArraySpec, matrix: Array, limit: int) -> tuple[Array, Arra
 
     def turned(rotation: Array, x: Array) -> Array:
         rows = rotation.mT @ xp.reshape(x, (count, pairs, 2 * half, padded))
-        return xp.take(xp.reshape(rows, x.shape), order, axis=1)
+        return xp.reshape(rows, x.shape)[:, order]
 
     for _ in range(_MOST_SWEEPS):
         for _ in range(2 * pairs - 1):
