@@ -163,7 +163,7 @@ def run(report: Report, rehearse: bool, only: list[str], seconds: float) -> None
         if chosen.startswith("not"):
             pytest += ["--one-in", "40"] if rehearse else []
             pytest += (
-                ["-n", str(cores // 4)]
+                ["-n", str(min(4, cores // 4))]
                 if cores > 7 and "pytest-xdist" in installed
                 else []
             )

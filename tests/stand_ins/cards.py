@@ -66,6 +66,7 @@ def torch_as(variant):
             patch.object(TorchSpec, "kind", "mps"),
             patch.object(TorchSpec, "_has_float64", lambda _: False),
             patch("torch.linalg.qr", None),
+            patch("torch.backends.mps.is_macos_or_newer", lambda *_: True),
         ]
     else:
         patches.append(patch.object(TorchSpec, "fastest_view", lambda _, x: x.detach()))

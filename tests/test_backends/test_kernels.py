@@ -1,5 +1,7 @@
 """Each form of the products gives the float64 answer, and each card gets its own."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from answers import PROMISE, G, close, f4, falling, near, planted, reference
@@ -203,6 +205,16 @@ def test_sparse_sums_under_deterministic_algorithms(backend, monkeypatch):
     finally:
         torch.use_deterministic_algorithms(False)
     near(scores, reference(rows).scores(3), 1e-4)
+
+
+@pytest.mark.only("torch-as-mps")
+def test_an_older_macos_takes_the_portable_product(backend):
+    x = falling(600, 8)
+    older = patch("torch.backends.mps.is_macos_or_newer", lambda *_: False)
+    with older, patch("anypca._backends.torch.strip_scatter", None):
+        close(
+            PCA(3).fit(backend(x)).explained_variance_, reference(x).variances[:3], 1e-5
+        )
 
 
 @pytest.mark.only("torch-as-mps")

@@ -169,6 +169,16 @@ def test_jax_precision(backend):
         assert jax.config.jax_default_matmul_precision == "bfloat16"
 
 
+@pytest.mark.only("jax")
+def test_batches_of_two_types_under_strict_promotion(backend):
+    import jax
+
+    first = X[:300].astype(np.float16)
+    with jax.numpy_dtype_promotion("strict"):
+        mean = IncrementalPCA(2).fit_batches([backend(first), backend(X[300:])]).mean_
+    near(mean, np.r_[first, X[300:]].mean(axis=0, dtype=float), 1e-6)
+
+
 @pytest.mark.only("cupy")
 def test_cupy_tf32(backend):
     from cupy import _core
@@ -220,7 +230,11 @@ def test_the_context_is_entered_once(backend, monkeypatch, method):
 def test_numpy_error_state(backend):
     with np.errstate(all="raise"):
         assert_right(backend, run_every_entry_point(X))
+        tiny = (
+            IncrementalPCA(8).partial_fit(X.astype(float) * 1e-150).explained_variance_
+        )
         assert set(np.geterr().values()) == {"raise"}
+    close(tiny, RIGHT.variances[:8] * 1e-300, 1e-8)
 
 
 @pytest.mark.only("torch")

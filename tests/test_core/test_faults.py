@@ -94,6 +94,14 @@ def test_noise_far_below_the_first_variance(backend, solver, x):
     close(found, reference(x).variances[1:].mean(), 1e-3)
 
 
+@pytest.mark.parametrize("solver", ["auto", "full"])
+def test_wide_data_with_one_giant_column(wide_backend, solver):
+    x = (G(10, 40) * np.r_[1e12, np.ones(39)]).astype(f4)
+    fitted = PCA(3, whiten=True, svd_solver=solver).fit(wide_backend(x))
+    close(host(fitted.transform(wide_backend(x))).std(axis=0, ddof=1), 1, 1e-2)
+    close(fitted.noise_variance_, reference(x).variances[3:].sum() / 37, 1e-2)
+
+
 def test_noise_of_a_stream_with_one_large_column(backend):
     x = (G(500, 5) * [1e4, 3, 1, 1, 1]).astype(f4)
     found = IncrementalPCA(1).fit(backend(x)).noise_variance_

@@ -128,7 +128,9 @@ class TorchSpec(ArraySpec):
         return z.masked_fill_(~keep, 0)
 
     def scatter(self, blocks: Iterable[tuple[Array, Array | None]]) -> list[Array]:
-        if self.hardware.on_host:
+        # Before macOS 15, MPS would add to a copy of a strided lane.
+        old = self.kind == "mps" and not _torch().backends.mps.is_macos_or_newer(15, 0)
+        if old or self.hardware.on_host:
             return super().scatter(blocks)
         return strip_scatter(self, _add_product, blocks)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .._backends import HOST, Array, ArraySpec, highest, lowest
+from .._core.accuracy import along
 from .._core.model import Model
 from .._core.pca import Centring
 from .._core.scaling import split
@@ -24,36 +25,31 @@ def finish(
     problem, rule, scaling = solution.problem, solution.rule, solution.problem.scaling
     wide, values = problem.moments.spec, status.values
     found = min(rule.needed(values), values.shape[-1])
-    errors = status.errors[..., :found]
-    floor = errors + status.rounding[..., :found]
-    wanted = fewest = rule.known or found
-    last = values[..., found - 1] - np.min(errors, axis=-1)
-    if min(found, lowest(rule.rank)) < wanted or lowest(last) <= 0:
-        real = (values > np.min(errors, axis=-1, keepdims=True)).sum(
-            axis=-1, keepdims=True
-        )
-        fewest = int(lowest(real := np.minimum(real, rule.rank)))
-        # Weights can make k larger than the number of rows, and so of pairs found.
-        values = np.where(np.arange(values.shape[-1]) < real, values, 0.0)
-        values, floor = (
-            _padded(HOST, values, wanted, -1),
-            _padded(HOST, floor, wanted, -1),
-        )
+    errors, wanted = status.errors[..., :found], rule.known or found
+    values, real = _without_noise(values, errors, rule.rank, wanted)
+    floor = _padded(HOST, errors + status.rounding[..., :found], wanted, -1)
     k = rule.kept(values[..., :wanted], floor)
     kept, floor = values[..., :k], floor[..., :k]
-    check_range(spec, kept, floor)
 
     vectors = solution.spectrum.vectors[..., : min(k, found), :]
-    if fewest < k:
+    missing = 0 if real is None else max(0, k - int(lowest(real)))
+    if missing:
         null = wide.asarray(np.arange(k) >= real) > 0
-        vectors = filled(wide, _padded(wide, vectors, k, -2), null, k - fewest)
-    if fewest < k or solution.spectrum.transposed:
+        vectors = filled(wide, _padded(wide, vectors, k, -2), null, missing)
+    if missing or solution.spectrum.transposed:
         # A filler overlaps little with few others; a blurred direction may do anything.
         least = 1e3 * floor + (1e3 * problem.output.eps) ** 2 * kept[..., :1]
-        clear = ((kept > least) | (kept == 0)).all()
-        vectors = orthonormal(
-            wide, vectors, nearly=clear and (fewest >= k or 2 * k <= rule.d)
+        clear = ((kept > least) | (kept == 0)).all() and (
+            not missing or 2 * k <= rule.d
         )
+        vectors = orthonormal(wide, vectors, nearly=clear)
+        # Until now they leaked into large columns, and took on those columns' rounding.
+        status = status._replace(
+            rounding=HOST.asarray(along(vectors, scaling.rounding))
+        )
+        floor = _padded(HOST, errors, k, -1)[..., :k] + status.rounding
+    check_range(spec, kept, floor)
+
     near = wide.asarray(1 - tie_margins(HOST, values, k, problem.output.bits))
     stack = values.ndim > 1
     model = Model(
@@ -77,10 +73,28 @@ def finish(
     return model
 
 
+def _without_noise(
+    values: Array, errors: Array, rank: Array, wanted: int
+) -> tuple[Array, Array | None]:
+    """Zero the values lost in rounding; if any is wanted, count the real ones too."""
+    found, least = errors.shape[-1], np.min(errors, axis=-1, keepdims=True)
+    if (
+        min(found, lowest(rank)) >= wanted
+        and lowest(values[..., found - 1 : found] - least) > 0
+    ):
+        return values, None
+    real = np.minimum((values > least).sum(axis=-1, keepdims=True), rank)
+    values = np.where(np.arange(values.shape[-1]) < real, values, 0.0)
+    # Weights can make k larger than the number of rows, and so of pairs found.
+    return _padded(HOST, values, wanted, -1), real
+
+
 def _padded(spec: ArraySpec, x: Array, length: int, axis: int) -> Array:
+    if x.shape[axis] >= length:
+        return x
     shape = list(x.shape)
     shape[axis] = length - shape[axis]
-    return spec.xp.concat([x, spec.zeros(*shape)], axis=axis) if shape[axis] > 0 else x
+    return spec.xp.concat([x, spec.zeros(*shape)], axis=axis)
 
 
 def _discarded(

@@ -5,7 +5,16 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .._backends import Array, ArraySpec, fits, float_type, lazy, spec_of, too_large
+from .._backends import (
+    Array,
+    ArraySpec,
+    fits,
+    float_type,
+    lazy,
+    spec_of,
+    too_large,
+    type_name,
+)
 from .._core.model import Model
 from .._core.moments import Moments, merge, unscaled
 from .._data import DataMatrix, matrix_of
@@ -28,7 +37,7 @@ class Waiting(NamedTuple):
     weights: tuple[Array | None, ...]
     n: int
     weight: float
-    key: tuple[ArraySpec, int | None]  # batches wait together only if this is equal
+    key: tuple[ArraySpec, int | None, str]  # equal for batches that wait together
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +68,7 @@ class Stream:
             return stream
         if (copy := _small_finite_copy(data)) is None:
             return stream.including(_measured(data, bits), data.spec)
-        key, given = (data.spec, bits), data.weights.given
+        key, given = (data.spec, bits, type_name(copy)), data.weights.given
         if stream.waiting and stream.waiting.key != key:
             stream = stream.settled()
         old = stream.waiting or Waiting((), (), 0, 0.0, key)
@@ -92,7 +101,7 @@ class Stream:
 
     def _flushed(self) -> "Stream":
         assert self.waiting is not None
-        (spec, bits), (batches, weights) = self.waiting.key, self.waiting[:2]
+        (spec, bits, _), (batches, weights) = self.waiting.key, self.waiting[:2]
         data = matrix_of(spec.xp.concat(batches), None, fitting=True)
         if any(w is not None for w in weights):
             filled = [
@@ -138,7 +147,7 @@ class Stream:
                 moments = merged(self.shared, self.local)
                 assert moments is not None
                 model = fit_moments(moments, options, self.output, self.names)
-            _warn_of_doubt(model, moments.eps)
+                _warn_of_doubt(model, moments.eps)
             self.solved.clear()
             self.solved[options] = model
         return model
