@@ -63,13 +63,13 @@ def reference(x, weights=None, *, center=True, standardize=False, ddof=1):
     z = x - first  # exact for large means, so the reference keeps its own digits
     offset = w @ z / w.sum()
     z -= offset
-    divisor = w.sum() - ddof
+    divisor, constant = w.sum() - ddof, False
     scale = np.sqrt(w @ z**2 / divisor) if standardize else np.ones(x.shape[1])
     if standardize:  # a column that is constant, to its rounding, becomes zero
         constant = np.sqrt(w @ z**2 / w.sum()) <= eps * abs(first + offset)
-        z[np.ix_(w > 0, constant)], scale[constant] = 0, 0
-    z = np.where(center | (scale == 0), z, x)
-    scale = np.where(scale > 0, scale, 1)
+        size = np.where(scale > 0, np.maximum(abs(first + offset), 1), 1)
+        z[np.ix_(w > 0, constant)], scale[constant] = 0, size[constant]
+    z = np.where(center | constant, z, x)
     z /= scale
     _, singular, v = np.linalg.svd(z * np.sqrt(w)[:, None], full_matrices=False)
     v *= np.sign(v[np.arange(len(v)), abs(v).argmax(axis=1)])[:, None]

@@ -42,12 +42,9 @@ class Whitening(NamedTuple):
 
     @classmethod
     def checked(cls, whiten: Any, eps: Any) -> "Whitening":
-        kind = (
-            whiten
-            if type(whiten) is bool
-            else one_of("whiten", whiten, (False, True, "zca"))
-        )
-        return cls(kind, amount("whiten_eps", eps))
+        if type(whiten) is not bool:
+            whiten = one_of("whiten", whiten, (False, True, "zca"))
+        return cls(whiten, amount("whiten_eps", eps))
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

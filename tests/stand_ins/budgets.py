@@ -7,7 +7,7 @@ import torch
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
-from anypca._core.model import Affine
+from anypca._core.affine import Affine
 from anypca._core.pca import Centring
 from anypca._data import matrix_of
 from anypca._fit import measure, plan
@@ -27,7 +27,8 @@ def moments_pass(n, d, kind, *, uncentred=False):
         data = matrix_of(x, None, fitting=True)
         spec = plan.product_spec(data.spec, "covariance_eigh")
         with _until_the_host(spec):
-            measure.step(measure.first_pass(data, spec, True, uncentred))
+            first = measure.Pass(data, spec, True)
+            measure.step(first if uncentred else first.centred())
     return counts, x
 
 

@@ -8,7 +8,7 @@ from answers import PROMISE, G, close, f4, falling, near, planted, reference
 from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import HOST, products, spec_of
+from anypca._backends import HOST, spec_of, sums
 from anypca._backends.jacobi import jacobi_eigh
 from anypca._backends.portable import nvidia
 from anypca._data import Dense, blocks
@@ -53,8 +53,8 @@ def test_an_amd_card_is_not_taken_for_nvidias(backend, monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "width"),
     [
-        ([40], 2 * products.TILE + 70),
-        ([2 * products.RUN + 5], 7),
+        ([40], 2 * sums.TILE + 70),
+        ([2 * sums.RUN + 5], 7),
         ([600] * 18 + [3], 130),
         ([9], 1),
     ],

@@ -15,7 +15,8 @@ from processes import in_a_process
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from anypca import PCA, IncrementalPCA
-from anypca._backends import HOST, one_blas_thread, share, threads, workers
+from anypca._backends import HOST, threads
+from anypca._backends.threads import one_blas_thread, share, workers
 
 X = falling(50_000, 24)
 two_cores = pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")

@@ -152,6 +152,14 @@ def test_a_column_that_is_constant_but_for_rounding(backend, dtype, center):
     close(pca(backend(x[None]), 4, **options).explained_variance[0, :], right, 1e-5)
 
 
+def test_rounding_in_a_large_constant_column_reaches_no_score(backend):
+    x = G(6, 12).astype(f4)
+    x[:, 1] = x[:, 0] * f4(1e9 / 3) / x[:, 0] + f4(32) * (x[:, 0] > 0)
+    assert np.ptp(x[:, 1])
+    scores = host(PCA(standardize=True).fit_transform(backend(x)))
+    assert abs(scores[:, -1]).max() < 1e-5
+
+
 def test_mle_survives_ties_and_ignores_units(backend):
     # Equal variances favour no component, and the fewest allowed is one.
     assert PCA("mle").fit(backend(np.r_[np.eye(4), -np.eye(4)])).n_components_ == 1

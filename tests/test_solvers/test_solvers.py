@@ -22,7 +22,8 @@ from anypca._backends import HOST
 from anypca._core.spectrum import graded_eigenpairs
 from anypca._data import DataMatrix
 from anypca._data.scaled import CovarianceOperator
-from anypca._fit.plan import Shape, choose
+from anypca._fit.plan import choose
+from anypca._solvers import Shape
 
 INDEX = np.arange(299)
 SPECTRA = {
@@ -80,7 +81,7 @@ def test_hard_spectra(backend, dtype, solver, spectrum):
 
 
 def test_krylov_hands_over_when_it_cannot_win(backend, monkeypatch):
-    monkeypatch.setattr("anypca._fit.plan.expected_vectors", lambda *_: 4)
+    monkeypatch.setattr(Shape, "vectors", 4)
     x = G(900, 400).astype(f4)
     fitted = PCA(5, svd_solver="krylov").fit(backend(x))
     assert fitted.solver_ == "covariance_eigh"
@@ -88,7 +89,7 @@ def test_krylov_hands_over_when_it_cannot_win(backend, monkeypatch):
 
 
 def test_krylov_goes_on_where_no_direct_solver_fits(monkeypatch):
-    monkeypatch.setattr("anypca._fit.plan.direct_fits", lambda *_: False)
+    monkeypatch.setattr(Shape, "direct_fits", lambda *_: False)
     for x in (G(900, 400), planted(500, 300, np.r_[1, 1e-5 * 0.8 ** INDEX[:60]])):
         fitted = PCA(5, svd_solver="krylov").fit(x)
         assert fitted.solver_ == "krylov"
@@ -96,7 +97,7 @@ def test_krylov_goes_on_where_no_direct_solver_fits(monkeypatch):
 
 
 def test_krylov_that_never_converges_is_refused(monkeypatch):
-    monkeypatch.setattr("anypca._fit.plan.krylov_budget", lambda *_: 8)
+    monkeypatch.setattr(Shape, "krylov_budget", lambda *_: 8)
     monkeypatch.setattr("anypca._backends.memory._ALWAYS_FITS", 0)
     monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**21)
     with pytest.raises(MemoryError, match="needs about"):
@@ -117,7 +118,7 @@ def test_a_count_that_depends_on_the_variances(backend, solver, asked):
 
 
 def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
-    monkeypatch.setattr("anypca._solvers.decompose.eigenpairs", None)
+    monkeypatch.setattr("anypca._solvers.covariance.eigenpairs", None)
     for x in (falling(900, 400), falling(400, 900)):
         close(PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5)
 

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 
 from .._backends import HOST, Array, ArraySpec, Buffer
-from .._core.model import Model, whitening_gain
+from .._core.affine import whitening_gain
+from .._core.model import Model
 from .._core.pca import Centring, centre
 from .._core.scaling import split
 from .._data import DataMatrix
@@ -71,9 +72,8 @@ def map_parts(
 def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
     wide = model.spec.factorization
     mean = split(spec, wide.asarray(model.mean), wide.asarray(model.mean_lo))
-    inv_scale = (
-        None if model.scale is None else spec.copy(1 / wide.asarray(model.scale))
-    )
+    scale = model.scale
+    inv_scale = None if scale is None else spec.copy(1 / wide.asarray(scale))
     gain = spec.copy(whitening_gain(wide, model, 0.0))
     return Centring(*mean, inv_scale), spec.copy(model.components), gain
 

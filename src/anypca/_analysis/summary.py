@@ -23,16 +23,12 @@ class Summary:
     def __repr__(self) -> str:
         lines = [self._title]
         for caption, rows in self._tables:
-            rows = [[_clipped(row[0]), *row[1:]] for row in rows]
+            rows = [[short_label(row[0], _NAME_WIDTH), *row[1:]] for row in rows]
             widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
             lines += ["", caption]
             for name, *cells in rows:
-                right = (
-                    cell.rjust(w) for cell, w in zip(cells, widths[1:], strict=True)
-                )
-                lines.append(
-                    "  ".join([name + " " * (widths[0] - _width(name)), *right])
-                )
+                left = name + " " * (widths[0] - _width(name))
+                lines.append("  ".join([left, *map(str.rjust, cells, widths[1:])]))
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -40,9 +36,8 @@ class Summary:
         parts = [f'<div class="tex2jax_ignore mathjax_ignore"><p>{self._title}</p>']
         for caption, (head, *body) in self._tables:
             parts.append(f"<table><caption>{caption}</caption>")
-            parts.append(
-                "<tr>" + "".join(f"<th>{cell}</th>" for cell in head) + "</tr>"
-            )
+            heads = "".join(f"<th>{cell}</th>" for cell in head)
+            parts.append(f"<tr>{heads}</tr>")
             for name, *cells in body:
                 label = html.escape(name).replace("$", "<span>$</span>")
                 numbers = "".join(f"<td>{cell}</td>" for cell in cells)
@@ -95,10 +90,6 @@ def _loadings(model: Model) -> Table:
     if model.k > shown:
         caption += f" on the first {shown} components"
     return caption, [["", *(f"PC{i + 1}" for i in range(shown))], *rows]
-
-
-def _clipped(name: str) -> str:
-    return short_label(name, _NAME_WIDTH)
 
 
 def short_label(name: str, width: int) -> str:

@@ -65,9 +65,8 @@ class Estimator(Protocol, ABC):
         Gradients pass to `X`, and a Dask array stays lazy.
         """
         model, whitening = self._model(), self._whitening()
-        scores = (
-            transform_again(model, whitening, X) if self.feature_axis is None else None
-        )
+        plain = self.feature_axis is None
+        scores = transform_again(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)
             width = model.d if whitening.kind == "zca" else model.k
@@ -164,11 +163,8 @@ class Estimator(Protocol, ABC):
     @property
     def singular_values_(self) -> Array:
         """The singular values of the centred, scaled and weighted data."""
-        return self._derived(
-            lambda m, wide: (
-                wide.xp.sqrt(wide.asarray(m.variances)) * math.sqrt(m.weight - m.ddof)
-            )
-        )
+        root = math.sqrt(self._model().weight - self._model().ddof)
+        return self._derived(lambda m, wide: wide.asarray(m.variances) ** 0.5 * root)
 
     @property
     def loadings_(self) -> Array:
@@ -182,10 +178,12 @@ class Estimator(Protocol, ABC):
 
     @property
     def scale_(self) -> Array | None:
-        """Each feature's standard deviation (1 if constant); None unless standardised."""
-        return (
-            None if self._model().scale is None else self._derived(lambda m, _: m.scale)
-        )
+        """Each feature's standard deviation; None unless standardised.
+
+        A constant has 1, or its size if that is more and rounding makes it vary.
+        """
+        unscaled = self._model().scale is None
+        return None if unscaled else self._derived(lambda m, _: m.scale)
 
     @property
     def noise_variance_(self) -> float:
@@ -281,9 +279,8 @@ class Estimator(Protocol, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickles hold the saved form, so that they outlive changes to private classes.
-        return vars(self) | {
-            "_state": self._state and records.picklable(self._record())
-        }
+        saved = self._state and records.picklable(self._record())
+        return vars(self) | {"_state": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -1,18 +1,9 @@
 """`pca()`: stateless, batched and differentiable."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._backends import (
-    Array,
-    ArraySpec,
-    is_dask,
-    one_blas_thread,
-    share,
-    spec_of,
-    workers,
-)
+from .._backends import Array, ArraySpec, is_dask, spec_of, threads
 from .._data import DataMatrix, Dense, blocks, matrix_of
 from .._data.dense import flat_slice
 from .._errors import check_enough
@@ -89,14 +80,11 @@ def pca(
             else:
                 parts = [_fit_and_project(whole, options, whitening, output)]
         except ValueError as error:
-            raise (
-                whole.first_bad_value() or error
-            ) from None  # the row in the whole stack
+            # This names the row in the whole stack.
+            raise whole.first_bad_value() or error from None
         xp, (*columns, silent) = output.xp, zip(*parts, strict=True)
         warn_of_silence(max(silent), columns[1][0].shape[-2])
-        joined = (
-            column[0] if len(column) == 1 else xp.concat(column) for column in columns
-        )
+        joined = (xp.concat(each) if each[1:] else each[0] for each in columns)
         return PCAResult(*(xp.reshape(y, (*stack, *y.shape[1:])) for y in joined))
 
 
@@ -105,9 +93,8 @@ def _fit_and_project(
 ) -> tuple[Any, ...]:
     """Return the results as a stack, and the most components that whiten to zero."""
     model = fit(data, options, output, data.spec)
-    scores = transform(
-        model, whitening, False, data.replace(spec=data.spec.for_products())
-    )
+    rows = data.replace(spec=data.spec.for_products())
+    scores = transform(model, whitening, False, rows)
     results = [scores, model.components, model.variances, model.ratios, model.mean]
     if data.spec is not output:
         results = [output.from_numpy(y) for y in results]
@@ -125,15 +112,12 @@ def _in_chunks(
     alone = entries > _LARGEST_MATRIX
     spans = blocks.cut(math.prod(x.shape[:-2]), 1 if alone else max(1, step))
 
-    def data(span: slice) -> DataMatrix:
+    def result(span: slice) -> tuple[Any, ...]:
         chunk = flat_slice(spec, x, span.start, span.stop, kept=2)
-        return Dense(chunk[0, ...], spec, None) if alone else Dense.stack(chunk, spec)
+        data = Dense(chunk[0, ...], spec, None) if alone else Dense.stack(chunk, spec)
+        return _fit_and_project(data, options, whitening, output)
 
-    def work(mine: Iterator[slice]) -> list[tuple[Any, ...]]:
-        return [
-            _fit_and_project(data(span), options, whitening, output) for span in mine
-        ]
-
-    count = 1 if alone else workers(spec, len(spans), 16 * max(_HOST_CHUNK, entries))
-    with one_blas_thread(count):
-        return [part for parts in share(work, spans, count) for part in parts]
+    held = 16 * max(_HOST_CHUNK, entries)
+    count = 1 if alone else threads.workers(spec, len(spans), held)
+    shares = threads.share(lambda mine: list(map(result, mine)), spans, count)
+    return [part for parts in shares for part in parts]

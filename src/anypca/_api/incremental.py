@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
-from .._backends import ArraySpec, TorchSpec, WorkspaceError, is_dask, spec_of
+from .._backends import ArraySpec, TorchSpec, is_dask, memory, spec_of
 from .._core.model import Model
 from .._data import matrix_of
 from .._errors import NotFittedError, check_enough, check_width
@@ -122,7 +122,7 @@ class IncrementalPCA(Estimator):
         mine, theirs = self._description(), other._description()
         check_match(mine, theirs)
         if other._state:
-            stream = self._state or start(other._state.like, other._state.d, None)
+            stream = self._state or start(other._state.output, other._state.d, None)
             self._state = stream.joined(other._state)
         return self
 
@@ -136,7 +136,7 @@ class IncrementalPCA(Estimator):
         try:
             self._state = self._extended(self._state, X, sample_weight)
         except (ValueError, TypeError) as error:
-            kinds = WorkspaceError, TypeError, ValueError
+            kinds = memory.WorkspaceError, TypeError, ValueError
             kind = next(kind for kind in kinds if isinstance(error, kind))
             raise kind(f"{error} Nothing was added from {label}.") from error
         return self
@@ -167,7 +167,7 @@ class IncrementalPCA(Estimator):
                 f"for at most {d}."
             )
         if stream is None:
-            return start(spec.zeros(0), d, names)
+            return start(spec, d, names)
         frames.check_names(names, stream.names)
         check_width(d, stream.d, self._name)
         if not stream.weight:  # an empty batch does not decide the library or type
@@ -232,9 +232,8 @@ def _features_of(batch: Any) -> Any:
     # A DataLoader yields [X, y]; a list of rows has a first item of one dimension.
     if isinstance(batch, tuple | list) and batch:
         first = batch[0]
-        nested = (
-            isinstance(first, tuple | list) and first and isinstance(first[0], Sized)
-        )
+        listed = isinstance(first, tuple | list) and first
+        nested = listed and isinstance(first[0], Sized)
         if nested or len(getattr(first, "shape", ())) > 1:
             return _features_of(first) if _is_collated(first) else first
     if _is_collated(batch):

@@ -36,9 +36,8 @@ def over_rows(
     spec = spec_of(x)
     viewed = math.prod(shape) >= _VIEWED and not spec.tracks_gradient(x)
     with spec.exact():
-        data = matrix_of(
-            spec.fastest_view(x) if viewed else x, position, names, fitting=False
-        )
+        x = spec.fastest_view(x) if viewed else x
+        data = matrix_of(x, position, names, fitting=False)
         if (products := data.spec.for_products()) is not data.spec:
             data = data.replace(spec=products)
         y = function(data)

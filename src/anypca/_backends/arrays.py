@@ -46,9 +46,8 @@ def _name_of(_: type, dtype: Any) -> str:
 def float_type(x: Array) -> Any:
     """Return the type of results computed from `x`."""
     if type_name(x) in ("float16", "bfloat16"):
-        return (
-            np.float16 if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x.dtype
-        )
+        swappable = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        return np.float16 if swappable else x.dtype
     return spec_of(x).dtype
 
 
@@ -115,15 +114,6 @@ def _as_numpy(x: Any, name: str) -> Array:
             f"{name} must hold only real numbers: {error}. Drop it, or encode it as "
             "numbers."
         ) from error
-
-
-def lowest(x: Array) -> float:
-    """Return the least of a host array; a single value is quicker to read."""
-    return float(x.item() if x.size == 1 else x.min())
-
-
-def highest(x: Array) -> float:
-    return float(x.item() if x.size == 1 else x.max())
 
 
 def read(*statuses: Any) -> Sequence[Any]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .lazy import lazy
 from .portable import Array, ArraySpec, Hardware, nvidia
-from .products import Buffer
 from .strips import strip_bytes, strip_scatter
+from .sums import Buffer
 
 _CUDA_TYPES = {"float16": "16F", "bfloat16": "16BF", "float32": "32F", "float64": "64F"}
 _FULL_FLOAT32 = 1, 2  # COMPUTE_TYPE_DEFAULT and COMPUTE_TYPE_PEDANTIC

@@ -22,10 +22,8 @@ def jacobi_eigh(spec: ArraySpec, matrix: Array, limit: int) -> tuple[Array, Arra
     a = spec.zeros(count, 1, 1) - spec.eye(padded)  # the padding's values come last
     # Lanczos's matrix is symmetric only to rounding, and the rest could never converge.
     a[:, :size, :size] = (matrix + matrix.mT) / (2 * unit)
-    vectors, order = (
-        spec.zeros(count, 1, 1) + spec.eye(padded),
-        _next_round(spec, pairs, half),
-    )
+    vectors = spec.zeros(count, 1, 1) + spec.eye(padded)
+    order = _next_round(spec, pairs, half)
     allowed = 16 * spec.eps * xp.linalg.matrix_norm(a[:, :size, :size])
 
     def turned(rotation: Array, x: Array) -> Array:
@@ -35,16 +33,13 @@ def jacobi_eigh(spec: ArraySpec, matrix: Array, limit: int) -> tuple[Array, Arra
     for _ in range(_MOST_SWEEPS):
         for _ in range(2 * pairs - 1):
             tiles = xp.reshape(a, (count, pairs, 2 * half, pairs, 2 * half))
-            tiles = xp.moveaxis(
-                xp.linalg.diagonal(xp.moveaxis(tiles, (1, 3), (3, 4))), 3, 1
-            )
+            tiles = xp.linalg.diagonal(xp.moveaxis(tiles, (1, 3), (3, 4)))
+            tiles = xp.moveaxis(tiles, 3, 1)
             # Each value goes to the diagonal entry of its rank, or columns would wander.
             ranks = xp.argsort(xp.argsort(xp.linalg.diagonal(tiles), axis=-1), axis=-1)
             rotation = spec.take_rows(xp.linalg.eigh(tiles)[1].mT, ranks).mT
-            a, vectors = (
-                turned(rotation, turned(rotation, a).mT),
-                turned(rotation, vectors),
-            )
+            a = turned(rotation, turned(rotation, a).mT)
+            vectors = turned(rotation, vectors)
         if xp.all(xp.linalg.matrix_norm(a * (1 - spec.eye(padded))) <= allowed):
             real = xp.argsort(xp.linalg.diagonal(a), axis=-1)[:, padded - size :]
             v = xp.take_along_axis(vectors[..., :size], real[..., None], axis=1)

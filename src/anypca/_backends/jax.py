@@ -56,12 +56,9 @@ class JaxSpec(ArraySpec):
             first, last, _ = shard.index[0].indices(len(x))
             low, high = max(start, first), min(stop, last)
             if low < high and not shard.replica_id:
-                part = _jax().device_put(
-                    shard.data[low - first : high - first], self.device
-                )
-                block = block.at[
-                    (slice(low - start, high - start), *shard.index[1:])
-                ].set(part)
+                part = shard.data[low - first : high - first]
+                where = slice(low - start, high - start), *shard.index[1:]
+                block = block.at[where].set(_jax().device_put(part, self.device))
         return block
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .portable import Array, ArraySpec, Hardware, library_of
-from .products import Buffer
+from .sums import Buffer
 
 
 class NumPySpec(ArraySpec):
@@ -58,11 +58,8 @@ class NumPySpec(ArraySpec):
         if buffer is None:
             return np.subtract(x, shift, dtype=self.dtype)
         by_columns = abs(x.strides[-2]) < abs(x.strides[-1])
-        out = (
-            buffer.shaped(self, x.mT.shape).mT
-            if by_columns
-            else buffer.shaped(self, x.shape)
-        )
+        out = buffer.shaped(self, (x.mT if by_columns else x).shape)
+        out = out.mT if by_columns else out
         return np.subtract(x, shift, out=out, dtype=self.dtype)
 
     def probe(self, y: Array) -> Array:
@@ -92,6 +89,15 @@ class NumPySpec(ArraySpec):
         sparse = sys.modules["scipy.sparse"]
         matrix = filled(sparse.csr_array(shape, dtype=self.dtype))
         return matrix, lambda: filled(sparse.csc_array(shape[::-1], dtype=self.dtype))
+
+
+def lowest(x: Array) -> float:
+    """Return the least of a host array; a single value is quicker to read."""
+    return float(x.item() if x.size == 1 else x.min())
+
+
+def highest(x: Array) -> float:
+    return float(x.item() if x.size == 1 else x.max())
 
 
 def _lean_namespace() -> Any:

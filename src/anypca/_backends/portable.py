@@ -8,7 +8,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .lazy import lazy
-from .products import Buffer, scatter
+from .sums import Buffer, scatter
 
 Array: TypeAlias = Any
 
@@ -138,9 +138,8 @@ class ArraySpec:
         if library is type(self) and self.locate(x)[0] == self.device:
             return x if x.dtype == self.dtype else self.xp.astype(x, self.dtype)
         # A fresh C-ordered copy: torch refuses negative strides and big-endian data.
-        return self.from_numpy(
-            np.array(library.to_numpy(x), f"float{self.bits}", order="C")
-        )
+        host = np.array(library.to_numpy(x), f"float{self.bits}", order="C")
+        return self.from_numpy(host)
 
     def from_numpy(self, x: Array) -> Array:
         return self.xp.asarray(x, dtype=self.dtype, device=self.device)
@@ -181,9 +180,8 @@ class ArraySpec:
 
     def probe(self, y: Array) -> Array:
         """Return one number that is finite only if all of `y` is."""
-        return self.xp.sum(
-            y, dtype=self.single.dtype if y.dtype != self.dtype else None
-        )
+        dtype = self.single.dtype if y.dtype != self.dtype else None
+        return self.xp.sum(y, dtype=dtype)
 
     def keep_rows(self, z: Array, keep: Array) -> Array:
         """Return `z`, which may be changed, with zeros in the rows not kept."""
@@ -206,10 +204,8 @@ class ArraySpec:
 
     def first_where(self, x: Array, mask: Array) -> Array:
         """Return each row's first entry at which `mask` is true, as a column."""
-        first = self.xp.argmax(
-            self.xp.astype(mask, self.xp.int8), axis=-1, keepdims=True
-        )
-        return self.xp.take_along_axis(x, first, axis=-1)
+        first = self.xp.argmax(self.xp.astype(mask, self.xp.int8), axis=-1)
+        return self.xp.take_along_axis(x, first[..., None], axis=-1)
 
     def eigh(self, matrix: Array) -> Any:
         return self.xp.linalg.eigh(matrix)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from .portable import Array, ArraySpec
-from .products import PANEL, RUN, add_up
+from .sums import PANEL, RUN, add_up
 
 # Adds `a.mT @ b` to `c`, for stacks of any strides that BLAS can address.
 AddProduct = Callable[[Array, Array, Array], None]
@@ -23,9 +23,8 @@ _LEAST_WORK = 2**30
 
 def strip_bytes(spec: ArraySpec, width: int) -> float:
     """Return the bytes of lanes for each row of a long block."""
-    entries = sum(
-        (b - a) * (width - a) for a, b in _strips(_STRIPS * _LEAST_WORK, width)
-    )
+    strips = _strips(_STRIPS * _LEAST_WORK, width)
+    entries = sum((b - a) * (width - a) for a, b in strips)
     return entries * spec.bits / 8 / _panel(spec)
 
 
@@ -48,15 +47,10 @@ def strip_scatter(
             whole = z.shape[0] - z.shape[0] % panel
             for start, stop in ((0, whole), (whole, z.shape[0])):
                 used = max(1, (stop - start) // panel)
-                for c, pair in zip(_views(lanes[:used], shapes), factors, strict=True):
-                    if start < stop:
-                        add_product(
-                            c,
-                            *(
-                                x[start:stop].reshape(used, -1, x.shape[1])
-                                for x in pair
-                            ),
-                        )
+                targets = _views(lanes[:used], shapes) if start < stop else ()
+                for c, pair in zip(targets, factors, strict=False):
+                    stacks = (x[start:stop].reshape(used, -1, x.shape[1]) for x in pair)
+                    add_product(c, *stacks)
         yield (_fold(lanes),)
 
     parts = _views(add_up(spec, runs())[0], shapes)

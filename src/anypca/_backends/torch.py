@@ -10,8 +10,8 @@ import array_api_compat as compat
 from .jacobi import jacobi_eigh
 from .lazy import lazy
 from .portable import Array, ArraySpec, Hardware, library_of, nvidia
-from .products import Buffer
 from .strips import strip_bytes, strip_scatter
+from .sums import Buffer
 
 # Before 2.12, CUDA's `eigh` loops over larger matrices, and waits for each.
 _BATCHED_EIGH = 32
@@ -51,11 +51,9 @@ class TorchSpec(ArraySpec):
     def addmm(z: Array, matrix: Array, bias: Array | None, out: Array = None) -> Array:
         if bias is None or z.ndim != 2 or z.is_sparse_csr:
             return ArraySpec.addmm(z, matrix, bias)
-        return (
-            bias.addmm(z, matrix)
-            if out is None
-            else _torch().addmm(bias, z, matrix, out=out)
-        )
+        if out is None:
+            return bias.addmm(z, matrix)
+        return _torch().addmm(bias, z, matrix, out=out)
 
     @lazy
     def kind(self) -> str:
@@ -98,9 +96,8 @@ class TorchSpec(ArraySpec):
                 return self.copy(x)
         if library_of(x) is not TorchSpec or x.device != self.device:
             return self.asarray(x)
-        return x.detach().to(
-            self.dtype, copy=True, memory_format=torch.contiguous_format
-        )
+        compact = torch.contiguous_format
+        return x.detach().to(self.dtype, copy=True, memory_format=compact)
 
     def fastest_view(self, x: Array) -> Array:
         # NumPy's syrk halves the multiplications, and a CPU tensor is viewed for free.

@@ -21,9 +21,8 @@ def differentiable(
     change = z - fixed
     values, vectors = leading(eigen, k)
     gaps = values[..., None] - eigen.values[..., None, :]
-    blur = errors + 16 * spec.eps * xp.sqrt(eigen.values) * xp.sqrt(
-        eigen.values[..., :1]
-    )
+    deviations = xp.sqrt(eigen.values)
+    blur = errors + 16 * spec.eps * deviations * deviations[..., :1]
     # Within a tie any basis will do, so no rotation inside it is followed.
     apart = xp.abs(gaps) > blur[..., :k, None] + blur[..., None, :]
     inverse_gaps = xp.where(apart, 1 / gaps, 0.0)

@@ -21,12 +21,8 @@ def product(
     spec: ArraySpec, z: Array, low: Array, factors: Array, basis: Array
 ) -> Array:
     """Return `((z + low) * factors) @ basis.mT`."""
-    exact_factors = _power_of_two(spec, factors)
-    z, low, basis = (
-        z * exact_factors,
-        low * exact_factors,
-        basis * (factors / exact_factors),
-    )
+    exact = _power_of_two(spec, factors)
+    z, low, basis = z * exact, low * exact, basis * (factors / exact)
     # Products of this many bits still add up exactly in float32's 24.
     bits = (24 - math.ceil(math.log2(z.shape[-1]))) // 2
     coarse, axes = _coarse(spec, z, bits), _coarse(spec, basis, bits)

@@ -38,11 +38,9 @@ def scaling_for(
     xp, spread = spec.xp, moments.variances
     correction = moments.weight / (moments.weight - options.ddof)
     # Standardising would blow a constant column's rounding up to a variance of 1.
-    blur = (
-        (eps * origin * (1.0 if unit is None else unit)) ** 2
-        if options.standardize
-        else 0
-    )
+    blur = 0.0
+    if options.standardize:
+        blur = (eps * (origin if unit is None else origin * unit)) ** 2
     varies = spread > blur
     mask = spec.asarray(varies)
     variances, rest, scale = xp.where(varies, spread * correction, 0.0), None, None
@@ -56,6 +54,8 @@ def scaling_for(
     if options.standardize:
         scale = xp.sqrt(nonzero(spec, variances))
         scale = scale if unit is None else xp.where(varies, scale / unit, 1.0)
+        # Divided by its size, a column that varies only by rounding stays that small.
+        scale = xp.where(varies | (spread <= 0), scale, xp.maximum(xp.abs(origin), 1.0))
         inv_scale, variances = mask / scale, mask
     elif unit is not None:
         variances = variances / unit / unit

@@ -51,9 +51,8 @@ def filled(spec: ArraySpec, vectors: Array, null: Array, count: int) -> Array:
     """
     xp, (k, d) = spec.xp, vectors.shape[-2:]
     filler = noise(spec, _FILLER_SEED, slice(k - count, k), d)
-    return xp.where(
-        null[..., None], xp.concat([spec.zeros(k - count, d), filler]), vectors
-    )
+    filler = xp.concat([spec.zeros(k - count, d), filler])
+    return xp.where(null[..., None], filler, vectors)
 
 
 def orthonormal(spec: ArraySpec, vectors: Array, *, nearly: bool) -> Array:
@@ -70,9 +69,8 @@ def tie_margins(spec: ArraySpec, values: Array, k: int, bits: int) -> Array:
     That is the rounding of a `bits` fit, which grows as a value nears another.
     """
     xp, kept = spec.xp, values[..., :k]
-    edges = xp.concat(
-        [2 * kept[..., :1], values[..., : k + 1], 0 * kept[..., :1]], axis=-1
-    )
+    first = kept[..., :1]
+    edges = xp.concat([2 * first, values[..., : k + 1], 0 * first], axis=-1)
     gaps = edges[..., :-1] - edges[..., 1:]
     nearest = xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1])
     crowding = xp.maximum(kept / (10 * nearest + spec.tiny), 1.0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._backends import RUN, Array, ArraySpec, Buffer, share
+from .._backends import RUN, Array, ArraySpec, Buffer, threads
 
 # A host block stays in cache, unless its rows are so long that it would hold too few.
 HOST_BYTES, LONGEST_HOST_BYTES = 2**20, 2**26
@@ -51,7 +51,7 @@ def join(
     spans: list[slice],
     shape: tuple[int, ...],
     dtype: Any,
-    threads: int,
+    workers: int,
 ) -> Array:
     """Join the parts for some spans of rows; each may fill the array it is given."""
     if len(spans) == 1:
@@ -65,10 +65,9 @@ def join(
         buffer = Buffer()
         for span in mine:
             out = whole[:, span] if whole.ndim > 2 else whole[span]
-            if (
-                y := part(span, buffer, out if out.dtype == spec.dtype else None)
-            ) is not out:
+            y = part(span, buffer, out if out.dtype == spec.dtype else None)
+            if y is not out:
                 out[...] = y
 
-    share(fill, spans, threads)
+    threads.share(fill, spans, workers)
     return whole

@@ -54,15 +54,10 @@ class Dense(DataMatrix):
         if self.centring is not None:
             return super().moments(full=full, products=products)
         # Products of two halves are exact in float32, as they would not be once centred.
-        x, size = self.x, self.n * self.d * self.itemsize
-        line, room = (
-            products.panel_bytes(self.d),
-            blocks.device_workspace(products, size),
-        )
-        spans = blocks.device_spans(self.n, line, room)
-        ones = products.xp.ones(
-            (spans[0].stop, 1), dtype=x.dtype, device=products.device
-        )
+        x, line = self.x, products.panel_bytes(self.d)
+        room = blocks.device_workspace(products, self.n * self.d * self.itemsize)
+        spans, xp = blocks.device_spans(self.n, line, room), products.xp
+        ones = xp.ones((spans[0].stop, 1), dtype=x.dtype, device=products.device)
 
         def work(mine: Iterator[slice], _: Buffer | None) -> list[Array]:
             return products.scatter((x[s], ones[: s.stop - s.start]) for s in mine)
@@ -73,10 +68,8 @@ class Dense(DataMatrix):
     def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
         x, by, spec = self.x, self.centring, self.spec
         direct = self.is_plain() and x.ndim == 2 and spec.is_contiguous(x)
-        if (
-            not (small_mean and direct and by and by.inv_scale is None)
-            or self.weights.sqrt is not None
-        ):
+        unscaled = by.inv_scale is None and self.weights.sqrt is None
+        if not (small_mean and direct and unscaled):
             return super().rmatmat(left)
         product = left.mT @ x
         product -= spec.xp.sum(left, axis=0)[:, None] * by.shift

@@ -5,21 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
-from .._backends import (
-    RUN,
-    Array,
-    ArraySpec,
-    Buffer,
-    add_up,
-    float_type,
-    inner,
-    one_blas_thread,
-    scatter,
-    share,
-    workers,
-)
+from .._backends import HOST, RUN, Array, ArraySpec, Buffer, float_type, threads
+from .._backends.sums import add_up, inner, scatter
 from .._core import precise
-from .._core.model import Affine
+from .._core.affine import Affine
 from .._core.pca import Centring, centre, project
 from .._options import Names
 from . import blocks
@@ -29,7 +18,7 @@ from .weights import Weights, checked_weights
 THREADED = 2**20
 
 # Gives the results for a span of some rows, perhaps in the array that it is handed.
-Part = Callable[["DataMatrix", slice, Buffer | None, Array], Array]
+Part = Callable[[Any, slice, Buffer | None, Array], Array]
 Work = Callable[[Iterator[slice], Buffer | None], list[Array]]
 
 
@@ -41,7 +30,8 @@ class DataMatrix:
     """
 
     batch: tuple[int, ...] = ()  # (count,) for a stack
-    centring: Centring | None = None
+    centring: Any = None  # a `Centring`, once one is known
+    factor: Any = 1.0  # makes ZᵀZ the covariance
     stored: int | None = None  # entries, if sparse
     bar: Any = None  # shows progress
 
@@ -77,13 +67,11 @@ class DataMatrix:
     ) -> Array:
         """Return part of Z, valid until `buffer` is used again."""
         by = self.centring
-        assert by is not None
         if columns is not None:
             by = Centring(*(v if v is None else v[..., columns] for v in by))
         z = centre(self.spec, self.read(rows, columns), by, buffer)
-        return (
-            z if self.weights.sqrt is None else self._weigh(z, self.sqrt_weights(rows))
-        )
+        plain = self.weights.sqrt is None
+        return z if plain else self._weigh(z, self.sqrt_weights(rows))
 
     def _weigh(self, z: Array, sqrt_weights: Array) -> Array:
         if self.weights.n_nonzero < self.n:  # a row left out may hold NaN
@@ -103,10 +91,8 @@ class DataMatrix:
         self, *, transposed: bool = False, least: int = 1, lanes: bool = False
     ) -> list[slice]:
         """Cut the rows, or the columns, into blocks; `lanes` leaves room for `scatter`."""
-        spec, (length, width) = (
-            self.spec,
-            (self.d, self.n) if transposed else (self.n, self.d),
-        )
+        spec = self.spec
+        length, width = (self.d, self.n) if transposed else (self.n, self.d)
         entries = max(1, width * math.prod(self.batch))
         if spec.hardware.on_host:
             return blocks.host_spans(length, entries * spec.bits // 8, least)
@@ -125,7 +111,8 @@ class DataMatrix:
     def workers(self, spans: list[slice], bytes_each: int) -> int:
         """Return how many threads should share some blocks."""
         entries = self.n * self.d if self.stored is None else 8 * self.stored
-        return workers(self.spec, len(spans), bytes_each) if entries >= THREADED else 1
+        tasks = len(spans) if entries >= THREADED else 1
+        return threads.workers(self.spec, tasks, bytes_each)
 
     def reduce(
         self, spans: list[slice], work: Work, bytes_each: int = 0
@@ -143,7 +130,7 @@ class DataMatrix:
                     self.bar.update()
 
         count = self.workers(spans, bytes_each)
-        sums = share(lambda mine: work(counted(mine), Buffer()), spans, count)
+        sums = threads.share(lambda mine: work(counted(mine), Buffer()), spans, count)
         return sums[0] if count == 1 else add_up(self.spec, sums)
 
     # Passes that solvers ask for.
@@ -161,11 +148,9 @@ class DataMatrix:
         spec, n, at = self.spec, self.n, self.weights.heaviest
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
         # Reading a small input again is quicker than gathering a fairer sample of it.
-        count, length = (
-            (1, 32)
-            if n * self.d <= 2**15
-            else (8, max(2, min(math.isqrt(n) // 4, 2**16 // self.d)))
-        )
+        count, length = 1, 32
+        if n * self.d > 2**15:
+            count, length = 8, max(2, min(math.isqrt(n) // 4, 2**16 // self.d))
         starts = range(0, n, max(length, math.ceil(n / count)))
         runs = [slice(start, min(start + length, n)) for start in starts]
 
@@ -220,9 +205,8 @@ class DataMatrix:
             return self._scatter(self.spec, ((block(s, buffer), None) for s in mine))
 
         spans = self.spans(transposed=transposed, least=RUN, lanes=True)
-        return self.reduce(
-            spans, work, scatter_bytes(self.n if transposed else self.d)
-        )[0]
+        held = scatter_bytes(self.n if transposed else self.d)
+        return self.reduce(spans, work, held)[0]
 
     def _scatter(self, spec: ArraySpec, pairs: Iterable[Any]) -> list[Array]:
         # A stack fills a device by itself.
@@ -234,7 +218,7 @@ class DataMatrix:
         rows, columns = (everything, span) if transposed else (span, everything)
         shift, shift_lo, inv_scale = (
             spec.ones(1, 1) * default if v is None else v[..., None, columns]
-            for v, default in zip(self.centring or (), (0, 0, 1), strict=True)
+            for v, default in zip(self.centring, (0, 0, 1), strict=True)
         )
         r = self.sqrt_weights(rows)
         x = spec.xp.where(r > 0, spec.asarray(self.read(rows, columns)), shift)
@@ -250,11 +234,9 @@ class DataMatrix:
         def part(span: slice, buffer: Buffer | None, out: Array) -> Array:
             return spec.addmm(self.slab(span, True, buffer), left, None, out)
 
-        shape, threads = (
-            (*self.batch, self.d, left.shape[-1]),
-            self.workers(spans, 2**13 * self.n),
-        )
-        return blocks.join(spec, part, spans, shape, spec.dtype, threads)
+        shape = *self.batch, self.d, left.shape[-1]
+        count = self.workers(spans, 2**13 * self.n)
+        return blocks.join(spec, part, spans, shape, spec.dtype, count)
 
     def raw_blocks(self) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
         """Return spans of X, and a function that gives a span's matrix and transpose."""
@@ -285,17 +267,12 @@ class DataMatrix:
             bad = ~xp.isfinite(x) & (flat.sqrt_weights(span) > 0)
             if xp.any(bad):
                 row, column = (int(axis[0]) for axis in xp.nonzero(bad))
-                index: list[int] = []
-                rest = span.start + row
-                for size in reversed(self.shape[:-1]):
-                    rest, at = divmod(rest, size)
-                    index.insert(0, at)
-                what = (
-                    "NaN (a missing value)" if xp.isnan(x[row, column]) else "infinity"
-                )
+                at = HOST.xp.unravel_index(span.start + row, self.shape[:-1])
+                index = tuple(map(int, at))
+                nan = xp.isnan(x[row, column])
                 return ValueError(
-                    f"X contains {what}, first at row "
-                    f"{index[0] if len(index) == 1 else tuple(index)}, column "
+                    f"X contains {'NaN (a missing value)' if nan else 'infinity'}, "
+                    f"first at row {index if index[1:] else index[0]}, column "
                     f"{self.names[column] if self.names else column!r}. Drop those rows "
                     "or impute the values."
                 )
@@ -307,24 +284,15 @@ class DataMatrix:
         """Return the rows of X after some affine maps."""
         spec, (shift, *_), last = self.spec, steps[0], steps[-1]
 
-        def part(
-            data: DataMatrix, span: slice, buffer: Buffer | None, out: Array
-        ) -> Array:
-            x = data.read(span)
-            z = (
-                spec.asarray(x)
-                if shift is None
-                else centre(spec, x, Centring(shift), buffer)
-            )
-            for step in steps:
-                z = project(
-                    spec, z, step.matrix, step.bias, out if step is last else None
-                )
-            return z
+        def part(data: Self, span: slice, buffer: Buffer | None, out: Array) -> Array:
+            x, by = data.read(span), Centring(shift)
+            z = spec.asarray(x) if shift is None else centre(spec, x, by, buffer)
+            for _, matrix, bias in steps[:-1]:
+                z = project(spec, z, matrix, bias)
+            return project(spec, z, last.matrix, last.bias, out)
 
-        return self.map(
-            part, last.matrix.shape[-1], cheap=shift is None and len(steps) == 1
-        )
+        cheap = shift is None and len(steps) == 1
+        return self.map(part, last.matrix.shape[-1], cheap=cheap)
 
     def map_spans(self, cheap: bool) -> list[slice]:
         """Cut the rows for `map`, or return no spans if they are best taken at once."""
@@ -341,9 +309,9 @@ class DataMatrix:
             y = part(self, slice(0, self.n), None, None)
         else:
             shape = (*self.batch, self.n, *([width] if width else []))
-            threads = self.workers(spans, 0 if self.stored else 2**13 * self.d)
-            with one_blas_thread(threads):
-                y = blocks.join(spec, partial(part, self), spans, shape, dtype, threads)
+            count = self.workers(spans, 0 if self.stored else 2**13 * self.d)
+            with threads.one_blas_thread(count):
+                y = blocks.join(spec, partial(part, self), spans, shape, dtype, count)
         return y if y.dtype == dtype else spec.xp.astype(y, dtype)
 
 

@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .._backends import HOST, Array, Buffer, add_up
+from .._backends import HOST, Array, Buffer
+from .._backends.sums import add_up
 from .._core.pca import Centring
 from .._core.scaling import Scaling, split
 from .matrix import DataMatrix
 
 
-def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> tuple[DataMatrix, Any]:
-    """Return Z and the factor that makes ZᵀZ the covariance, whose trace is `total`."""
+def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> DataMatrix:
+    """Return Z, with its `factor`; the trace of the covariance is `total`."""
     spec, wide, np = data.spec, data.spec.factorization, HOST.xp
     shift, shift_lo = split(spec, scaling.origin, scaling.offset)
     # Each of these costs a sweep over every block, so it is left out where it can be.
@@ -27,7 +28,7 @@ def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> tuple[DataMatrix
         factor = wide.asarray(factor[..., None]) if data.batch else factor.item()
     inv_scale = None if inv_scale is None else spec.asarray(inv_scale)
     centring = Centring(shift, shift_lo if felt else None, inv_scale)
-    return data.replace(centring=centring), factor
+    return data.replace(centring=centring, factor=factor)
 
 
 class CovarianceOperator:
@@ -39,21 +40,19 @@ class CovarianceOperator:
         wide, trace = data.spec.factorization, total.item() or 1.0
         self.mean, self.inv_scale = scaling.origin + scaling.offset, scaling.inv_scale
         # Centring after the product is fastest, but multiplies rounding by this much.
-        growth = (
-            math.sqrt(float(wide.xp.sum((self.mean * self.inv_scale) ** 2)) / trace) / 2
-        )
+        squares = float(wide.xp.sum((self.mean * self.inv_scale) ** 2))
+        growth = math.sqrt(squares / trace) / 2
         if growth > 1 and data.stored is not None:  # cheaper than dense blocks
             data = data.replace(spec=data.spec.accumulation)
         self.data, self.eps, self.raw = data, data.spec.eps, None
-        if growth * self.eps <= max(eps, 1e-13) and _stays_in_range(
-            data, scaling, trace
-        ):
+        harmless = growth * self.eps <= max(eps, 1e-13)
+        if harmless and _stays_in_range(data, scaling, trace):
             self.spans, self.raw = data.raw_blocks()
             self.factor = scaling.correction / data.weights.mass / trace
             self.eps *= max(1.0, growth)
         else:
-            self.data, factor = scaled(data, scaling, total)
-            self.spans, self.factor = data.spans(least=256), factor / trace
+            self.data = scaled(data, scaling, total)
+            self.spans, self.factor = data.spans(least=256), self.data.factor / trace
             self.mean, self.inv_scale = wide.zeros(data.d), wide.ones(data.d)
         self.bytes_each = 1024 * data.d
         self.workers = data.workers(self.spans, self.bytes_each)

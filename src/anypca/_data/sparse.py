@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._backends import Array, ArraySpec, add_up
-from .._core.model import Affine
+from .._backends import Array, ArraySpec
+from .._backends.sums import add_up
+from .._core.affine import Affine
 from .._core.pca import project
 from .._options import Names
 from .blocks import cut
@@ -61,12 +62,8 @@ class Sparse(DataMatrix):
         """Return what dense blocks would give; the diagonal needs only stored entries."""
         if full:
             return super().moments(full=full, products=products)
-        assert self.centring is not None
-        wide, weights, scale = (
-            self.spec.accumulation,
-            self.weights,
-            self.centring.inv_scale,
-        )
+        wide, weights = self.spec.accumulation, self.weights
+        scale = self.centring.inv_scale
         xp, shift = wide.xp, wide.asarray(self.centring.shift)
         inv_scale = wide.ones(self.d) if scale is None else wide.asarray(scale)
         plain = weights.sqrt is None and scale is None and not xp.any(shift != 0)
@@ -128,10 +125,8 @@ class Sparse(DataMatrix):
         # Shifting would fill the matrix in. Only a column that is mostly filled can have
         # a mean far above its spread, so those alone are made dense and shifted.
         filled = xp.bincount(part.columns, minlength=self.d) > n // 2
-        inside, positions = (
-            filled[part.columns],
-            xp.cumulative_sum(xp.astype(filled, xp.int64)),
-        )
+        inside = filled[part.columns]
+        positions = xp.cumulative_sum(xp.astype(filled, xp.int64))
         dense = spec.zeros(n, int(positions[-1]))
         at = part.numbers(spec)[inside], positions[part.columns[inside]] - 1
         dense[at] = spec.asarray(part.values[inside])

@@ -10,45 +10,43 @@ from .._core.scaling import split
 from .._core.spectrum import filled, orthonormal, signed, tie_margins
 from .._errors import out_of_range
 from .._options import Names
-from .solve import Solution, SpectrumStatus, residual
+from .._solvers import Problem, Spectrum
+from .rank import kept_count
+from .solve import SpectrumStatus, residual
 
 np = HOST.xp  # for the status, which is on the host
 
 
 def finish(
-    solution: Solution,
+    problem: Problem,
+    spectrum: Spectrum,
     status: SpectrumStatus,
     solver: str,
     names: Names | None,
     spec: ArraySpec,
 ) -> Model:
-    problem, rule, scaling = solution.problem, solution.rule, solution.problem.scaling
-    wide, values = problem.moments.spec, status.values
-    found = min(rule.needed(values), values.shape[-1])
-    errors, wanted = status.errors[..., :found], rule.known or found
-    values, real = _without_noise(values, errors, rule.rank, wanted)
+    moments, scaling, total = problem.moments, problem.scaling, problem.columns.total
+    wide, found = moments.spec, problem.count(status.values)
+    errors, wanted = status.errors[..., :found], problem.shape.k or found
+    values, real = _without_noise(status.values, errors, problem.rank, wanted)
     floor = _padded(HOST, errors + status.rounding[..., :found], wanted, -1)
-    k = rule.kept(values[..., :wanted], floor)
+    k = kept_count(problem, values[..., :wanted], floor)
     kept, floor = values[..., :k], floor[..., :k]
 
-    vectors = solution.spectrum.vectors[..., : min(k, found), :]
-    missing = 0 if real is None else max(0, k - int(lowest(real)))
-    if missing:
+    vectors = spectrum.vectors[..., : min(k, found), :]
+    if missing := 0 if real is None else max(0, k - int(lowest(real))):
         null = wide.asarray(np.arange(k) >= real) > 0
         vectors = filled(wide, _padded(wide, vectors, k, -2), null, missing)
-    if missing or solution.spectrum.transposed:
+    if missing or spectrum.transposed:
         # A filler overlaps little with few others; a blurred direction may do anything.
         least = 1e3 * floor + (1e3 * problem.output.eps) ** 2 * kept[..., :1]
-        clear = ((kept > least) | (kept == 0)).all() and (
-            not missing or 2 * k <= rule.d
-        )
+        few = not missing or 2 * k <= problem.shape.d
+        clear = few and ((kept > least) | (kept == 0)).all()
         vectors = orthonormal(wide, vectors, nearly=clear)
         # Until now they leaked into large columns, and took on those columns' rounding.
-        status = status._replace(
-            rounding=HOST.asarray(along(vectors, scaling.rounding))
-        )
-        floor = _padded(HOST, errors, k, -1)[..., :k] + status.rounding
-    check_range(spec, kept, floor)
+        rounding = HOST.asarray(along(vectors, scaling.rounding))
+        status = status._replace(rounding=rounding)
+        floor = _padded(HOST, errors, k, -1)[..., :k] + rounding
 
     near = wide.asarray(1 - tie_margins(HOST, values, k, problem.output.bits))
     stack = values.ndim > 1
@@ -59,17 +57,16 @@ def finish(
         *split(spec, scaling.origin, scaling.offset),
         None if scaling.scale is None else spec.copy(scaling.scale),
         spec.copy(wide.xp.sqrt(scaling.variances)),
-        wide.asarray(rule.total) if stack else rule.total.item(),
-        *((0.0, 1.0, 1.0) if stack else _discarded(solution, status, k)),
-        problem.moments.weight,
+        wide.asarray(total) if stack else total.item(),
+        *((0.0, 1.0, 1.0) if stack else _discarded(problem, spectrum, status, k)),
+        moments.weight,
         problem.options.ddof,
         solver,
         names,
     )
-    centring = Centring(problem.moments.origin, None, problem.moments.inv_scale)
-    model.cache.update(
-        spectrum=(kept, floor), errors=errors, rank=rule.rank, centring=centring
-    )
+    centring = Centring(moments.origin, None, moments.inv_scale)
+    model.cache.update(spectrum=(kept, floor), rank=problem.rank)
+    model.cache.update(errors=errors, centring=centring)
     return model
 
 
@@ -78,10 +75,8 @@ def _without_noise(
 ) -> tuple[Array, Array | None]:
     """Zero the values lost in rounding; if any is wanted, count the real ones too."""
     found, least = errors.shape[-1], np.min(errors, axis=-1, keepdims=True)
-    if (
-        min(found, lowest(rank)) >= wanted
-        and lowest(values[..., found - 1 : found] - least) > 0
-    ):
+    enough = min(found, lowest(rank)) >= wanted
+    if enough and lowest(values[..., found - 1 : found] - least) > 0:
         return values, None
     real = np.minimum((values > least).sum(axis=-1, keepdims=True), rank)
     values = np.where(np.arange(values.shape[-1]) < real, values, 0.0)
@@ -98,54 +93,48 @@ def _padded(spec: ArraySpec, x: Array, length: int, axis: int) -> Array:
 
 
 def _discarded(
-    solution: Solution, status: SpectrumStatus, k: int
+    problem: Problem, spectrum: Spectrum, status: SpectrumStatus, k: int
 ) -> tuple[float, float, float]:
     """Return the sum of the discarded variances, and of their squared and cubed shares."""
-    found, unfound, error = residual(solution, status, k)
-    variance, unfound, total = (
-        found + unfound,
-        max(0.0, unfound),
-        solution.rule.total.item(),
-    )
-    rounding = solution.columns.rounding.item() - sum(status.rounding[:k].tolist())
+    found, unfound, error = residual(problem, spectrum, status, k)
+    variance, total = found + unfound, problem.columns.total.item()
+    rounding = problem.columns.rounding.item() - sum(status.rounding[:k].tolist())
     if variance <= error + abs(rounding):
         return 0.0, 1.0, 1.0
     shares = [value / variance for value in status.values[k:].tolist() if value > 0]
-    mass = unfound / variance
-    # The variances not found are taken to be equal, each with this share.
-    each = 0.0
-    if unfound:
-        unseen = max(0.0, status.residual_sq_norm.item())
-        each = min(unseen * total / variance * total / unfound, mass)
     squares, cubes = sum(x * x for x in shares), sum(x * x * x for x in shares)
+    if unfound <= 0:
+        return variance, squares, cubes
+    # The variances not found are taken to be equal, each with this share.
+    unseen, mass = max(0.0, status.residual_sq_norm.item()), unfound / variance
+    each = min(unseen * total / variance * total / unfound, mass)
     return variance, squares + mass * each, cubes + mass * each**2
 
 
-def check_range(spec: ArraySpec, values: Array, floor: Array) -> None:
-    """Raise unless variances on the host fit a spec's type, or are only noise."""
+def range_error(model: Model, spec: ArraySpec | None = None) -> Exception | None:
+    """Return an error unless the variances fit a spec's type, or are only noise."""
+    spec, (values, floor) = spec or model.spec, spectrum_on_host(model)
     most, least = highest(values[..., 0]), lowest(values[..., -1])
-    if most > spec.huge or (
-        least < spec.tiny and ((values > floor) & (values < spec.tiny)).any()
-    ):
-        what = f"The variances, from {most:.3g} down to {least:.3g},"
-        raise out_of_range(what, f"float{spec.bits}")
+    lost = least < spec.tiny and ((values > floor) & (values < spec.tiny)).any()
+    if not lost and most <= spec.huge:
+        return None
+    what = f"The variances, from {most:.3g} down to {least:.3g},"
+    return out_of_range(what, f"float{spec.bits}")
 
 
 def spectrum_on_host(model: Model) -> tuple[Array, Array]:
     """Return the variances and their noise floors, without reading a fresh fit again."""
-    if "spectrum" not in model.cache:
-        model.cache["spectrum"] = (
-            HOST.asarray(model.variances),
-            HOST.asarray(model.noise_floor),
-        )
-    variances, floor = model.cache["spectrum"]
-    return variances, floor
+    if (found := model.cache.get("spectrum")) is None:
+        found = HOST.asarray(model.variances), HOST.asarray(model.noise_floor)
+        model.cache["spectrum"] = found
+    return found
 
 
 def moved(model: Model, spec: ArraySpec) -> Model:
     """Return a copy on another library or device, as precise as that allows."""
     spec = spec.with_bits(model.spec.bits)
-    check_range(spec, *spectrum_on_host(model))
+    if error := range_error(model, spec):
+        raise error
     mean, mean_lo = split(spec, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
     names = "components", "variances", "noise_floor", "scale", "feature_deviations"
     arrays = {n: spec.copy(x) for n in names if (x := getattr(model, n)) is not None}

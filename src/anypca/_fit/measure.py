@@ -5,7 +5,6 @@ pass is repeated if that guess was poor, or if a square left the range.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._backends import ArraySpec, highest, lowest
@@ -29,90 +28,65 @@ class Pass(NamedTuple):
     output: Any = None
     tries_left: int = 4
 
+    def centred(self) -> "Pass":
+        data, products = self.data, self.products
+        data = data.replace(spec=products) if products.bits == 64 else data
+        by = Centring(data.first_shift(full=self.full))
+        return Pass(data.replace(centring=by), *self[1:])
 
-Columns = tuple[Moments, Scaling | None]
-
-
-def first_pass(
-    data: DataMatrix,
-    products: ArraySpec,
-    full: bool,
-    uncentred: bool = False,
-    *fit: Any,
-) -> Pass:
-    spec = products if products.bits == 64 else data.spec
-    data = data.replace(spec=spec)
-    if not uncentred:
-        data = data.replace(centring=Centring(data.first_shift(full=full)))
-    return Pass(data, products, full, *fit)
+    @property
+    def multiplied_in(self) -> ArraySpec:
+        if self.data.centring is None:
+            return self.products.single
+        sparse = self.data.stored is not None and not self.full
+        return self.products.accumulation if sparse else self.products
 
 
-def step(plan: Pass) -> tuple[Columns, Sequence[Any]]:
-    data, products, weights = plan.data, _multiplied_in(plan), plan.data.weights
+def step(plan: Pass) -> tuple[Any, ...]:
+    data, products, weights = plan.data, plan.multiplied_in, plan.data.weights
     second, sums = data.moments(full=plan.full, products=products)
     wide, counts = products.factorization, (weights.total, weights.n_nonzero)
-    by = data.centring or Centring(wide.zeros(data.d))
-    moments, status = from_sums(
-        wide, second, sums, weights.mass, by, counts, products.eps
-    )
+    by, eps = data.centring or Centring(wide.zeros(data.d)), products.eps
+    moments, status = from_sums(wide, second, sums, weights.mass, by, counts, eps)
     if plan.options is None:
-        return (moments, None), (status,)
+        return (plan, moments, None), status
     scaling, more = scaling_for(moments, plan.options, plan.output.eps)
-    return (moments, scaling), (status, more)
+    return (plan, moments, scaling), status, more
 
 
-def _multiplied_in(plan: Pass) -> ArraySpec:
-    if plan.data.centring is None:
-        return plan.products.single
-    sparse = plan.data.stored is not None and not plan.full
-    return plan.products.accumulation if sparse else plan.products
-
-
-def verdict(
-    plan: Pass, columns: Columns, status: MomentsStatus, scaling: Any = None
-) -> Pass | Exception | None:
-    data, by, products = plan.data, plan.data.centring, _multiplied_in(plan)
-    moments, least = columns[0], products.tiny / products.eps
-    in_range = (
-        lowest(status.least) >= least
-        and least <= lowest(status.most) <= highest(status.most) < math.inf
-    )
+def verdict(result: Any, status: MomentsStatus, columns: Any = None) -> Any:
+    plan, moments, scaling = result
+    data, by, products = plan.data, plan.data.centring, plan.multiplied_in
+    least, finite = products.tiny / products.eps, highest(status.most) < math.inf
+    in_range = finite and min(lowest(status.least), lowest(status.most)) >= least
     if by is None:
         if not in_range or highest(status.mean_share) > _UNCENTRED_MEAN_SHARE:
-            return first_pass(data, plan.products, plan.full, False, *plan[3:5])
+            return plan.centred()
     elif not in_range and by.inv_scale is None:
         return data.first_bad_value() or plan._replace(data=_rescaled(data, by))
     elif highest(status.mean_share) > _MEAN_SHARE and plan.tries_left:
         by = by._replace(shift=data.spec.asarray(moments.origin + moments.offset))
-        return plan._replace(
-            data=data.replace(centring=by), tries_left=plan.tries_left - 1
-        )
-    elif not highest(status.most) < math.inf:
-        return out_of_range(
-            "The variances", f"float{plan.output.bits if scaling else 64}"
-        )
-    return scaling and scaling_error(plan.output, columns, scaling)
+        data = data.replace(centring=by)
+        return plan._replace(data=data, tries_left=plan.tries_left - 1)
+    elif not finite:
+        bits = plan.output.bits if columns else 64
+        return out_of_range("The variances", f"float{bits}")
+    return columns and scaling_error(plan.output, moments, scaling, columns)
 
 
 def scaling_error(
-    output: ArraySpec, columns: Columns, status: ScalingStatus
+    output: ArraySpec, moments: Moments, scaling: Scaling, status: ScalingStatus
 ) -> Exception | None:
-    (moments, scaling), wide = columns, output.factorization
-    assert scaling is not None
     # A stream keeps a variance that underflowed as about `tiny`.
-    least = 2 * wide.tiny * scaling.correction
+    least = 2 * output.factorization.tiny * scaling.correction
     floor = least * moments.origin.shape[-1]
     lost = lowest(status.total) < floor and status.n_varying[status.total < floor].any()
     if lost or not highest(status.total) < math.inf:
         return out_of_range("The variances", "float64")
     if scaling.scale is not None:
         least = max(output.tiny, math.sqrt(least) if moments.inv_scale is None else 0)
-        if (
-            not least
-            <= lowest(status.scale_range)
-            <= highest(status.scale_range)
-            <= output.huge
-        ):
+        low, high = lowest(status.scale_range), highest(status.scale_range)
+        if not least <= low <= high <= output.huge:
             return out_of_range("The standard deviations", f"float{output.bits}")
     return None
 

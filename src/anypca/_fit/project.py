@@ -6,16 +6,9 @@ from contextlib import nullcontext
 from typing import Any
 
 from .._backends import Array, ArraySpec, outside_trace, type_name
-from .._core.model import (
-    Affine,
-    Model,
-    fold,
-    forward_matrix,
-    forward_steps,
-    inverse_steps,
-    mean_is_small,
-    rounded,
-)
+from .._core import affine
+from .._core.affine import Affine
+from .._core.model import Model
 from .._core.pca import Centring, centre, project
 from .._data import DataMatrix
 from .._errors import out_of_range, warn
@@ -54,10 +47,10 @@ def steps_of(
     """Return the affine maps for data in `spec`, still in the model's float64."""
     wide = model.spec.factorization
     if inverse:
-        return inverse_steps(wide, model, whitening)
-    matrix = forward_matrix(wide, model, whitening)
-    small = mean_is_small(wide, model, matrix)
-    return forward_steps(wide, model, whitening, matrix, None if small else spec)
+        return affine.inverse_steps(wide, model, whitening)
+    matrix = affine.forward_matrix(wide, model, whitening)
+    small = affine.mean_is_small(wide, model, matrix)
+    return affine.forward_steps(wide, model, whitening, matrix, None if small else spec)
 
 
 def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], Any]) -> Any:
@@ -76,19 +69,14 @@ def transform(
 
     def make() -> list[Affine]:
         steps = steps_of(model, whitening, inverse, data.spec)
-        two_are_cheaper = 2 * model.k < model.d or data.batch
-        return [
-            rounded(data.spec, step)
-            for step in (steps if two_are_cheaper else [fold(steps)])
-        ]
+        if 2 * model.k >= model.d and not data.batch:  # or two steps are cheaper
+            steps = [affine.fold(steps)]
+        return [affine.rounded(data.spec, step) for step in steps]
 
     steps = cached(model, data.spec, (whitening, inverse), make)
     scores = checked(data, data.project(steps))
-    if (
-        not inverse
-        and data.is_plain()
-        and (whitening in model.cache or not whitening.kind)
-    ):
+    warned = whitening in model.cache or not whitening.kind
+    if warned and not inverse and data.is_plain():
         model.cache[type(data.x), whitening] = data.spec, steps
     return scores
 

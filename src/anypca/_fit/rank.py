@@ -2,10 +2,10 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 from .._backends import HOST, Array
 from .._options import Options
+from .._solvers import Problem
 
 xp = HOST.xp  # the rules see only a spectrum, which is small
 
@@ -31,43 +31,16 @@ def known_count(options: Options, n_nonzero: int, weight: float, d: int) -> int 
     return asked if isinstance(asked, int) else None
 
 
-class Rule(NamedTuple):
-    """`n_components`, with what it must know of the data."""
-
-    options: Options
-    known: int | None  # always given for a stack
-    rank: Array  # (..., 1): no more variances than this can differ from zero
-    total: Array  # (..., 1)
-    weight: float
-    d: int
-
-    def needed(self, values: Array) -> int:
-        """Return how many variances settle the count, given the leading ones.
-
-        The answer exceeds their number if they do not settle it yet.
-        """
-        if self.known is not None:
-            return self.known
-        asked = self.options.n_components
-        if isinstance(asked, float):
-            passed = int(xp.sum(xp.cumsum(values) <= asked * self.total))
-        else:
-            passed = self._above_mean(values)
-        return max(1, min(passed + 1, int(self.rank.item())))
-
-    def kept(self, values: Array, noise: Array) -> int:
-        """Return the count, given the needed variances and the rounding in each."""
-        if self.options.n_components == "kaiser":
-            return max(1, self._above_mean(values))
-        if self.options.n_components == "mle":
-            real = int(xp.sum(values > noise))
-            return max(1, real) if real < self.d else _minka(values, noise, self.weight)
-        # Variances lost in rounding bring a fraction no nearer.
-        return self.known or min(self.needed(values), max(1, int(xp.sum(values > 0))))
-
-    def _above_mean(self, values: Array) -> int:
-        # The margin keeps rounding from deciding a tie with the mean.
-        return int(xp.sum(values > (1 + 1e-6) * self.total / self.d))
+def kept_count(problem: Problem, values: Array, noise: Array) -> int:
+    """Return the count, given the needed variances and the rounding in each."""
+    asked, (_, d, k, *_) = problem.options.n_components, problem.shape
+    if asked == "kaiser":
+        return max(1, problem.above_mean(values))
+    if asked == "mle":
+        real = int(xp.sum(values > noise))
+        return _minka(values, noise, problem.moments.weight) if real == d else real or 1
+    # Variances lost in rounding bring a fraction no nearer.
+    return k or min(problem.needed(values), max(1, int(xp.sum(values > 0))))
 
 
 def _minka(values: Array, rounding: Array, n: float) -> int:

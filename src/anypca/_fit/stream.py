@@ -5,16 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .._backends import (
-    Array,
-    ArraySpec,
-    fits,
-    float_type,
-    lazy,
-    spec_of,
-    too_large,
-    type_name,
-)
+from .._backends import Array, ArraySpec, float_type, lazy, memory, spec_of, type_name
 from .._core.model import Model
 from .._core.moments import Moments, merge, unscaled
 from .._data import DataMatrix, matrix_of
@@ -114,23 +105,18 @@ class Stream:
     def joined(self, other: "Stream") -> "Stream":
         """Return the stream of both sets of rows."""
         check_total(self.weight + other.weight)
-        first = (
-            self if self.weight or not other.weight else replace(self, like=other.like)
-        )
-        both = replace(
-            first, batches=self.batches + other.batches, names=self.names or other.names
-        )
+        like = (self if self.weight or not other.weight else other).like
+        batches, names = self.batches + other.batches, self.names or other.names
+        both = replace(self, like=like, batches=batches, names=names)
         other = other.settled()
         return both.including(other.shared).including(other.local)
 
     def to(self, spec: ArraySpec) -> "Stream":
         stream, spec = self.settled(), spec.with_bits(self.output.bits)
-        other = replace(
-            stream,
-            like=spec.zeros(0),
-            local=stream.local and stream.local.to(spec.factorization),
-            shared=stream.shared and stream.shared.to(spec.factorization),
+        local, shared = (
+            m and m.to(spec.factorization) for m in (stream.local, stream.shared)
         )
+        other = replace(stream, like=spec.zeros(0), local=local, shared=shared)
         other.solved.update({key: moved(m, spec) for key, m in stream.solved.items()})
         return other
 
@@ -153,23 +139,17 @@ class Stream:
         return model
 
 
-def start(like: Array, d: int, names: Names | None) -> Stream:
+def start(spec: ArraySpec, d: int, names: Names | None) -> Stream:
     """Return an empty stream, if its d × d state is within the limits."""
-    check_size(d, spec_of(like))
-    return Stream(like, d, names)
-
-
-def check_size(d: int, spec: ArraySpec) -> None:
-    remedy = (
-        "Use PCA on an array, a memmap or a sparse matrix, which needs no such state."
-    )
+    remedy = "Use PCA on an array, memmap or sparse matrix, which needs no such state."
     if d > MAX_FEATURES:
         raise ValueError(
             f"A stream is limited to {MAX_FEATURES:,} features, but X has {d:,}: its "
             f"d × d state would take {8 * d * d / 2**30:,.1f} GiB. {remedy}"
         )
-    if not fits(wide := spec.factorization, size := 48.0 * d * d):
-        raise too_large(wide, size, f"A stream of {d:,} features", remedy)
+    if not memory.fits(wide := spec.factorization, size := 48.0 * d * d):
+        raise memory.too_large(wide, size, f"A stream of {d:,} features", remedy)
+    return Stream(spec.zeros(0), d, names)
 
 
 def merged(a: Moments | None, b: Moments | None) -> Moments | None:
@@ -177,7 +157,7 @@ def merged(a: Moments | None, b: Moments | None) -> Moments | None:
 
 
 def _measured(data: DataMatrix, bits: int | None) -> Moments:
-    moments = moments_of(data, full=True, bits=bits)
+    moments = moments_of(data, bits)
     return moments if moments.inv_scale is None else _in_range(unscaled(moments))
 
 
@@ -199,9 +179,8 @@ def _small_finite_copy(data: DataMatrix) -> Array | None:
     flat = xp.reshape(copy, (-1,))
     size = float(flat @ flat)
     # Values so extreme that a square may leave the range are measured at once too.
-    return (
-        copy if 1e-200 < size < 1e200 or size == 0 == xp.count_nonzero(flat) else None
-    )
+    usual = 1e-200 < size < 1e200 or size == 0 == xp.count_nonzero(flat)
+    return copy if usual else None
 
 
 def _warn_of_doubt(model: Model, eps: float) -> None:

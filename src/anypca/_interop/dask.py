@@ -8,19 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import (
-    HOST,
-    Array,
-    as_array,
-    float_type,
-    is_dask,
-    one_blas_thread,
-    spec_of,
-    workers,
-)
+from .._backends import HOST, Array, as_array, float_type, is_dask, spec_of, threads
 from .._data import matrix_of
 from .._errors import feature_position
-from .._fit.stream import Stream, check_size, start
+from .._fit.stream import Stream, start
 
 _FAN_IN = 4
 
@@ -34,7 +25,7 @@ def gather(X: Any, sample_weight: Any, axis: int | None, bits: int | None) -> St
     if (position := feature_position(X.shape, axis, fitting=True)) != X.ndim - 1:
         X = da.moveaxis(X, position, -1)
     if not math.isnan(X.shape[-1]):
-        check_size(X.shape[-1], HOST)
+        start(HOST, X.shape[-1], None)  # refuses too wide an array before it is read
     # Optimised apart, X and weights derived from it would each compute its chunks.
     chunks = X.to_delayed(optimize_graph=False)
     weights = None
@@ -51,7 +42,7 @@ def gather(X: Any, sample_weight: Any, axis: int | None, bits: int | None) -> St
         level = [dask.delayed(_join)(group) for group in groups]
     # Local threads that each woke BLAS's own would fight for the cores.
     local = dask.base.get_scheduler(collections=level) is dask.threaded.get
-    with one_blas_thread(workers(HOST, chunks.size, 0) if local else 1):
+    with threads.one_blas_thread(threads.workers(HOST, chunks.size, 0) if local else 1):
         stream: Stream = level[0].compute()
     return replace(stream, batches=1)
 
@@ -59,11 +50,8 @@ def gather(X: Any, sample_weight: Any, axis: int | None, bits: int | None) -> St
 def _aligned(sample_weight: Any, X: Any) -> Any:
     import dask.array as da
 
-    w = (
-        sample_weight
-        if is_dask(sample_weight)
-        else as_array(sample_weight, "sample_weight")
-    )
+    w = sample_weight
+    w = w if is_dask(w) else as_array(w, "sample_weight")
     if tuple(w.shape) == X.shape[:-1] and not math.isnan(sum(w.shape)):
         return da.asarray(w).rechunk(X.chunks[:-1])
     if is_dask(w) and math.isnan(sum(X.shape)) and w.numblocks == X.numblocks[:-1]:
@@ -84,7 +72,7 @@ def _measure(
         with spec.exact():
             x = parts[0] if len(parts) == 1 else spec.xp.concat(parts, axis=-1)
             data = matrix_of(x, -1, fitting=True).weighted(weights)
-            stream = start(spec.zeros(0), data.d, None).add(data, bits)
+            stream = start(spec, data.d, None).add(data, bits)
         return stream.settled()
     except ValueError as error:
         raise ValueError(f"In chunk {at}: {error}") from error

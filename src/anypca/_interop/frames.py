@@ -35,15 +35,12 @@ def read(X: Any, feature_axis: int | None = None) -> tuple[Array, Names | None]:
                 f"Column {name!r} has type {kind}, and PCA needs numbers. Drop it, or "
                 "encode it as numbers (one-hot for text or categories)."
             )
-    names = tuple(
-        int(name) if isinstance(name, Integral) else str(name) for name in schema
-    )
+    names = tuple(int(n) if isinstance(n, Integral) else str(n) for n in schema)
     kinds = set(schema.values())
     if kinds - {nw.Float32()} and kinds - {nw.Float64()}:
         frame = frame.select(nw.all().cast(nw.Float64))
-    if names and hasattr(
-        native := frame.to_native(), "to_cupy"
-    ):  # cuDF stays on its GPU
+    native = frame.to_native()
+    if names and hasattr(native, "to_cupy"):  # cuDF stays on its GPU
         return as_array(native.to_cupy(na_value=np.nan)), names
     return as_array(frame.to_numpy() if names else np.empty((len(frame), 0))), names
 

@@ -14,9 +14,8 @@ class Protocol:
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
-        return {
-            name: p.default for name, p in inspect.signature(cls).parameters.items()
-        }
+        parameters = inspect.signature(cls).parameters
+        return {name: each.default for name, each in parameters.items()}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments by name."""
@@ -40,9 +39,8 @@ class Protocol:
         """
         if transform is not None:
             # scikit-learn's clone carries an attribute of this name over.
-            self._sklearn_output_config = {
-                "transform": one_of("transform", transform, _OUTPUTS)
-            }
+            library = one_of("transform", transform, _OUTPUTS)
+            self._sklearn_output_config = {"transform": library}
         return self
 
     def _output(self) -> str:

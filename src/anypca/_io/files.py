@@ -11,6 +11,7 @@ import numpy as np
 from .._backends import Array, to_numpy
 
 FORMAT = 1
+_MALFORMED = json.JSONDecodeError, KeyError, TypeError, AttributeError
 PathLike = str | os.PathLike[str]
 
 
@@ -60,13 +61,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if header.pop("sha256") != _digest(header, arrays):
             raise ValueError("its checksum does not match, so it has been altered")
-    except (
-        SafetensorError,
-        json.JSONDecodeError,
-        KeyError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except (SafetensorError, *_MALFORMED) as error:
         raise ValueError(
             f"Cannot load {name}: it is truncated, damaged or not an anypca file ({error})."
         ) from error

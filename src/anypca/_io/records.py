@@ -70,25 +70,18 @@ def from_stream(stream: Stream) -> Record:
         if moments:
             records.append(_flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS))
     for options, model in stream.solved.items():
-        records += (
-            from_model(model),
-            _flatten("solved_for", options, _OPTION_VALUES, {}),
-        )
+        records.append(from_model(model))
+        records.append(_flatten("solved_for", options, _OPTION_VALUES, {}))
     header = {key: value for part, _ in records for key, value in part.items()}
     return header, {key: x for _, part in records for key, x in part.items()}
 
 
 def to_stream(*record: Any) -> Stream:
-    header, parts = (
-        record[0],
-        _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0),
-    )
-    d = parts["d"]
+    parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
+    header, d = record[0], parts["d"]
     for part in {"local", "shared"} & header.keys():
-        tables = _MOMENT_VALUES, _MOMENT_ARRAYS
-        parts[part] = Moments(
-            **_gather(part, record, *tables, {"covariance": (d, d)}, d)
-        )
+        tables = _MOMENT_VALUES, _MOMENT_ARRAYS, {"covariance": (d, d)}
+        parts[part] = Moments(**_gather(part, record, *tables, d))
     stream = Stream(**parts)
     if "model" in header:
         options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))

@@ -1,10 +1,8 @@
-"""Solvers: a `Problem` in, a `Spectrum` out. None of them retries or raises."""
+"""Solvers: a `Problem` in, a `Spectrum` out, or None. They neither retry nor raise."""
 
 from . import covariance, gram, krylov, svd
+from .costs import Shape
 from .problem import Problem, Spectrum
-from .refine import refine
-
-__all__ = ["SOLVERS", "Problem", "Spectrum", "refine"]
 
 SOLVERS = {
     "covariance_eigh": covariance.solve,

@@ -1,24 +1,75 @@
-"""What Lanczos and `eigh` cost, in the time of one operation of a large matrix product.
+"""What each solver costs, from shapes alone. docs/solvers.md explains the constants.
 
-The constants come from CPU measurements; docs/solvers.md explains them.
+Time is counted in operations of a large matrix product, as measured on a CPU.
 """
 
+from typing import NamedTuple
+
+from .._backends import ArraySpec, memory
+
 # A fraction or "kaiser" is planned as this many components.
-GUESS = 64
+_GUESS = 64
 
 
-def block_width(k: int | None, on_host: bool) -> int:
-    """Return how many vectors Lanczos adds a step: narrow converges, wide computes."""
-    k = k or GUESS
-    if not on_host:
-        return 16 if k <= 16 else 32
-    return 4 if k <= 4 else 8 if k <= 24 else 16 if k <= 128 else 32
+class Shape(NamedTuple):
+    n: int
+    d: int
+    k: int | None  # None if it depends on the variances
+    bits: int = 32  # of the results
+    stored: int | None = None  # entries, if sparse
+    on_host: bool = True
 
+    @property
+    def direct(self) -> str:
+        return "covariance_eigh" if self.n >= self.d else "gram"
 
-def expected_vectors(k: int | None, bits: int, on_host: bool) -> int:
-    """Return the products that Lanczos takes when variances fall as 1/i."""
-    steps = 6 if bits == 32 else 10
-    return int(2.7 * (k or GUESS)) + steps * block_width(k, on_host)
+    @property
+    def product_cost(self) -> float:
+        return float(self.n) * self.d * min(self.n, self.d)
+
+    @property
+    def vector_cost(self) -> float:
+        """The cost of one ZᵀZ v, which memory limits more than arithmetic."""
+        if self.stored is None:
+            return (16.0 if (self.k or _GUESS) <= 24 else 10.0) * self.n * self.d
+        return 50.0 * (self.stored + self.n + self.d)
+
+    @property
+    def width(self) -> int:
+        """How many vectors Lanczos adds a step: narrow converges, wide computes."""
+        k = self.k or _GUESS
+        if not self.on_host:
+            return 16 if k <= 16 else 32
+        return 4 if k <= 4 else 8 if k <= 24 else 16 if k <= 128 else 32
+
+    @property
+    def vectors(self) -> int:
+        """The products that Lanczos takes when variances fall as 1/i."""
+        steps = 6 if self.bits == 32 else 10
+        return int(2.7 * (self.k or _GUESS)) + steps * self.width
+
+    def workspace(self, solver: str) -> float:
+        """Return about the most bytes that a solver holds at once."""
+        n, d, k = self.n, self.d, self.k or _GUESS
+        if solver == "krylov":
+            return 32.0 * k * d + self.bits / 4 * min(basis_limit(k, self.width), d) * d
+        size = {"covariance_eigh": d, "gram": n}.get(solver, min(n, d))
+        return 32.0 * k * d + 48.0 * size**2
+
+    def direct_fits(self, spec: ArraySpec) -> bool:
+        return memory.fits(spec.factorization, self.workspace(self.direct))
+
+    def krylov_budget(self, spec: ArraySpec, named: bool) -> int:
+        """Return how many products Krylov may take before it hands over."""
+        if not self.direct_fits(spec):
+            return 200 * self.vectors
+        size, each = min(self.n, self.d), self.vector_cost
+        even = (self.product_cost + eigh_cost(size)) / each
+        # Forming the matrix also pays if it only makes each Lanczos step cheaper.
+        if (saved := each - matrix_vector_cost(size)) > 0:
+            even = min(even, self.product_cost / saved)
+        # Asked for by name, it gets a fair try even where it cannot win.
+        return max(int(even), self.vectors * (4 if named else 2))
 
 
 def basis_limit(k: int, width: int) -> int:
@@ -32,10 +83,3 @@ def eigh_cost(size: int) -> float:
 
 def matrix_vector_cost(size: int) -> float:
     return 10.0 * size**2
-
-
-def vector_cost(n: int, d: int, k: int | None, stored: int | None) -> float:
-    """Return the cost of one ZᵀZ v, which memory limits more than arithmetic."""
-    if stored is None:
-        return (16.0 if (k or GUESS) <= 24 else 10.0) * n * d
-    return 50.0 * (stored + n + d)

@@ -1,11 +1,71 @@
 """Tall data: the eigenvectors of the d × d covariance are the components."""
 
+import math
+
+from .._backends import HOST, Array, ArraySpec
+from .._core.accuracy import product_errors
+from .._core.pca import Eigen, eigenpairs
 from .._core.scaling import scaled_covariance
-from .decompose import decompose
+from .._core.spectrum import nonzero
+from .costs import matrix_vector_cost
+from .lanczos import Search, default_tol, lanczos
 from .problem import Problem, Spectrum
 
 
-def solve(problem: Problem, _: int) -> Spectrum:
-    moments, scaling = problem.moments, problem.scaling
-    mean = moments.offset * scaling.correction**0.5 if problem.uncentred else None
-    return decompose(problem, scaled_covariance(moments, scaling), moments.eps, mean)
+def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
+    moments = problem.moments
+    matrix = scaled_covariance(moments, problem.scaling)
+    return decompose(problem, matrix, moments.eps, search)
+
+
+def decompose(
+    problem: Problem, matrix: Array, eps: float, search: ArraySpec | None
+) -> Spectrum | None:
+    """Decompose products made at `eps`: by Lanczos in `search`, or else by `eigh`."""
+    wide, size, mean, unseen = problem.moments.spec, matrix.shape[-1], None, None
+    if search is None:
+        eigen = eigenpairs(wide, matrix)
+    elif found := _leading(problem, matrix, eps, search):
+        eigen, unseen = found
+    else:
+        return None
+    if problem.mean_share is not None:
+        mean = problem.moments.offset * problem.scaling.correction**0.5
+    errors = product_errors(wide, matrix, eigen, eps, mean)
+    if problem.data is None:  # no second pass checks these, so they cover a cluster too
+        errors *= 1 + math.sqrt(size) / 64
+    whole = eigen.values.shape[-1] == size
+    return Spectrum(
+        *eigen,
+        errors,
+        trace_error=32 * eps + 16 * wide.eps * size,
+        basis=lambda: (eigen if whole else eigenpairs(wide, matrix)).vectors,
+        residual_sq_norm=None if whole else unseen,
+    )
+
+
+def _leading(
+    problem: Problem, matrix: Array, eps: float, spec: ArraySpec
+) -> tuple[Eigen, Array] | None:
+    """Return the needed pairs, and the sum of the squared shares of the others."""
+    wide, shape, size = problem.moments.spec, problem.matrix_shape, matrix.shape[-1]
+    total, tol = nonzero(HOST, problem.columns.total), default_tol(shape.bits)
+    shares = matrix / (trace := wide.asarray(total))[..., None]
+    rounded = spec.asarray(shares)
+    search = Search(
+        apply=lambda block: block @ rounded,
+        spec=spec,
+        shape=tuple(matrix.shape[:-1]),
+        needed=lambda values: problem.needed(values * total),
+        # A float64 stream's bound is finer than the usual residual.
+        tol=min(16 * eps, tol) if problem.data is None and shape.bits == 64 else tol,
+        width=shape.width,
+        first_check=shape.vectors,
+        cost=matrix_vector_cost(size) + 2e7 / shape.width,
+        budget=size * 2 // 3,
+    )
+    if not (found := lanczos(search)):
+        return None
+    flat = wide.xp.reshape(shares, (*matrix.shape[:-2], 1, -1))
+    seen = wide.xp.sum(found.values**2, axis=-1, keepdims=True)
+    return Eigen(found.values * trace, found.vectors), (flat @ flat.mT)[..., 0] - seen

@@ -1,22 +1,19 @@
 """Wide data: the n × n Gram matrix has the covariance's eigenvalues."""
 
+from .._backends import ArraySpec
 from .._core.spectrum import nonzero
-from .._data import DataMatrix
-from .._data.scaled import scaled
-from .decompose import decompose
+from .covariance import decompose
 from .problem import Problem, Spectrum
 
 
-def solve(problem: Problem, _: int) -> Spectrum:
-    z, factor = scaled(problem.data, problem.scaling, problem.total)
-    matrix = z.gram(transposed=True)
-    matrix *= factor
-    return to_components(problem, z, decompose(problem, matrix, z.spec.eps))
+def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
+    spectrum = decompose(problem, problem.gram, problem.z.spec.eps, search)
+    return spectrum and to_components(problem, spectrum)
 
 
-def to_components(problem: Problem, z: DataMatrix, spectrum: Spectrum) -> Spectrum:
+def to_components(problem: Problem, spectrum: Spectrum) -> Spectrum:
     """Turn the needed eigenvectors of ZZᵀ into those of ZᵀZ."""
-    wide = z.spec.factorization
+    z, wide = problem.z, problem.moments.spec
     left = spectrum.vectors[..., : problem.count(spectrum.values), :]
     mean, variances = problem.scaling.origin, problem.scaling.variances
     small = bool(wide.xp.all(mean * mean <= 64 * variances))

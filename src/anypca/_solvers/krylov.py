@@ -1,20 +1,16 @@
 """Large square or sparse data: Lanczos on ZᵀZ, which is never formed."""
 
-from .._backends import Array, one_blas_thread
+from .._backends import Array, threads
 from .._data.scaled import CovarianceOperator
-from .costs import block_width, vector_cost
 from .lanczos import Search, default_tol, lanczos
 from .problem import Problem, Spectrum
 
 
-def solve(problem: Problem, budget: int) -> Spectrum | None:
-    """Return the needed pairs, or None if `budget` products do not find them."""
-    data, k, total = problem.data, problem.k, problem.total.item() or 1.0
-    wide, width = data.spec.factorization, block_width(k, data.spec.hardware.on_host)
-    operator = CovarianceOperator(
-        data, problem.scaling, problem.total, problem.output.eps
-    )
-    first: list[Array] = []
+def solve(problem: Problem, _: object) -> Spectrum | None:
+    data, shape, options = problem.data, problem.shape, problem.options
+    wide, trace = problem.moments.spec, problem.columns.total
+    operator = CovarianceOperator(data, problem.scaling, trace, problem.output.eps)
+    total, first = trace.item() or 1.0, []
 
     def apply(block: Array) -> Array:
         first.append(operator(block))
@@ -25,14 +21,14 @@ def solve(problem: Problem, budget: int) -> Spectrum | None:
         spec=operator.data.spec,
         shape=(data.d,),
         needed=lambda values: problem.needed(values * total),
-        tol=problem.options.tol or default_tol(problem.output.bits),
-        width=width,
-        first_check=(k or 0) + 2 * width,
-        cost=vector_cost(data.n, data.d, k, data.stored),
-        budget=budget,
-        seed=problem.options.seed,
+        tol=options.tol or default_tol(shape.bits),
+        width=shape.width,
+        first_check=(shape.k or 0) + 2 * shape.width,
+        cost=shape.vector_cost,
+        budget=shape.krylov_budget(wide, options.solver != "auto"),
+        seed=options.seed,
     )
-    with one_blas_thread(operator.workers):
+    with threads.one_blas_thread(operator.workers):
         found = lanczos(search)
     if found is None:
         return None

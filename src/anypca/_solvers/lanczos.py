@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._backends import HOST, RUN, Array, ArraySpec, inner, noise
+from .._backends import HOST, RUN, Array, ArraySpec, noise, sums
 from .._core.pca import Eigen, eigenpairs
 from .._core.spectrum import leading, nonzero
 from .costs import basis_limit, eigh_cost
@@ -99,11 +99,8 @@ def _bordered(wide: ArraySpec, matrix: Array, rows: Array) -> Array:
 
 def _overlap(spec: ArraySpec, block: Array) -> Array:
     """Return the rows' inner products in float64."""
-    columns = block.mT
-    short = block.shape[-1] <= RUN
-    return spec.factorization.asarray(
-        block @ columns if short else inner(spec, columns, columns)
-    )
+    z, short = block.mT, block.shape[-1] <= RUN
+    return spec.factorization.asarray(block @ z if short else sums.inner(spec, z, z))
 
 
 def _next_block(
@@ -135,11 +132,8 @@ def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
 
     Only the newest block contributes to residuals.
     """
-    spec, wide, xp = (
-        search.spec,
-        search.spec.factorization,
-        search.spec.factorization.xp,
-    )
+    spec, wide = search.spec, search.spec.factorization
+    xp = wide.xp
     newest = ritz.vectors[..., -residual.shape[-2] :]
     overlap = _overlap(spec, residual)
     squares = xp.sum((newest @ overlap) * newest, axis=-1)

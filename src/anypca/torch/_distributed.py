@@ -53,7 +53,7 @@ def all_reduce(
     wire = _wire(group)
     if stream is None or not stream.weight:
         output = (wire if filled[0].in_torch else HOST).with_bits(filled[0].bits)
-        stream = start(output.zeros(0), d, names)
+        stream = start(output, d, names)
 
     with wire.exact():
         total = None

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._api.estimator import Estimator, checked_model
 from .._backends import HOST, TorchSpec
-from .._core.model import Affine, fold
+from .._core.affine import Affine, fold
 from .._core.pca import project
 from .._errors import NotFittedError, check_width, feature_position
 from .._fit.finish import moved

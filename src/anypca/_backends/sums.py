@@ -31,43 +31,23 @@ class Buffer:
         return self._flat[:size].reshape(shape)
 
 
-class Total:
-    """A running sum on the device: in float64, or else with Kahan's compensation."""
-
-    def __init__(self, spec: ArraySpec, first: Array) -> None:
-        """Start from `first`, which the total may keep and change."""
-        self._spec = spec.accumulation
-        self._sum: Array = self._spec.asarray(first)
-        self._excess: Array = None
-
-    def add(self, term: Array) -> None:
-        if self._spec.bits == 64:
-            self._sum += term
-        else:
-            term = term if self._excess is None else term - self._excess
-            larger = self._sum + term
-            self._sum, self._excess = larger, (larger - self._sum) - term
-
-    def value(self) -> Array:
-        """Return the sum in float64."""
-        widen = self._spec.factorization.asarray
-        total = widen(self._sum)
-        return total if self._excess is None else total - widen(self._excess)
-
-
 def add_up(spec: ArraySpec, terms: Iterable[Iterable[Array]]) -> list[Array]:
-    """Return the float64 sum at each position of some tuples, with no host read."""
-    terms = iter(terms)
-    first = list(next(terms))
-    totals: list[Total] = []
+    """Return the float64 sum at each position of some tuples, with no host read.
+
+    The first tuple may be changed. A device without float64 uses Kahan's compensation.
+    """
+    terms, spec, widen = iter(terms), spec.accumulation, spec.factorization.asarray
+    totals, excess = list(map(spec.asarray, next(terms))), dict[int, "Array"]()
     for parts in terms:
-        totals = totals or [Total(spec, part) for part in first]
-        first.clear()
-        for total, part in zip(totals, parts, strict=True):
-            total.add(part)
-    return [total.value() for total in totals] or list(
-        map(spec.factorization.asarray, first)
-    )
+        for i, term in enumerate(parts):
+            if spec.bits == 64:
+                totals[i] += term
+            else:
+                term = term - excess.get(i, 0.0)
+                before, totals[i] = totals[i], totals[i] + term
+                excess[i] = (totals[i] - before) - term
+    totals = list(map(widen, totals))
+    return [x - widen(excess[i]) for i, x in enumerate(totals)] if excess else totals
 
 
 def scatter(spec: ArraySpec, blocks: Iterable[tuple[Array, Array]]) -> list[Array]:
@@ -114,9 +94,8 @@ def _tiled(spec: ArraySpec, a: Array, b: Array) -> Array:
 def _panelled(spec: ArraySpec, a: Array, b: Array) -> Array:
     rows, on_host = a.shape[-2], spec.hardware.on_host
     # A CPU's BLAS works in panels by itself, unless the matrix is very narrow.
-    if rows <= PANEL or (
-        b.shape[-1] >= 16 or a is not b if on_host else spec.bits == 64
-    ):
+    safe = b.shape[-1] >= 16 or a is not b if on_host else spec.bits == 64
+    if rows <= PANEL or safe:
         return a.mT @ b
     whole = rows - rows % PANEL
     entries = math.prod(b.shape[:-2]) * a.shape[-1] * b.shape[-1]
