@@ -101,9 +101,10 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def types(session: nox.Session) -> None:
-    """Check the source with mypy, strictly."""
+    """Check the source with mypy, strictly, and a file of user code with pyright too."""
     prepare(session, "types", "torch")
     session.run("mypy")
+    session.run("pyright")
 
 
 @nox.session(reuse_venv=False)
@@ -145,9 +146,9 @@ def demo(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Run the examples that download models from Hugging Face."""
+    """Run the examples in torch; two download models from Hugging Face."""
     prepare(session, "models", "torch")
-    for script in ("embeddings", "patches"):
+    for script in ("embeddings", "patches", "training"):
         session.run("python", f"docs/examples/{script}.py", *session.posargs)
 
 

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 
 def in_a_process(function, *args, check=True, **environment):
@@ -13,3 +15,11 @@ def in_a_process(function, *args, check=True, **environment):
     return subprocess.run(
         command, check=check, env=os.environ | environment, timeout=300
     )
+
+
+def on_two_ranks(function, folder):
+    """Call `function(rank, store)` in two processes that talk over loopback."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    run = partial(in_a_process, function, GLOO_SOCKET_IFNAME=loopback)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, "01", [folder / "store"] * 2))

@@ -9,7 +9,7 @@ from fit import lowrank, ours, sklearn
 from harness import race
 
 from anypca import PCA, pca
-from anypca.torch import PCALayer
+from anypca.torch import BatchWhitening, PCALayer
 
 
 def stack() -> None:
@@ -41,6 +41,29 @@ def layer(k: int) -> None:
     )
 
 
+def whitening() -> None:
+    x = torch.from_numpy(data.falling(4_096, 256)).requires_grad_()
+    module, pull = BatchWhitening(256), torch.randn(x.shape)
+
+    def by_hand(x: torch.Tensor) -> torch.Tensor:
+        values, vectors = torch.linalg.eigh(torch.cov(x.T, correction=0))
+        return (x - x.mean(0)) @ (vectors * (values + 1e-5).rsqrt() @ vectors.T)
+
+    def slope(function, x: torch.Tensor) -> torch.Tensor:
+        return torch.autograd.grad(function(x), x, pull.to(x.dtype))[0]
+
+    right = slope(by_hand, x.double())
+    contenders = {
+        "cov and eigh, by hand": partial(slope, by_hand, x),
+        "anypca BatchWhitening": partial(slope, module, x),
+    }
+    race(
+        "Whitening 4,096 × 256, forward and backward",
+        contenders,
+        lambda found: float((found - right).abs().max() / right.abs().max()),
+    )
+
+
 def half() -> None:
     x, k = torch.from_numpy(data.falling(100_000, 768)).bfloat16(), 64
     contenders = {
@@ -56,4 +79,5 @@ def main() -> None:
     stack()
     layer(64)
     layer(768)
+    whitening()
     half()

@@ -88,3 +88,7 @@ torch.testing.assert_close(
 print(f"Nearest neighbours that survive, among {len(unseen):,} other sentences:")
 print(f"  64 components         {surviving(full, cut):.0%}")
 print(f"  first 64 dimensions   {surviving(full, full[:, :64]):.0%}")
+for power in (0.25, 0.5):
+    stream.set_params(whiten=True, whiten_power=power)
+    whitened = PCALayer.from_pca(stream)(full)
+    print(f"  whitened, power {power:<5} {surviving(full, whitened):.0%}")

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ._analysis import summary as _summary
 from ._api import function as _functional
@@ -10,8 +11,14 @@ from ._api.batch import PCA
 from ._api.function import pca
 from ._api.incremental import IncrementalPCA
 from ._api.load import load
+from ._api.projection import Projection
 
-__all__ = ["PCA", "IncrementalPCA", "load", "pca"]
+if TYPE_CHECKING:
+    from . import plot as plot
+    from . import stats as stats
+    from . import torch as torch
+
+__all__ = ["PCA", "IncrementalPCA", "Projection", "load", "pca"]
 __version__ = "0.1.0"
 
 # Pickled results of `pca` and `summary` name these modules.

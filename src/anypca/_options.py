@@ -2,12 +2,16 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 Names = tuple[str | int, ...]
 Whiten = bool | Literal["zca"]
+Count = int | float | Literal["mle", "kaiser"] | None
+Solver = Literal[
+    "auto", "full", "covariance_eigh", "gram", "krylov", "randomized", "arpack"
+]
 
-SOLVERS = ("auto", "full", "covariance_eigh", "gram", "krylov", "randomized", "arpack")
+SOLVERS = get_args(Solver)
 
 
 class Options(NamedTuple):
@@ -39,12 +43,13 @@ class Whitening(NamedTuple):
 
     kind: Whiten = False
     eps: float = 0.0
+    power: float = 0.5
 
     @classmethod
-    def checked(cls, whiten: Any, eps: Any) -> "Whitening":
+    def checked(cls, whiten: Any, eps: Any, power: Any) -> "Whitening":
         if type(whiten) is not bool:
             whiten = one_of("whiten", whiten, (False, True, "zca"))
-        return cls(whiten, amount("whiten_eps", eps))
+        return cls(whiten, amount("whiten_eps", eps), amount("whiten_power", power))
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

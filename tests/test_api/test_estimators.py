@@ -235,7 +235,7 @@ def test_verbose_shows_a_bar(capsys, estimator):
 
 
 def test_public_surface():
-    assert anypca.__all__ == ["PCA", "IncrementalPCA", "load", "pca"]
+    assert anypca.__all__ == ["PCA", "IncrementalPCA", "Projection", "load", "pca"]
     assert anypca.stats.varimax.__module__ == "anypca.stats"
     assert not hasattr(anypca, "nothing")
     assert repr(PCA(3, whiten="zca")) == "PCA(n_components=3, whiten='zca')"

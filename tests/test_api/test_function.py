@@ -6,7 +6,7 @@ from answers import PROMISE, G, close, f4, falling, near, planted, reference
 from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._api import function as stacks
+from anypca._fit import stacks
 
 in_torch = pytest.mark.only("torch")
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from answers import G, f4, falling, near, reference
-from backends import host
 
 import anypca
 from anypca import PCA, IncrementalPCA
@@ -56,18 +55,66 @@ def test_a_float64_state_narrows_on_load():
     near(layer(torch.from_numpy(rows).float()), reference(rows).scores(3), 1e-5)
 
 
-@pytest.mark.parametrize("route", ["copy", "set", "one at a time"])
-@pytest.mark.parametrize("fitted", [False, True])
-def test_buffers_that_arrive_by_other_routes(route, fitted):
-    layer = layer_for(X - X.mean(axis=0)) if fitted else PCALayer(6, 3)
-    for name, buffer in layer_for(X + 200).named_buffers():
+def arrive(route, layer, source):
+    for name, buffer in source.named_buffers():
         if route == "copy":
-            layer.get_buffer(name).copy_(buffer)
+            layer.get_buffer(name).data.copy_(buffer)
         elif route == "set":
             setattr(layer, name, buffer)
+        elif route == "table":
+            layer._buffers[name] = buffer
         else:
             layer.load_state_dict({name: buffer}, strict=False, assign=True)
-    near(layer(torch.from_numpy(X + 200)), reference(X + 200).scores(3), 1e-5)
+    return layer
+
+
+routes = pytest.mark.parametrize("route", ["copy", "set", "table", "one at a time"])
+
+
+@routes
+@pytest.mark.parametrize("used", [False, True])
+def test_buffers_that_arrive_by_other_routes(route, used):
+    layer, x = PCALayer(6, 3), torch.from_numpy(X + 1000)
+    if used:
+        (layer := layer_for(X - X.mean(axis=0)))(x)
+    near(arrive(route, layer, layer_for(x))(x), reference(X + 1000).scores(3), 1e-5)
+
+
+@routes
+@pytest.mark.parametrize("whiten", [True, "zca"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_export_after_loading_buffer_by_buffer(route, whiten):
+    x = torch.from_numpy(maps(X + 1000).copy())
+    layer = PCALayer(6, 3, zca=whiten == "zca" and route == "copy")
+    arrive(route, layer, layer_for(x, whiten=whiten, feature_axis=1))
+    found = torch.export.export(layer, (x,)).module()(x)
+    near(found, maps(reference(X + 1000).scores(3, whiten)), 2e-5)
+
+
+class Anomalies(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        layer = self.layer
+        return layer(x), layer.residual(x), layer.hotelling_t2(x), layer.q_residuals(x)
+
+
+def anomalies(rows):
+    right = reference(rows, standardize=True)
+    rest = right.z - right.scores(3) @ right.components[:3]
+    t2, q = ((y**2).sum(axis=1).reshape(4, 5, 6) for y in (right.scores(3, True), rest))
+    return maps(right.scores(3, "zca")), maps(rest * right.scale), t2, q
+
+
+def test_residuals_and_anomaly_scores(backend):
+    x = backend(maps(X + 1000))
+    model = Anomalies(layer_for(x, whiten="zca", standardize=True, feature_axis=1))
+    for found, right in zip(model(x), anomalies(X + 1000), strict=True):
+        near(found, right, 2e-5)
+    types = [y.dtype for y in model(x.bfloat16())]
+    assert types == [torch.bfloat16] * 2 + [torch.float32] * 2
 
 
 def test_other_input_types(wide_backend):
@@ -134,17 +181,19 @@ def test_compile_and_export(backend, offset):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_onnx(tmp_path):
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_onnx(tmp_path, dynamo):
     runtime = pytest.importorskip("onnxruntime")
     x, path = maps(X + 1000).copy(), tmp_path / "layer.onnx"
-    layer = layer_for(x, whiten="zca", standardize=True, feature_axis=1).eval()
-    example = (torch.from_numpy(x[:2]),)
-    torch.onnx.export(
-        layer, example, path, dynamic_shapes=[{0: "batch"}], verbose=False
-    )
+    source = layer_for(x, whiten="zca", standardize=True, feature_axis=1)
+    model = Anomalies(arrive("table", PCALayer(6, 3), source)).eval()
+    sizes = {"dynamic_shapes": [{0: "batch"}], "verbose": False}
+    if not dynamo:
+        sizes = {"dynamic_axes": {"x": {0: "batch"}}, "input_names": ["x"]}
+    torch.onnx.export(model, (torch.from_numpy(x[:2]),), path, dynamo=dynamo, **sizes)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    right = reference(X + 1000, standardize=True).scores(3, "zca")
-    near(session.run(None, {"x": x})[0], maps(right), 2e-5)
+    for pair in zip(session.run(None, {"x": x}), anomalies(X + 1000), strict=True):
+        near(*pair, 2e-5)
 
 
 def test_refusals():
@@ -176,10 +225,18 @@ def test_a_bad_state_changes_nothing():
     near(layer(torch.from_numpy(X)), reference(X).scores(3), 1e-5)
 
 
-def test_format_1():
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_formats(version):
     rows = np.loadtxt(SAVED / "rows.csv", delimiter=",")
-    fresh = PCALayer(4, 2, dtype=torch.float64)
-    fresh.load_state_dict(torch.load(SAVED / "layer-state-1.pt"))
-    for layer in (fresh, torch.load(SAVED / "layer-1.pt", weights_only=False)):
-        scores = host(layer(torch.from_numpy(rows)))
-        near(scores, reference(rows, standardize=True).scores(2, True), 1e-12)
+    x, right = torch.from_numpy(rows), reference(rows, standardize=True).scores(2, True)
+    fresh, again = (PCALayer(4, 2, dtype=torch.float64) for _ in "ab")
+    fresh.load_state_dict(torch.load(SAVED / f"layer-state-{version}.pt"))
+    whole = torch.load(SAVED / f"layer-{version}.pt", weights_only=False)
+    again.load_state_dict(whole.state_dict())
+    for layer in (fresh, whole, again):
+        near(layer(x), right, 1e-12)
+        if version > 1:
+            near(layer.hotelling_t2(x), (right**2).sum(axis=1), 1e-12)
+        else:
+            with pytest.raises(ValueError, match="format 1"):
+                layer.hotelling_t2(x)

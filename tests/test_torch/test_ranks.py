@@ -1,13 +1,11 @@
 """`all_reduce` over real process groups on loopback."""
 
-import os
-import subprocess
-import sys
 from datetime import timedelta
 
 import numpy as np
 import pytest
 from answers import falling, same_fit
+from processes import on_two_ranks
 
 import anypca
 from anypca import PCA, IncrementalPCA
@@ -55,15 +53,12 @@ def run_rank(rank, world, store, device):
     dist.destroy_process_group()
 
 
+def one_of_two(rank, store):
+    run_rank(int(rank), 2, store, "cpu")
+
+
 def test_two_gloo_processes(tmp_path):
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, __file__, str(tmp_path / "store")]
-    ranks = [subprocess.Popen([*command, r], env=os.environ | loopback) for r in "01"]
-    try:
-        assert [rank.wait(300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    on_two_ranks(one_of_two, tmp_path)
 
 
 @pytest.mark.only("torch-cpu", "torch-cuda")
@@ -75,7 +70,3 @@ def test_one_rank(backend, tmp_path):
 def test_a_batch_fit_is_refused():
     with pytest.raises(TypeError, match="not a PCA"):
         anypca.torch.all_reduce(PCA())
-
-
-if __name__ == "__main__":
-    run_rank(int(sys.argv[2]), 2, sys.argv[1], "cpu")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from .._backends import HOST, Array, ArraySpec, Buffer
-from .._core.affine import whitening_gain
+from .._core import affine
 from .._core.model import Model
 from .._core.pca import Centring, centre
 from .._core.scaling import split
@@ -62,20 +62,19 @@ def map_parts(
 
     def part(rows: DataMatrix, span: slice, buffer: Buffer | None, _: Array) -> Array:
         z = centre(spec, rows.read(span), by, buffer)
-        scores = z @ v.mT
-        # Subtracting squared lengths would cancel for rows near the subspace.
-        return function(scores, scores * gain, z - scores @ v)
+        return function(*affine.parts(z, v, gain))
 
     return checked(data, data.map(part, width))
 
 
 def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
     wide = model.spec.factorization
-    mean = split(spec, wide.asarray(model.mean), wide.asarray(model.mean_lo))
+    exact = wide.asarray(model.mean), wide.asarray(model.mean_lo)
+    shift, shift_lo = map(spec.copy, split(spec.bits, *exact))
     scale = model.scale
     inv_scale = None if scale is None else spec.copy(1 / wide.asarray(scale))
-    gain = spec.copy(whitening_gain(wide, model, 0.0))
-    return Centring(*mean, inv_scale), spec.copy(model.components), gain
+    gain = spec.copy(affine.gain(wide, model, 0.0, 0.5))
+    return Centring(shift, shift_lo, inv_scale), spec.copy(model.components), gain
 
 
 def _log_constant(model: Model) -> float:

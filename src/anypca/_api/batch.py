@@ -10,7 +10,7 @@ from .._fit.project import check_whitening
 from .._fit.run import fit
 from .._interop import dask, frames
 from .._io import records
-from .._options import SOLVERS, Options, Whiten, amount, one_of
+from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
 from .estimator import Estimator
 
 
@@ -25,8 +25,8 @@ class PCA(Estimator):
         min(n, d).
     whiten : bool or "zca"
         Divide scores by their deviation; "zca" also rotates them back to d features.
-    whiten_eps : float
-        Added to each variance before whitening.
+    whiten_eps, whiten_power : float
+        Whitening divides by (variance + whiten_eps) ** whiten_power.
     center, standardize : bool
         Subtract each feature's mean; divide by its standard deviation.
     ddof : float
@@ -58,15 +58,16 @@ class PCA(Estimator):
 
     def __init__(
         self,
-        n_components: int | float | str | None = None,
+        n_components: Count = None,
         *,
         whiten: Whiten = False,
         whiten_eps: float = 0.0,
+        whiten_power: float = 0.5,
         center: bool = True,
         standardize: bool = False,
         ddof: float = 1,
         feature_axis: int | None = None,
-        svd_solver: str = "auto",
+        svd_solver: Solver = "auto",
         tol: float = 0.0,
         random_state: Any = None,
         copy: bool = True,
@@ -75,6 +76,7 @@ class PCA(Estimator):
         self.n_components = n_components
         self.whiten = whiten
         self.whiten_eps = whiten_eps
+        self.whiten_power = whiten_power
         self.center = center
         self.standardize = standardize
         self.ddof = ddof

@@ -6,27 +6,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from .._analysis import likelihood
 from .._analysis.summary import Summary, summarise
-from .._backends import Array, ArraySpec, as_array, is_dask, spec_of, to_numpy
+from .._backends import (
+    Array,
+    ArraySpec,
+    ArrayT,
+    NDArray,
+    is_dask,
+    spec_like,
+    spec_of,
+    to_numpy,
+)
 from .._core.model import Model
 from .._data import DataMatrix
 from .._errors import NotFittedError
 from .._fit.project import check_whitening, transform, transform_again
 from .._interop import frames
+from .._interop.equinox import NoPytree
 from .._interop.sklearn import Protocol, checked_names
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
-from .._options import Options, Whiten, Whitening, axis, flag
+from .._options import Count, Options, Whiten, Whitening, axis, flag
+from .projection import Projection, of_model
 from .rows import over_rows
 
 
-class Estimator(Protocol, ABC):
-    n_components: int | float | str | None
+class Estimator(Protocol, NoPytree, ABC):
+    n_components: Count
     whiten: Whiten
     whiten_eps: float
+    whiten_power: float = 0.5  # a default here serves pickles that are older than it
     center: bool
     standardize: bool
     ddof: float
@@ -49,6 +61,16 @@ class Estimator(Protocol, ABC):
     @abstractmethod
     def _restore(self, header: Header, arrays: Arrays) -> None: ...
 
+    @overload
+    def fit_transform(
+        self, X: NDArray, y: Any = ..., sample_weight: Any = ...
+    ) -> NDArray: ...
+    @overload
+    def fit_transform(
+        self, X: ArrayT, y: Any = ..., sample_weight: Any = ...
+    ) -> ArrayT: ...
+    @overload
+    def fit_transform(self, X: Any, y: Any = ..., sample_weight: Any = ...) -> Any: ...
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Return `fit(X, y, sample_weight).transform(X)`."""
         before = self._state
@@ -58,6 +80,12 @@ class Estimator(Protocol, ABC):
             self._state = before
             raise
 
+    @overload
+    def transform(self, X: NDArray) -> NDArray: ...
+    @overload
+    def transform(self, X: ArrayT) -> ArrayT: ...
+    @overload
+    def transform(self, X: Any) -> Any: ...
     def transform(self, X: Any) -> Array:
         """Return the scores of `X`, in its own library, device and float type.
 
@@ -70,22 +98,50 @@ class Estimator(Protocol, ABC):
         if scores is None:
             check_whitening(model, whitening)
             width = model.d if whitening.kind == "zca" else model.k
-            scores = self._map(partial(transform, model, whitening, False), X, width)
+            scores = self._map(
+                partial(transform, model, whitening, "forward"), X, width
+            )
         if (library := self._output()) == "default":
             return scores
         return frames.write(scores, self.get_feature_names_out(), library, X)
 
+    @overload
+    def inverse_transform(self, X: NDArray) -> NDArray: ...
+    @overload
+    def inverse_transform(self, X: ArrayT) -> ArrayT: ...
+    @overload
+    def inverse_transform(self, X: Any) -> Any: ...
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have the scores `X`, undoing whitening and scaling."""
         model, whitening = self._model(), self._whitening()
-        x, names = frames.read(X, self.feature_axis)
+        x, names = self._read(X)
         ours = tuple(self.get_feature_names_out()) if names else ()
         if names and not set(names).isdisjoint(ours):
             frames.check_names(names, ours)
         expected = model.d if whitening.kind == "zca" else model.k, self._name, "scores"
-        function = partial(transform, model, whitening, True)
+        function = partial(transform, model, whitening, "inverse")
         return over_rows(function, model.d, expected, axis(self.feature_axis), names, x)
 
+    @overload
+    def residual(self, X: NDArray) -> NDArray: ...
+    @overload
+    def residual(self, X: ArrayT) -> ArrayT: ...
+    @overload
+    def residual(self, X: Any) -> Any: ...
+    def residual(self, X: Any) -> Array:
+        """Return `X` less its reconstruction: centred, and without the kept directions.
+
+        It is computed in float32 or better, and rounded to the type of `X` only once.
+        """
+        model = self._model()
+        return self._map(partial(transform, model, Whitening(), "residual"), X, model.d)
+
+    @overload
+    def score_samples(self, X: NDArray) -> NDArray: ...
+    @overload
+    def score_samples(self, X: ArrayT) -> ArrayT: ...
+    @overload
+    def score_samples(self, X: Any) -> Any: ...
     def score_samples(self, X: Any) -> Array:
         """Return each sample's log-likelihood under probabilistic PCA."""
         return self._map(partial(likelihood.log_density, self._model()), X, None)
@@ -123,25 +179,27 @@ class Estimator(Protocol, ABC):
             return summarise(model)
 
     def to(self, like: Any) -> Self:
-        """Return a copy whose arrays have the library and device of the array `like`."""
-        if not hasattr(like, "shape") and not isinstance(like, list | tuple):
-            raise TypeError(
-                f"to() takes an array to follow, not {like!r}. For a torch device, pass "
-                "torch.empty(0, device=device)."
-            )
-        spec = spec_of(as_array(like, "like"))
+        """Return a copy in the library and on the device of an array, or a torch device."""
+        spec = spec_like(like)
         moved = copy.copy(self)
         with spec.exact():
             moved._state = self._moved(spec)
         return moved
 
-    def save(self, path: files.PathLike) -> None:
-        """Write the fit to one safetensors file, atomically; `anypca.load` reads it."""
+    def to_projection(self) -> Projection:
+        """Return the fit as a frozen pytree, without a stream's d × d state."""
+        model, whitening = self._model(), self._whitening()
+        check_whitening(model, whitening)
+        return of_model(model, whitening, axis(self.feature_axis))
+
+    def save(self, path: files.File) -> None:
+        """Write the fit for `anypca.load`: to an open binary file, or a path atomically."""
         self._options()
         header, arrays = self._record()
         # `load` runs no user's code, so a subclass is saved as the class it extends.
         base: Any = next(c for c in type(self).__mro__ if c.__module__ == "anypca")
-        params = records.plain_params({n: getattr(self, n) for n in base._defaults()})
+        params = {name: getattr(self, name) for name in base._defaults()}
+        params = records.plain_params(params, base._defaults())
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         files.write(path, header | {"params": params, "output": output}, arrays)
 
@@ -240,7 +298,7 @@ class Estimator(Protocol, ABC):
         )
 
     def _whitening(self) -> Whitening:
-        return Whitening.checked(self.whiten, self.whiten_eps)
+        return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
 
     def _derived(self, function: Callable[[Model, ArraySpec], Array]) -> Array:
         """Return a fresh array, so that no change to it can reach the fit."""
@@ -249,11 +307,19 @@ class Estimator(Protocol, ABC):
         with spec.exact():
             return spec.copy(function(model, spec.factorization))
 
+    def _read(self, X: Any) -> tuple[Array, Any]:
+        if type(X).__name__ == "FakeTensor":  # its stand-ins would end up in the cache
+            raise TypeError(
+                "torch cannot export an estimator. Use anypca.torch.PCALayer, or "
+                "to_projection()."
+            )
+        return frames.read(X, self.feature_axis)
+
     def _map(
         self, function: Callable[[DataMatrix], Array], X: Any, width: int | None
     ) -> Array:
         """Apply a function to rows like the fitted ones; it yields `width` values each."""
-        state, (x, names) = self._fitted(), frames.read(X, self.feature_axis)
+        state, (x, names) = self._fitted(), self._read(X)
         if names:
             frames.check_names(names, state.names)
         expected = state.d, self._name, "features"

@@ -1,50 +1,70 @@
-"""`pca()`: stateless, batched and differentiable."""
+"""`pca()`: stateless, batched, traceable and differentiable."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, overload
 
-from .._backends import Array, ArraySpec, is_dask, spec_of, threads
-from .._data import DataMatrix, Dense, blocks, matrix_of
-from .._data.dense import flat_slice
+from .._backends import ArrayT, NDArray, as_array, is_dask, spec_of
+from .._backends.tracing import one_op
+from .._data import matrix_of
+from .._data.weights import check_shape
 from .._errors import check_enough
-from .._fit.differentiable import differentiable_fit
-from .._fit.project import count_silent, transform, warn_of_silence
-from .._fit.run import fit
+from .._fit import stacks
+from .._fit.project import warn_of_silence
+from .._fit.rank import known_count
 from .._interop import frames
-from .._options import Options, Whiten, Whitening
-
-# A stack is fitted this many entries at a time; a larger matrix is fitted alone.
-_HOST_CHUNK, _DEVICE_CHUNK, _LARGEST_MATRIX = 2**20, 2**25, 2**23
-# cuSOLVER's batched eigh is reported to fail at a few times this many matrices.
-_DEVICE_BATCH = 4096
+from .._options import Count, Options, Whiten, Whitening
 
 
-class PCAResult(NamedTuple):
+class PCAResult(NamedTuple, Generic[ArrayT]):
     """What `pca` returns; each array has the leading axes of the input."""
 
-    scores: Array
-    components: Array
-    explained_variance: Array
-    explained_variance_ratio: Array
-    mean: Array
+    scores: ArrayT
+    components: ArrayT
+    explained_variance: ArrayT
+    explained_variance_ratio: ArrayT
+    mean: ArrayT
 
 
 PCAResult.__module__ = "anypca._functional"  # the name that pickles record
 
 
+# fmt: off
+@overload
+def pca(
+    X: NDArray, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
+    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
+    ddof: float = ..., sample_weight: Any = ...,
+) -> PCAResult[NDArray]: ...
+@overload
+def pca(
+    X: ArrayT, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
+    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
+    ddof: float = ..., sample_weight: Any = ...,
+) -> PCAResult[ArrayT]: ...
+@overload
+def pca(
+    X: Any, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
+    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
+    ddof: float = ..., sample_weight: Any = ...,
+) -> PCAResult[Any]: ...
+# fmt: on
 def pca(
     X: Any,
-    n_components: int | float | str | None,
+    n_components: Count,
     *,
     whiten: Whiten = False,
+    whiten_eps: float = 0.0,
+    whiten_power: float = 0.5,
     center: bool = True,
     standardize: bool = False,
     ddof: float = 1,
-) -> PCAResult:
+    sample_weight: Any = None,
+) -> PCAResult[Any]:
     """Fit and project each n × d matrix of `X`, shaped `(..., n, d)`, on its own.
 
-    The options are those of `PCA`; a stack needs a count or None for `n_components`.
-    In torch every result is twice differentiable in `X`, through the fit.
+    The options are those of `PCA`, and `sample_weight` is `(..., n)`. A stack or a
+    tracer needs a count or None for `n_components`. In torch and JAX every result is
+    twice differentiable, through the fit. Under a tracer nothing can be raised, so a
+    matrix that would be refused gives NaN.
 
     Returns a named tuple: `scores` (..., n, k), `components` (..., k, d),
     `explained_variance` and `explained_variance_ratio` (..., k), and `mean` (..., d).
@@ -57,67 +77,58 @@ def pca(
     >>> pca(images, 3).scores.shape
     (8, 196, 3)
     """
-    options = Options.checked(n_components, center, standardize, ddof)
-    whitening = Whitening.checked(whiten, 0.0)
-    x, _ = frames.read(X)
+    options = n_components, center, standardize, ddof
+    y = fitted(X, sample_weight, options, (whiten, whiten_eps, whiten_power), True)
+    return PCAResult(
+        y["scores"], y["components"], y["variances"], y["ratios"], y["mean"]
+    )
+
+
+def fitted(
+    X: Any, w: Any, options: Any, whitening: Any, scores: bool
+) -> stacks.Results:
+    """Return the arrays of a fit by name, given the arguments as users gave them."""
+    settings, arrays = (options, whitening, scores), (X,) if w is None else (X, w)
+    if not isinstance(
+        options[0], int | None
+    ):  # a compiler must break its graph for these
+        return _fitted(False, settings, *arrays)
+    results: stacks.Results = _fitted_as_one(settings, *arrays)
+    return results
+
+
+def _fitted(traced: bool, settings: Any, X: Any, w: Any = None) -> stacks.Results:
+    asked, whitening, scores = settings
+    options, (x, _) = Options.checked(*asked), frames.read(X)
     if is_dask(x):
         raise TypeError("pca() needs an array in memory. Use PCA for a Dask array.")
     output = spec_of(x)
+    job = stacks.Job(options, Whitening.checked(*whitening), output, scores)
     with output.exact():
-        whole = matrix_of(x, -1, fitting=True)
-        *stack, n, _ = x.shape
-        check_enough(n if whole.n else 0, n, options.ddof)
-        if stack and not isinstance(options.n_components, int | None):
-            raise ValueError(
-                f"n_components={n_components!r} could differ between the matrices of a "
-                "stack. Pass a count."
-            )
+        whole, (*stack, n, d) = matrix_of(x, -1, fitting=True, view=False), x.shape
+        if w is not None:
+            check_shape(w := as_array(w, "sample_weight"), (*stack, n), "sample_weight")
+            w = output.accumulation.asarray(w)
+        if w is None or not whole.n:
+            check_enough(n if whole.n else 0, n, options.ddof)
+        traced = traced or any(v is not None and output.is_traced(v) for v in (x, w))
+        if stack or traced:
+            if not isinstance(options.n_components, int | None):
+                raise ValueError(
+                    f"n_components={asked[0]!r} could differ between the matrices of a "
+                    "stack, and a tracer has no values to decide it. Pass a count."
+                )
+            known_count(options, n, n, d)
+        if traced:
+            return stacks.fit_traced(x, w, job)
         try:
-            if output.tracks_gradient(x) and whole.stored is None:
-                parts = [differentiable_fit(x, options, whitening)]
-            elif stack:
-                parts = _in_chunks(output.fastest_view(x), options, whitening, output)
-            else:
-                parts = [_fit_and_project(whole, options, whitening, output)]
+            results, silent = stacks.fit_eagerly(x, w, job)
         except ValueError as error:
             # This names the row in the whole stack.
-            raise whole.first_bad_value() or error from None
-        xp, (*columns, silent) = output.xp, zip(*parts, strict=True)
-        warn_of_silence(max(silent), columns[1][0].shape[-2])
-        joined = (xp.concat(each) if each[1:] else each[0] for each in columns)
-        return PCAResult(*(xp.reshape(y, (*stack, *y.shape[1:])) for y in joined))
+            rows = whole if scores else whole.weighted(w)
+            raise rows.first_bad_value() or error from None
+        warn_of_silence(silent, results["components"].shape[-2])
+        return results
 
 
-def _fit_and_project(
-    data: DataMatrix, options: Options, whitening: Whitening, output: ArraySpec
-) -> tuple[Any, ...]:
-    """Return the results as a stack, and the most components that whiten to zero."""
-    model = fit(data, options, output, data.spec)
-    rows = data.replace(spec=data.spec.for_products())
-    scores = transform(model, whitening, False, rows)
-    results = [scores, model.components, model.variances, model.ratios, model.mean]
-    if data.spec is not output:
-        results = [output.from_numpy(y) for y in results]
-    stacks = results if data.batch else [y[None, ...] for y in results]
-    return *stacks, count_silent(model, whitening)
-
-
-def _in_chunks(
-    x: Array, options: Options, whitening: Whitening, output: ArraySpec
-) -> list[tuple[Any, ...]]:
-    spec, entries = spec_of(x), math.prod(x.shape[-2:])
-    step = min(_DEVICE_CHUNK // entries, _DEVICE_BATCH)
-    if spec.hardware.on_host:
-        step = _HOST_CHUNK // entries
-    alone = entries > _LARGEST_MATRIX
-    spans = blocks.cut(math.prod(x.shape[:-2]), 1 if alone else max(1, step))
-
-    def result(span: slice) -> tuple[Any, ...]:
-        chunk = flat_slice(spec, x, span.start, span.stop, kept=2)
-        data = Dense(chunk[0, ...], spec, None) if alone else Dense.stack(chunk, spec)
-        return _fit_and_project(data, options, whitening, output)
-
-    held = 16 * max(_HOST_CHUNK, entries)
-    count = 1 if alone else threads.workers(spec, len(spans), held)
-    shares = threads.share(lambda mine: list(map(result, mine)), spans, count)
-    return [part for parts in shares for part in parts]
+_fitted_as_one = one_op(_fitted)

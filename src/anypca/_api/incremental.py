@@ -13,7 +13,7 @@ from .._fit.project import check_whitening
 from .._fit.stream import Stream, start
 from .._interop import dask, frames
 from .._io import records
-from .._options import Options, Whiten, axis, count, product_bits
+from .._options import Count, Options, Whiten, axis, count, product_bits
 from .estimator import Estimator
 
 
@@ -46,10 +46,11 @@ class IncrementalPCA(Estimator):
 
     def __init__(
         self,
-        n_components: int | float | str | None = None,
+        n_components: Count = None,
         *,
         whiten: Whiten = False,
         whiten_eps: float = 0.0,
+        whiten_power: float = 0.5,
         center: bool = True,
         standardize: bool = False,
         ddof: float = 1,
@@ -62,6 +63,7 @@ class IncrementalPCA(Estimator):
         self.n_components = n_components
         self.whiten = whiten
         self.whiten_eps = whiten_eps
+        self.whiten_power = whiten_power
         self.center = center
         self.standardize = standardize
         self.ddof = ddof

@@ -1,5 +1,7 @@
 """Read a saved estimator."""
 
+from typing import Any
+
 from .._io import files
 from .batch import PCA
 from .incremental import IncrementalPCA
@@ -10,10 +12,11 @@ _CLASSES: dict[str, type[PCA | IncrementalPCA]] = {
 }
 
 
-def load(path: files.PathLike) -> PCA | IncrementalPCA:
-    """Return the estimator that `save` wrote, on NumPy. No code in the file is run.
+def load(path: files.File) -> Any:
+    """Return the `PCA` or `IncrementalPCA` that `save` wrote, on NumPy.
 
-    A truncated, altered, foreign or newer file raises `ValueError`.
+    `path` may be an open binary file. No code in it is run. A truncated, altered,
+    foreign or newer file raises `ValueError`.
     """
     header, arrays = files.read(path)
     try:

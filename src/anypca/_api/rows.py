@@ -21,6 +21,8 @@ def over_rows(
     axis: int | None,
     names: Names | None,
     x: Array,
+    *,
+    view: bool = True,
 ) -> Array:
     """Apply a function with the features last, and put its `width` results where they were.
 
@@ -34,7 +36,8 @@ def over_rows(
         each = partial(over_rows, function, width, expected, position, None)
         return dask.map_chunks(each, x, position, width)
     spec = spec_of(x)
-    viewed = math.prod(shape) >= _VIEWED and not spec.tracks_gradient(x)
+    large = view and math.prod(shape) >= _VIEWED
+    viewed = large and not (spec.tracks_gradient(x) or spec.is_traced(x))
     with spec.exact():
         x = spec.fastest_view(x) if viewed else x
         data = matrix_of(x, position, names, fitting=False)

@@ -1,11 +1,19 @@
 """All that the Array API standard lacks: the one place where algorithms meet a library."""
 
-from . import cupy, dpnp  # a library is known once its class exists
-from .arrays import as_array, float_type, is_dask, read, spec_of, to_numpy, type_name
-from .jax import outside_trace
+from . import cupy, dpnp, jax  # a library is known once its class exists
+from .arrays import (
+    as_array,
+    float_type,
+    is_dask,
+    read,
+    spec_like,
+    spec_of,
+    to_numpy,
+    type_name,
+)
 from .lazy import lazy
 from .numpy import HOST, highest, lowest
-from .portable import Array, ArraySpec, library_of
+from .portable import Array, ArraySpec, ArrayT, NDArray, library_of
 from .random import noise, seed_from
 from .sums import RUN, Buffer
 from .torch import TorchSpec

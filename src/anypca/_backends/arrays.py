@@ -31,6 +31,20 @@ def spec_of(x: Array) -> ArraySpec:
     return single if type_name(x).startswith(_NARROW) else single.accumulation
 
 
+def spec_like(like: Any) -> ArraySpec:
+    """Return the spec of an array, or of a torch device."""
+    kind = f"{type(like).__module__}.{type(like).__name__}"
+    if isinstance(like, str) or kind == "torch.device":
+        import torch
+
+        return spec_of(torch.empty(0, device=like))
+    if not hasattr(like, "shape") and not isinstance(like, list | tuple):
+        raise TypeError(
+            f"to() takes an array to follow or a torch device, not {like!r}."
+        )
+    return spec_of(as_array(like, "like"))
+
+
 def type_name(x: Array) -> str:
     """Name an array's element type in words that all libraries share."""
     dtype = x.dtype
@@ -43,9 +57,9 @@ def _name_of(_: type, dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype)).rpartition(".")[2]
 
 
-def float_type(x: Array) -> Any:
+def float_type(x: Array, *, halves: bool = True) -> Any:
     """Return the type of results computed from `x`."""
-    if type_name(x) in ("float16", "bfloat16"):
+    if halves and type_name(x) in ("float16", "bfloat16"):
         swappable = isinstance(x, np.ndarray) and x.dtype.kind == "f"
         return np.float16 if swappable else x.dtype
     return spec_of(x).dtype
@@ -65,8 +79,6 @@ def as_array(x: Any, name: str = "X") -> Array:
         return x
     if name != "X" and is_dask(x):
         raise TypeError(f"{name} is a Dask array. Compute it first.")
-    if type(x).__name__ == "FakeTensor":  # its stand-ins would end up in a fit's cache
-        raise TypeError("torch cannot export an estimator. Use anypca.torch.PCALayer.")
     library = library_of(x)
     unknown = library is ArraySpec and not compat.is_array_api_obj(x)
     if unknown or (library is NumPySpec and not library.is_sparse(x)):

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
 from .lazy import lazy
-from .portable import Array, ArraySpec, Hardware
+from .portable import Array, ArraySpec, Hardware, library_of
 
 
 def _jax() -> Any:
@@ -34,6 +34,10 @@ class JaxSpec(ArraySpec):
     def is_traced(x: Array) -> bool:
         return isinstance(x, _jax().core.Tracer)
 
+    @staticmethod
+    def detach(x: Array) -> Array:
+        return _jax().lax.stop_gradient(x) if JaxSpec.is_traced(x) else x
+
     @lazy
     def hardware(self) -> Hardware:
         device = next(iter(getattr(self.device, "device_set", [self.device])))
@@ -43,6 +47,12 @@ class JaxSpec(ArraySpec):
     def exact(self) -> Iterator[None]:
         with super().exact(), _jax().default_matmul_precision("highest"):
             yield
+
+    def asarray(self, x: Array) -> Array:
+        # A tracer has no device: it goes wherever the computation does.
+        if library_of(x) is JaxSpec and (self.device is None or self.is_traced(x)):
+            return x.astype(self.dtype)
+        return super().asarray(x)
 
     def is_sharded(self, x: Array) -> bool:
         return not self.is_traced(x) and not x.is_fully_replicated
@@ -60,9 +70,3 @@ class JaxSpec(ArraySpec):
                 where = slice(low - start, high - start), *shard.index[1:]
                 block = block.at[where].set(_jax().device_put(part, self.device))
         return block
-
-
-def outside_trace() -> AbstractContextManager[Any]:
-    """Return a context in which JAX makes real arrays, even under `jit` or `grad`."""
-    jax = sys.modules.get("jax")
-    return getattr(jax, "ensure_compile_time_eval", nullcontext)()

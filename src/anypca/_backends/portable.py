@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -10,7 +10,16 @@ import numpy as np
 from .lazy import lazy
 from .sums import Buffer, scatter
 
+
+class _Exchangeable(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+
 Array: TypeAlias = Any
+# For users' type checkers: an array in gives its own class out, but NumPy's element
+# type may change.
+ArrayT = TypeVar("ArrayT", bound=_Exchangeable)
+NDArray: TypeAlias = np.ndarray[Any, Any]
 
 
 class Hardware(NamedTuple):
@@ -199,7 +208,7 @@ class ArraySpec:
         """Return the rows of each matrix in its own `order`."""
         if x.ndim == 2:
             return self.xp.take(x, order, axis=0)
-        order = self.xp.broadcast_to(order[..., None], x.shape)
+        order = self.xp.broadcast_to(order[..., None], (*order.shape, x.shape[-1]))
         return self.xp.take_along_axis(x, order, axis=-2)
 
     def first_where(self, x: Array, mask: Array) -> Array:

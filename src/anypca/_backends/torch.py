@@ -39,13 +39,19 @@ class TorchSpec(ArraySpec):
         return x.layout is not _torch().strided
 
     @staticmethod
+    def is_traced(x: Array) -> bool:
+        if type(x).__name__ in ("FakeTensor", "FunctionalTensor") or x.is_meta:
+            return True
+        return _torch().func.debug_unwrap(x, recurse=False) is not x
+
+    @staticmethod
     def tracks_gradient(x: Array) -> bool:
         dual = _torch().autograd.forward_ad.unpack_dual
         return bool(x.requires_grad) or dual(x).tangent is not None
 
     @staticmethod
     def detach(x: Array) -> Array:
-        return x.detach() if TorchSpec.tracks_gradient(x) else x
+        return x.detach()
 
     @staticmethod
     def addmm(z: Array, matrix: Array, bias: Array | None, out: Array = None) -> Array:
@@ -137,7 +143,7 @@ class TorchSpec(ArraySpec):
     # array-api-compat spends three more launches on indices that may be negative.
 
     def take_rows(self, x: Array, order: Array) -> Array:
-        return x.gather(-2, order[..., None].expand(x.shape))
+        return x.gather(-2, order[..., None].expand(*order.shape, x.shape[-1]))
 
     def first_where(self, x: Array, mask: Array) -> Array:
         return x.gather(-1, mask.view(_torch().uint8).argmax(-1, keepdim=True))
@@ -146,7 +152,8 @@ class TorchSpec(ArraySpec):
         size = matrix.shape[-1]
         # A loop over a few large matrices takes fewer calls than Jacobi would.
         many = matrix.ndim == 3 and _BATCHED_EIGH < size <= 4 * matrix.shape[0]
-        if many and self.kind == "cuda" and _torch().__version__ < "2.12":
+        old = many and self.kind == "cuda" and _torch().__version__ < "2.12"
+        if old and not self.is_traced(matrix):
             return jacobi_eigh(self, matrix, _BATCHED_EIGH)
         return super().eigh(matrix)
 

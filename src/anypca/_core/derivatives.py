@@ -1,42 +1,77 @@
-"""Derivatives of eigenpairs that stay finite when discarded eigenvalues tie.
+"""Derivatives of eigenpairs, and of a matrix's powers, that stay right at ties.
 
-A library's own `eigh` differentiates every pair, and divides by every gap. Only gaps
-beside a kept value matter. So the pairs are found without gradients, and then put
-through steps of perturbation theory whose value is exactly zero: the result is
-unchanged, and each step makes one more order of its derivatives right.
+A library's own `eigh` differentiates every pair, and divides by every gap. Here the pairs
+are found without gradients, and then put through perturbation theory to second order.
+Every term of it has the value zero, so the results are unchanged.
 """
+
+from collections.abc import Callable
 
 from .._backends import Array, ArraySpec
 from .pca import Eigen
 from .spectrum import leading, nonzero
 
-_ORDER = 2
+# Multiplies rows by the covariance less its own detached value.
+Change = Callable[[Array], Array]
 
 
-def differentiable(
-    spec: ArraySpec, z: Array, eigen: Eigen, errors: Array, k: int
-) -> Eigen:
-    """Return the first k of all min(n, d) pairs of `z.mT @ z`, as functions of `z`."""
-    xp, fixed = spec.xp, spec.detach(z)
+def change_in(spec: ArraySpec, z: Array) -> Change:
+    """Return the change in `z.mT @ z`, which is never formed."""
+    fixed = spec.detach(z)
     change = z - fixed
+    return lambda rows: (rows @ z.mT) @ change + (rows @ change.mT) @ fixed
+
+
+def ties(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
+    """Say which of the first k values cannot be told from which others."""
+    deviations = spec.xp.sqrt(values)
+    blur = errors + 16 * spec.eps * deviations * deviations[..., :1]
+    gaps = values[..., :k, None] - values[..., None, :]
+    return spec.xp.abs(gaps) <= blur[..., :k, None] + blur[..., None, :]
+
+
+def follow(
+    spec: ArraySpec, change: Change, eigen: Eigen, together: Array
+) -> tuple[Array, Array]:
+    """Return the first k vectors as functions of the matrix, and its change among them.
+
+    `together` is k × m. Such vectors follow their span and do not turn within it, so no
+    gap between them is divided by. Vectors that are missing, or zero, have the value 0.
+    """
+    xp, k = spec.xp, together.shape[-2]
     values, vectors = leading(eigen, k)
     gaps = values[..., None] - eigen.values[..., None, :]
-    deviations = xp.sqrt(eigen.values)
-    blur = errors + 16 * spec.eps * deviations * deviations[..., :1]
-    # Within a tie any basis will do, so no rotation inside it is followed.
-    apart = xp.abs(gaps) > blur[..., :k, None] + blur[..., None, :]
-    inverse_gaps = xp.where(apart, 1 / gaps, 0.0)
-    inverse_values = xp.where(values > 0, 1 / nonzero(spec, values), values)[..., None]
-
+    inverse_gaps = xp.where(together, 0.0, 1 / gaps)
+    inverse_values = xp.where(values > 0, 1 / nonzero(spec, values), 0.0)[..., None]
     moved = vectors
-    for _ in range(_ORDER):
-        pull = (moved @ z.mT) @ change
-        pull = pull + (moved @ change.mT) @ fixed
-        growth = xp.sum(pull * vectors, axis=-1)
-        pull = pull - growth[..., None] * moved
+    for _ in range(2):
+        pull = change(moved)
+        coupling = xp.where(together[..., :k], pull @ vectors.mT, 0.0)
+        pull = pull - coupling @ moved
         along = pull @ eigen.vectors.mT
-        moved = vectors + (along * inverse_gaps) @ eigen.vectors
-        if z.shape[-2] < z.shape[-1]:  # wide data has a null space beyond those pairs
-            moved = moved + (pull - along @ eigen.vectors) * inverse_values
-    lengths = xp.linalg.vector_norm(moved, axis=-1, keepdims=True)
-    return Eigen(values + growth, moved * (spec.detach(lengths) / lengths))
+        moved = vectors + (along * (inverse_gaps - inverse_values)) @ eigen.vectors
+        moved = moved + pull * inverse_values
+    overlap = moved @ moved.mT
+    moved = moved - 0.5 * (overlap - spec.detach(overlap)) @ moved
+    return moved, (coupling + coupling.mT) / 2
+
+
+def change_in_power(spec: ArraySpec, values: Array, change: Array, p: float) -> Array:
+    """Return (A + change)^p - A^p, where A is diagonal with these positive values.
+
+    By the divided differences of Daleckii and Krein; close values take their limits.
+    """
+    xp, a, b = spec.xp, values[..., :, None], values[..., None, :]
+    near = xp.abs(a - b) <= spec.eps ** (1 / 3) * a
+    inverse_gaps = xp.where(near, 0.0, 1 / (a - b))
+    slope, mean = p * values ** (p - 1), (a + b) / 2
+    tangent = (slope[..., :, None] + slope[..., None, :]) / 2
+    first = xp.where(near, tangent, (a**p - b**p) * inverse_gaps)
+    bend = (p - 1) / 2 * tangent / mean
+    second = xp.where(near, bend, (slope[..., None] - first) * inverse_gaps)
+    # An infinite factor would turn the zeros that it multiplies into NaN.
+    linear, curved = (
+        xp.where(xp.isfinite(x), x, 0.0) * change for x in (first, second)
+    )
+    half = (linear @ change) * inverse_gaps + xp.where(near, curved @ change, 0.0) / 2
+    return linear + half + half.mT

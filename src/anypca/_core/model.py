@@ -1,11 +1,25 @@
 """The result of a fit."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._backends import Array, ArraySpec, spec_of
 from .._options import Names
 from .spectrum import nonzero
+
+
+class Axes(NamedTuple):
+    """What a projection needs of a `Model`, perhaps with gradients."""
+
+    components: Array
+    variances: Array
+    noise_floor: Array
+    mean: Array
+    mean_lo: Array
+    scale: Array | None
+    complete: bool
+    # For ZCA's derivatives: the components as a span, and the covariance's change on it.
+    smooth: tuple[Array, Array] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +42,7 @@ class Model:
     solver: str
     names: Names | None
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    smooth = None
 
     @property
     def spec(self) -> ArraySpec:
@@ -40,6 +55,11 @@ class Model:
     @property
     def d(self) -> int:
         return int(self.components.shape[-1])
+
+    @property
+    def complete(self) -> bool:
+        """Say whether all components were asked for, yet there are fewer than d."""
+        return int(self.weight) <= self.k < self.d and not self.residual_variance
 
     @property
     def noise_variance(self) -> float:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .._backends import Array, ArraySpec, spec_of
+from .._backends import Array, spec_of
 from .._options import Options
 from .moments import Moments
 from .spectrum import nonzero
@@ -63,7 +63,7 @@ def scaling_for(
         rest = rest * inv_scale if options.standardize else rest
         variances = variances + rest * rest * correction
     # The largest variance of pure noise exceeds its average by this factor, squared.
-    edge = eps * (1 + math.sqrt(origin.shape[-1] / moments.n_nonzero_weights))
+    edge = eps * (1 + (origin.shape[-1] / moments.n_nonzero_weights) ** 0.5)
     rounding = (8 * edge) ** 2 * variances + (0.5 * edge * origin * inv_scale) ** 2
     status = ScalingStatus(
         xp.sum(variances, axis=-1, keepdims=True),
@@ -90,8 +90,8 @@ def scaled_covariance(moments: Moments, scaling: Scaling) -> Array:
     return matrix * scaling.correction
 
 
-def split(spec: ArraySpec, origin: Array, offset: Array) -> tuple[Array, Array]:
-    """Round the float64 mean `origin + offset` to a spec; return it and what is lost."""
+def split(bits: int, origin: Array, offset: Array) -> tuple[Array, Array]:
+    """Round the mean `origin + offset` to a float type; return it and what is lost."""
     wide = spec_of(origin)
-    mean = wide.with_bits(spec.bits).asarray(origin + offset)
-    return spec.copy(mean), spec.copy((origin - wide.asarray(mean)) + offset)
+    mean = wide.with_bits(bits).asarray(origin + offset)
+    return mean, (origin - wide.asarray(mean)) + offset

@@ -19,6 +19,10 @@ def nonzero(spec: ArraySpec, x: Array) -> Array:
     return spec.xp.where(x > 0, x, 1.0)
 
 
+def unit_rows(spec: ArraySpec, x: Array) -> Array:
+    return x / nonzero(spec, spec.xp.linalg.vector_norm(x, axis=-1, keepdims=True))
+
+
 def squared_svd(spec: ArraySpec, factor: Array) -> Eigen:
     """Return the eigenpairs of `factor.mT @ factor` without forming it."""
     _, singular, vectors = spec.svd(factor)
@@ -49,7 +53,7 @@ def filled(spec: ArraySpec, vectors: Array, null: Array, count: int) -> Array:
     Any directions would do for components of no variance. Choosing the same ones
     makes every solver give one answer.
     """
-    xp, (k, d) = spec.xp, vectors.shape[-2:]
+    xp, k, d = spec.xp, int(vectors.shape[-2]), int(vectors.shape[-1])
     filler = noise(spec, _FILLER_SEED, slice(k - count, k), d)
     filler = xp.concat([spec.zeros(k - count, d), filler])
     return xp.where(null[..., None], filler, vectors)

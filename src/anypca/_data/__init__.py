@@ -11,7 +11,12 @@ __all__ = ["DataMatrix", "Dense", "matrix_of"]
 
 
 def matrix_of(
-    x: Array, axis: int | None, names: Names | None = None, *, fitting: bool
+    x: Array,
+    axis: int | None,
+    names: Names | None = None,
+    *,
+    fitting: bool,
+    view: bool = True,
 ) -> DataMatrix:
     """View an array as unweighted rows, with the features that lie along `axis`."""
     spec, shape = spec_of(x), tuple(x.shape)
@@ -31,7 +36,7 @@ def matrix_of(
         if not position:
             raise ValueError("Sparse input must have its features last. Transpose it.")
         return Sparse(x, spec, names)
-    if fitting:
+    if fitting and view:
         x = spec.fastest_view(x)
         spec = spec_of(x)
     last = x if position == len(shape) - 1 else spec.xp.moveaxis(x, position, -1)

@@ -8,8 +8,8 @@ from typing import Any, Self
 from .._backends import HOST, RUN, Array, ArraySpec, Buffer, float_type, threads
 from .._backends.sums import add_up, inner, scatter
 from .._core import precise
-from .._core.affine import Affine
-from .._core.pca import Centring, centre, project
+from .._core.affine import Affine, apply
+from .._core.pca import Centring, centre
 from .._options import Names
 from . import blocks
 from .weights import Weights, checked_weights
@@ -50,6 +50,9 @@ class DataMatrix:
             return self
         spec, shape = self.spec.accumulation, self.shape[:-1]
         return self.replace(weights=checked_weights(spec, sample_weight, shape, name))
+
+    def unweighted(self) -> Self:
+        return self.replace(weights=Weights(float(self.n), float(self.n), self.n))
 
     # Reading.
 
@@ -282,14 +285,12 @@ class DataMatrix:
 
     def project(self, steps: Sequence[Affine]) -> Array:
         """Return the rows of X after some affine maps."""
-        spec, (shift, *_), last = self.spec, steps[0], steps[-1]
+        spec, shift, last = self.spec, steps[0].shift, steps[-1]
 
         def part(data: Self, span: slice, buffer: Buffer | None, out: Array) -> Array:
-            x, by = data.read(span), Centring(shift)
-            z = spec.asarray(x) if shift is None else centre(spec, x, by, buffer)
-            for _, matrix, bias in steps[:-1]:
-                z = project(spec, z, matrix, bias)
-            return project(spec, z, last.matrix, last.bias, out)
+            x = data.read(span)
+            x = spec.asarray(x) if shift is None else x
+            return apply(spec, steps, x, buffer, out)
 
         cheap = shift is None and len(steps) == 1
         return self.map(part, last.matrix.shape[-1], cheap=cheap)
@@ -300,11 +301,12 @@ class DataMatrix:
         return [] if self.spec.tracks_gradient(self.x) else self.spans(least=512)
 
     def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
-        """Join `width` values, or one, for each row; they have the input's float type.
+        """Join `width` values, or one, for each row.
 
-        A `cheap` part makes no copy of its rows.
+        They have the input's float type, but a single value is never a half. A `cheap`
+        part makes no copy of its rows.
         """
-        spec, dtype = self.spec, float_type(self.x)
+        spec, dtype = self.spec, float_type(self.x, halves=bool(width))
         if self.n < 2 or len(spans := self.map_spans(cheap)) < 2:
             y = part(self, slice(0, self.n), None, None)
         else:

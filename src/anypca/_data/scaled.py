@@ -14,7 +14,7 @@ from .matrix import DataMatrix
 def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> DataMatrix:
     """Return Z, with its `factor`; the trace of the covariance is `total`."""
     spec, wide, np = data.spec, data.spec.factorization, HOST.xp
-    shift, shift_lo = split(spec, scaling.origin, scaling.offset)
+    shift, shift_lo = map(spec.asarray, split(spec.bits, *scaling[:2]))
     # Each of these costs a sweep over every block, so it is left out where it can be.
     lost = (wide.asarray(shift_lo) * scaling.inv_scale) ** 2
     felt = wide.xp.any(lost > (4 * spec.eps) ** 2 * scaling.variances)

@@ -110,7 +110,7 @@ class Sparse(DataMatrix):
             y = self._product(self._part(span), first)
             return project(spec, y, rest[0].matrix, rest[0].bias) if rest else y
 
-        if not self.n:
+        if not self.n or steps[-1].skip is not None:
             return super().project(steps)
         return self.map(part, steps[-1].matrix.shape[-1], cheap=True)
 
@@ -118,7 +118,7 @@ class Sparse(DataMatrix):
         return self._sparse_spans() if cheap else super().map_spans(cheap)
 
     def _product(self, part: _Rows, step: Affine) -> Array:
-        spec, xp, (shift, matrix, bias) = self.spec, self.spec.xp, step
+        spec, xp, (shift, matrix, bias, _) = self.spec, self.spec.xp, step
         native, n = self._native(part)[0], part.starts.shape[0] - 1
         if shift is None:
             return project(spec, native, matrix, bias)

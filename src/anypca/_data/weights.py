@@ -16,16 +16,20 @@ class Weights(NamedTuple):
     heaviest: int = 0
 
 
-def checked_weights(
-    spec: ArraySpec, sample_weight: Any, shape: tuple[int, ...], name: str
-) -> Weights:
-    """Return weights that have the shape of the sample axes."""
-    given, xp, n = as_array(sample_weight, name), spec.xp, math.prod(shape)
+def check_shape(given: Array, shape: tuple[int, ...], name: str) -> None:
     if tuple(given.shape) != shape:
         raise ValueError(
             f"{name} has shape {tuple(given.shape)}, but the samples have shape "
             f"{shape}. Give one value per sample."
         )
+
+
+def checked_weights(
+    spec: ArraySpec, sample_weight: Any, shape: tuple[int, ...], name: str
+) -> Weights:
+    """Return weights that have the shape of the sample axes."""
+    given, xp, n = as_array(sample_weight, name), spec.xp, math.prod(shape)
+    check_shape(given, shape, name)
     if not n:
         return Weights(0.0, 0.0, 0)
     w = xp.reshape(spec.asarray(library_of(given).detach(given)), (-1, 1))

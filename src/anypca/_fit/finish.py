@@ -5,7 +5,6 @@ from dataclasses import replace
 from .._backends import HOST, Array, ArraySpec, highest, lowest
 from .._core.accuracy import along
 from .._core.model import Model
-from .._core.pca import Centring
 from .._core.scaling import split
 from .._core.spectrum import filled, orthonormal, signed, tie_margins
 from .._errors import out_of_range
@@ -29,14 +28,14 @@ def finish(
     wide, found = moments.spec, problem.count(status.values)
     errors, wanted = status.errors[..., :found], problem.shape.k or found
     values, real = _without_noise(status.values, errors, problem.rank, wanted)
-    floor = _padded(HOST, errors + status.rounding[..., :found], wanted, -1)
+    floor = padded(HOST, errors + status.rounding[..., :found], wanted, -1)
     k = kept_count(problem, values[..., :wanted], floor)
     kept, floor = values[..., :k], floor[..., :k]
 
     vectors = spectrum.vectors[..., : min(k, found), :]
     if missing := 0 if real is None else max(0, k - int(lowest(real))):
         null = wide.asarray(np.arange(k) >= real) > 0
-        vectors = filled(wide, _padded(wide, vectors, k, -2), null, missing)
+        vectors = filled(wide, padded(wide, vectors, k, -2), null, missing)
     if missing or spectrum.transposed:
         # A filler overlaps little with few others; a blurred direction may do anything.
         least = 1e3 * floor + (1e3 * problem.output.eps) ** 2 * kept[..., :1]
@@ -46,15 +45,16 @@ def finish(
         # Until now they leaked into large columns, and took on those columns' rounding.
         rounding = HOST.asarray(along(vectors, scaling.rounding))
         status = status._replace(rounding=rounding)
-        floor = _padded(HOST, errors, k, -1)[..., :k] + rounding
+        floor = padded(HOST, errors, k, -1)[..., :k] + rounding
 
     near = wide.asarray(1 - tie_margins(HOST, values, k, problem.output.bits))
-    stack = values.ndim > 1
+    stack, (mean, mean_lo) = values.ndim > 1, split(spec.bits, *scaling[:2])
     model = Model(
         spec.copy(signed(wide, vectors, near)),
         spec.copy(kept),
         spec.copy(np.minimum(floor, spec.huge)),
-        *split(spec, scaling.origin, scaling.offset),
+        spec.copy(mean),
+        spec.copy(mean_lo),
         None if scaling.scale is None else spec.copy(scaling.scale),
         spec.copy(wide.xp.sqrt(scaling.variances)),
         wide.asarray(total) if stack else total.item(),
@@ -64,9 +64,7 @@ def finish(
         solver,
         names,
     )
-    centring = Centring(moments.origin, None, moments.inv_scale)
-    model.cache.update(spectrum=(kept, floor), rank=problem.rank)
-    model.cache.update(errors=errors, centring=centring)
+    model.cache.update(spectrum=(kept, floor), errors=errors, rank=problem.rank)
     return model
 
 
@@ -81,10 +79,10 @@ def _without_noise(
     real = np.minimum((values > least).sum(axis=-1, keepdims=True), rank)
     values = np.where(np.arange(values.shape[-1]) < real, values, 0.0)
     # Weights can make k larger than the number of rows, and so of pairs found.
-    return _padded(HOST, values, wanted, -1), real
+    return padded(HOST, values, wanted, -1), real
 
 
-def _padded(spec: ArraySpec, x: Array, length: int, axis: int) -> Array:
+def padded(spec: ArraySpec, x: Array, length: int, axis: int) -> Array:
     if x.shape[axis] >= length:
         return x
     shape = list(x.shape)
@@ -135,7 +133,8 @@ def moved(model: Model, spec: ArraySpec) -> Model:
     spec = spec.with_bits(model.spec.bits)
     if error := range_error(model, spec):
         raise error
-    mean, mean_lo = split(spec, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
+    exact = HOST.asarray(model.mean), HOST.asarray(model.mean_lo)
+    mean, mean_lo = map(spec.copy, split(spec.bits, *exact))
     names = "components", "variances", "noise_floor", "scale", "feature_deviations"
     arrays = {n: spec.copy(x) for n in names if (x := getattr(model, n)) is not None}
     return replace(model, mean=mean, mean_lo=mean_lo, **arrays)

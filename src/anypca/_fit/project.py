@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from .._backends import Array, ArraySpec, outside_trace, type_name
+from .._backends import Array, ArraySpec, type_name
+from .._backends.tracing import outside_trace
 from .._core import affine
 from .._core.affine import Affine
 from .._core.model import Model
-from .._core.pca import Centring, centre, project
 from .._data import DataMatrix
 from .._errors import out_of_range, warn
 from .._options import Whitening
@@ -20,7 +20,7 @@ _SMALL = 2**18  # entries
 
 def count_silent(model: Model, whitening: Whitening) -> int:
     """Return how many components whiten to zero; of a stack, the most."""
-    if not whitening.kind:
+    if not (whitening.kind and whitening.power):
         return 0
     variances, floor = spectrum_on_host(model)
     return int((variances + whitening.eps <= floor).sum(axis=-1).max())
@@ -42,15 +42,14 @@ def check_whitening(model: Model, whitening: Whitening) -> None:
 
 
 def steps_of(
-    model: Model, whitening: Whitening, inverse: bool, spec: ArraySpec
+    model: Model, whitening: Whitening, way: str, spec: ArraySpec
 ) -> list[Affine]:
     """Return the affine maps for data in `spec`, still in the model's float64."""
     wide = model.spec.factorization
-    if inverse:
-        return affine.inverse_steps(wide, model, whitening)
-    matrix = affine.forward_matrix(wide, model, whitening)
-    small = affine.mean_is_small(wide, model, matrix)
-    return affine.forward_steps(wide, model, whitening, matrix, None if small else spec)
+    steps = affine.steps(wide, model, whitening, way, spec)
+    if way == "forward" and affine.mean_is_small(wide, model, steps[0].matrix):
+        return affine.forward(wide, model, whitening, None)
+    return steps
 
 
 def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], Any]) -> Any:
@@ -62,21 +61,19 @@ def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], Any]) -> 
     return found
 
 
-def transform(
-    model: Model, whitening: Whitening, inverse: bool, data: DataMatrix
-) -> Array:
-    """Return the scores of `data`, or the rows of scores if `inverse`."""
+def transform(model: Model, whitening: Whitening, way: str, data: DataMatrix) -> Array:
+    """Take `data` one of the ways of `affine.steps`."""
 
     def make() -> list[Affine]:
-        steps = steps_of(model, whitening, inverse, data.spec)
+        steps = steps_of(model, whitening, way, data.spec)
         if 2 * model.k >= model.d and not data.batch:  # or two steps are cheaper
-            steps = [affine.fold(steps)]
-        return [affine.rounded(data.spec, step) for step in steps]
+            steps = [affine.fold(model.spec.factorization, steps)]
+        return [affine.converted(data.spec.copy, step) for step in steps]
 
-    steps = cached(model, data.spec, (whitening, inverse), make)
+    steps = cached(model, data.spec, (whitening, way), make)
     scores = checked(data, data.project(steps))
     warned = whitening in model.cache or not whitening.kind
-    if warned and not inverse and data.is_plain():
+    if warned and way == "forward" and data.is_plain():
         model.cache[type(data.x), whitening] = data.spec, steps
     return scores
 
@@ -89,17 +86,15 @@ def transform_again(model: Model, whitening: Whitening, x: Any) -> Array | None:
     if (known := model.cache.get((type(x), whitening))) is None:
         return None
     spec, steps = known
-    shape, (shift, matrix, _) = x.shape, steps[0]
+    shape, matrix = x.shape, steps[0].matrix
     if len(shape) != 2 or shape[1] != matrix.shape[0] or shape[0] * shape[1] > _SMALL:
         return None
     alike = x.dtype == spec.dtype and x.device == spec.device and not spec.is_sparse(x)
     if not alike or spec.for_products() is not spec:
         return None
     with spec.exact():
-        y = x if shift is None else centre(spec, x, Centring(shift))
-        for _, matrix, bias in steps:
-            y = project(spec, y, matrix, bias)
-        return y if math.isfinite(spec.probe(y)) else None
+        y = affine.apply(spec, steps, x)
+        return y if spec.is_traced(y) or math.isfinite(spec.probe(y)) else None
 
 
 def checked(data: DataMatrix, y: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .._backends import Array, ArraySpec, float_type, lazy, memory, spec_of, type_name
+from .._backends.tracing import outside_trace
 from .._core.model import Model
 from .._core.moments import Moments, merge, unscaled
 from .._data import DataMatrix, matrix_of
@@ -87,7 +88,7 @@ class Stream:
     def _settled(self) -> "Stream":
         """Kept here, so that a reader never writes to an estimator that is being fed."""
         assert self.waiting is not None
-        with self.waiting.key[0].exact():
+        with outside_trace(), self.waiting.key[0].exact():
             return self._flushed()
 
     def _flushed(self) -> "Stream":
@@ -129,7 +130,7 @@ class Stream:
     def model(self, options: Options) -> Model:
         """Solve a settled stream for `options`, or recall having done so."""
         if (model := self.solved.get(options)) is None:
-            with self.output.exact():
+            with outside_trace(), self.output.exact():
                 moments = merged(self.shared, self.local)
                 assert moments is not None
                 model = fit_moments(moments, options, self.output, self.names)

@@ -90,7 +90,9 @@ def map_chunks(
 
     axes = tuple(range(X.ndim))
     out = (*axes[:position], *([X.ndim] if width else []), *axes[position + 1 :])
-    meta = X._meta.astype(float_type(X._meta)).reshape((0,) * len(out))
+    meta = X._meta.astype(float_type(X._meta, halves=bool(width))).reshape(
+        (0,) * len(out)
+    )
     new_axes = {X.ndim: width} if width else None
     return da.blockwise(
         function, out, X, axes, new_axes=new_axes, concatenate=True, meta=meta

@@ -2,11 +2,11 @@
 
 import inspect
 import sys
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 from .._options import one_of
 
-_OUTPUTS = ("default", "pandas", "polars", "pyarrow")
+Output = Literal["default", "pandas", "polars", "pyarrow"]
 
 
 class Protocol:
@@ -32,14 +32,14 @@ class Protocol:
         vars(self).update(params)
         return self
 
-    def set_output(self, *, transform: str | None = None) -> Self:
+    def set_output(self, *, transform: Output | None = None) -> Self:
         """Make `transform` return `"pandas"`, `"polars"` or `"pyarrow"` frames.
 
         `"default"` restores arrays, and None changes nothing.
         """
         if transform is not None:
             # scikit-learn's clone carries an attribute of this name over.
-            library = one_of("transform", transform, _OUTPUTS)
+            library = one_of("transform", transform, get_args(Output))
             self._sklearn_output_config = {"transform": library}
         return self
 

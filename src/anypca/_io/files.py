@@ -3,19 +3,21 @@
 import hashlib
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from .._backends import Array, to_numpy
 
 FORMAT = 1
-_MALFORMED = json.JSONDecodeError, KeyError, TypeError, AttributeError
-PathLike = str | os.PathLike[str]
+_LONGEST_HEADER = 10**8  # safetensors' own limit
+_MALFORMED = json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError
+File = str | os.PathLike[str] | IO[bytes]
 
 
-def write(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+def write(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     """Replace `path` with a whole new file, or leave it as it was."""
     from safetensors.numpy import save
 
@@ -25,6 +27,9 @@ def write(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> N
     content = save(
         arrays, {"anypca": json.dumps(header | {"sha256": _digest(header, arrays)})}
     )
+    if not isinstance(path, str | os.PathLike):
+        path.write(content)
+        return
     target = Path(path).resolve()  # write through a link, not over it
     draft = target.with_name(f".anypca-{os.urandom(8).hex()}.tmp")
     try:
@@ -41,24 +46,28 @@ def write(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> N
         draft.unlink(missing_ok=True)
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
+def read(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and arrays of a file that is whole and of a known format."""
-    from safetensors import SafetensorError, safe_open
+    from safetensors import SafetensorError
+    from safetensors.numpy import load
 
-    name = os.fspath(path)
-    Path(name).open("rb").close()  # Python's own error for a missing file or a folder
+    source: Any = path
+    named = isinstance(path, str | os.PathLike)
+    name = os.fspath(source) if named else getattr(path, "name", "the file")
     try:
-        with safe_open(name, "numpy") as file:
-            text = (file.metadata() or {}).get("anypca")
-            if text is None:
+        with Path(name).open("rb") if named else nullcontext(source) as file:
+            # The header comes first, so that a large foreign file is never read.
+            size = min(int.from_bytes(start := file.read(8), "little"), _LONGEST_HEADER)
+            layout = json.loads(text := file.read(size))
+            if "anypca" not in layout.get("__metadata__", ()):
                 raise ValueError("it is a safetensors file, but not one of anypca's")
-            header = json.loads(text)
+            header = json.loads(layout["__metadata__"]["anypca"])
             if header["format"] > FORMAT:
                 raise ValueError(
                     f"it has format {header['format']}, newer than the {FORMAT} that "
                     "this release reads. Upgrade anypca"
                 )
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            arrays = load(start + text + file.read())
         if header.pop("sha256") != _digest(header, arrays):
             raise ValueError("its checksum does not match, so it has been altered")
     except (SafetensorError, *_MALFORMED) as error:

@@ -18,6 +18,8 @@ Arrays = dict[str, Array]
 Record = tuple[Header, Arrays]
 Table = dict[str, str]
 
+# Left out while at their defaults, so that a release from before them can read the file.
+_LATER_PARAMS = ("whiten_power",)
 _MODEL_VALUES = {
     "total": "total",
     "leftover": "residual_variance",
@@ -93,7 +95,7 @@ def picklable(record: Record) -> Record:
     return record[0], {key: library_of(x).picklable(x) for key, x in record[1].items()}
 
 
-def plain_params(params: dict[str, Any]) -> dict[str, Any]:
+def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Return a constructor's arguments as JSON holds them."""
 
     def plain(name: str, value: Any) -> Any:
@@ -106,7 +108,9 @@ def plain_params(params: dict[str, Any]) -> dict[str, Any]:
         # A generator has moved on since the fit, so it could not repeat it anyway.
         return None if name == "random_state" else bool(value)
 
-    return {name: plain(name, value) for name, value in params.items()}
+    params = {name: plain(name, value) for name, value in params.items()}
+    unused = {name for name in _LATER_PARAMS if params.get(name) == defaults.get(name)}
+    return {name: value for name, value in params.items() if name not in unused}
 
 
 def _flatten(prefix: str, source: Any, values: Table, arrays: Table) -> Record:

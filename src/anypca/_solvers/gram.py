@@ -1,7 +1,7 @@
 """Wide data: the n × n Gram matrix has the covariance's eigenvalues."""
 
 from .._backends import ArraySpec
-from .._core.spectrum import nonzero
+from .._core.spectrum import unit_rows
 from .covariance import decompose
 from .problem import Problem, Spectrum
 
@@ -18,5 +18,4 @@ def to_components(problem: Problem, spectrum: Spectrum) -> Spectrum:
     mean, variances = problem.scaling.origin, problem.scaling.variances
     small = bool(wide.xp.all(mean * mean <= 64 * variances))
     vectors = wide.asarray(z.rmatmat(z.spec.asarray(left).mT, small_mean=small)).mT
-    lengths = wide.xp.linalg.vector_norm(vectors, axis=-1, keepdims=True)
-    return spectrum._replace(vectors=vectors / nonzero(wide, lengths), transposed=True)
+    return spectrum._replace(vectors=unit_rows(wide, vectors), transposed=True)

@@ -10,7 +10,7 @@ from array_api_compat import is_array_api_obj
 from .._api.estimator import Estimator, checked_model
 from .._backends import HOST, Array, is_dask, to_numpy
 from .._fit.project import transform
-from .._options import Whitening, is_integer
+from .._options import is_integer
 from ._canvas import PLAIN, axes, label
 
 _POINTS, _GROUPS = 20_000, 20
@@ -75,8 +75,8 @@ def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) ->
 def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     model, whitening = fitted._model(), fitted._whitening()
     # ZCA output has no component axes, so it is drawn before its last rotation.
-    whitening = Whitening(bool(whitening.kind), whitening.eps)
-    found = fitted._map(partial(transform, model, whitening, False), X, model.k)
+    whitening = whitening._replace(kind=bool(whitening.kind))
+    found = fitted._map(partial(transform, model, whitening, "forward"), X, model.k)
     index: list[Any] = [slice(None)] * found.ndim
     columns = []
     for i in components:

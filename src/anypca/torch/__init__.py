@@ -1,6 +1,7 @@
-"""A fit as an `nn.Module`, and one fit across `torch.distributed` ranks."""
+"""A fit as an `nn.Module`, a layer that whitens as it trains, and fits across ranks."""
 
 from ._distributed import all_reduce
 from ._layer import PCALayer
+from ._whitening import BatchWhitening
 
-__all__ = ["PCALayer", "all_reduce"]
+__all__ = ["BatchWhitening", "PCALayer", "all_reduce"]

@@ -1,0 +1,91 @@
+"""The content of a `PCALayer`'s `state_dict`; docs/format.md specifies it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._api.estimator import Estimator
+from .._backends import HOST
+from .._core.affine import fold, gain
+from .._core.scaling import split
+from .._fit.finish import moved
+from .._fit.project import check_whitening, steps_of
+from .._options import axis
+
+FORMAT = 2
+SETTINGS = (
+    "format", "n_components", "zca", "shifted", "has_axis", "axis",
+    "scores_fit_half", "rows_fit_half",
+)  # fmt: skip
+SINCE_FORMAT_2 = "components", "inv_deviations", "centring"
+# float16 results must have room for this many standard deviations.
+_DEVIATIONS = 16
+
+
+def shapes(d: int, k: int, zca: bool) -> dict[str, tuple[int, ...]]:
+    width = d if zca else k
+    return {
+        "shift": (d,), "matrix": (d, width), "bias": (width,),
+        "inverse_matrix": (width, d), "mean": (d,),
+        "components": (k, d), "inv_deviations": (k,), "centring": (3, d),
+    }  # fmt: skip
+
+
+def flags_of(settings: Tensor) -> dict[str, int]:
+    return dict(zip(SETTINGS, map(int, settings.tolist()), strict=False))
+
+
+def check(state: dict[str, Any], size: tuple[int, int]) -> None:
+    """Raise unless a state that has `settings` is empty, or whole and of this size."""
+    flags, names = flags_of(state["settings"]), list(shapes(*size, False))
+    if flags["format"] > FORMAT:
+        raise ValueError("This PCALayer state has a newer format. Upgrade anypca.")
+    if not flags["format"]:
+        return
+    if missing := [name for name in names if name not in state]:
+        raise ValueError(f"The PCALayer state lacks {', '.join(missing)}.")
+    if (found := (len(state["mean"]), flags["n_components"])) != size:
+        raise ValueError(
+            f"The state is of a PCALayer{found}, not a PCALayer{size}. Build one that size."
+        )
+    if not all(state[n].itemsize >= 4 and state[n].isfinite().all() for n in names):
+        raise ValueError(
+            "The PCALayer state is not finite, or is in half precision. Keep its "
+            "tensors in float32 when you convert a checkpoint."
+        )
+
+
+def state_of(fitted: Estimator) -> dict[str, Tensor]:
+    """Return a layer's `state_dict` for a fit, in float64 on the host."""
+    whitening, position = fitted._whitening(), axis(fitted.feature_axis)
+    check_whitening(fitted._model(), whitening)
+    model = moved(fitted._model(), HOST)
+    there = fold(HOST, steps_of(model, whitening, "forward", HOST))
+    back = fold(HOST, steps_of(model, whitening, "inverse", HOST))
+    scale = HOST.ones(model.d) if model.scale is None else model.scale
+    gains = gain(HOST, model, *whitening[1:]) if whitening.kind else 1.0
+    score_spread = (model.variances**0.5 * gains).max()
+    reach = abs(model.mean) + _DEVIATIONS * model.feature_deviations * scale
+    half = torch.finfo(torch.float16)
+    # Whitening can amplify the input's own rounding far beyond the fitted spread.
+    rounding = (half.eps * reach @ abs(there.matrix)).max()
+    settings = (
+        FORMAT, model.k, whitening.kind == "zca", there.shift is not None,
+        position is not None, position or 0,
+        _DEVIATIONS * score_spread + rounding < half.max, reach.max() < half.max,
+    )  # fmt: skip
+    bits = 32 if abs(model.mean).max() < HOST.single.huge else 64
+    mean = split(bits, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
+    state = {
+        "shift": HOST.zeros(model.d) if there.shift is None else there.shift,
+        "matrix": there.matrix,
+        "bias": there.bias,
+        "inverse_matrix": back.matrix,
+        "mean": back.bias,
+        "components": HOST.asarray(model.components),
+        "inv_deviations": gain(HOST, model, 0.0, 0.5),
+        "centring": HOST.xp.stack([*mean, 1 / HOST.asarray(scale)]),
+        "settings": [int(value) for value in settings],
+    }
+    return {name: torch.tensor(value, device="cpu") for name, value in state.items()}

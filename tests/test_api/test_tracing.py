@@ -1,0 +1,225 @@
+"""`pca` and `Projection` under every tracer, and their derivatives."""
+
+import io
+from functools import partial
+
+import numpy as np
+import pytest
+from answers import PROMISE, G, close, f4, f8, falling, near, planted, reference
+from backends import host
+
+from anypca import PCA, IncrementalPCA, Projection, pca
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.only("torch-cpu", "torch-cuda", "jax"),
+]
+in_jax, in_torch = pytest.mark.only("jax"), pytest.mark.only("torch-cpu", "torch-cuda")
+TIED = np.r_[np.eye(3), -np.eye(3)]
+
+
+def tracers(backend):
+    """Return ways to run a function of stacks without its values."""
+    library = pytest.importorskip(backend.library)
+    if backend.library == "jax":
+        return [lambda f: library.jit(library.vmap(f))]
+    library._dynamo.reset()
+    return [library.vmap, partial(library.compile, fullgraph=True, backend="aot_eager")]
+
+
+@pytest.mark.parametrize("shape", [(30, 6), (6, 30)], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"whiten": True}, {"whiten": "zca", "standardize": True, "center": False}],
+    ids=["plain", "scaled"],
+)
+def test_results_with_masks(backend, dtype, shape, options):
+    x = np.stack([falling(*shape, dtype, seed) * 10.0**seed for seed in range(3)])
+    w = np.random.default_rng(0).integers(1, 4, x.shape[:2]) * (
+        np.arange(shape[0]) != 2
+    )
+    fit = {name: value for name, value in options.items() if name != "whiten"}
+
+    def results(x, w):
+        frozen = Projection.from_data(x, 3, sample_weight=w, **options)
+        return *pca(x, 3, sample_weight=w, **options), frozen.transform(x)
+
+    for traced in tracers(backend):
+        found = traced(results)(backend(x), backend(w))
+        assert all(backend.holds(y, dtype) for y in found)
+        for i, tol in enumerate([PROMISE[dtype]] * 3):
+            scores, v, variances, ratios, mean, again = (host(y)[i] for y in found)
+            right = reference(x[i], w[i], **fit)
+            near(scores, right.scores(3, options["whiten"]), tol)
+            near(again, scores, tol)
+            near(v, right.components[:3], tol)
+            close(variances, right.variances[:3], tol)
+            close(ratios, right.variances[:3] / right.variances.sum(), tol)
+            near(mean, right.mean, tol)
+
+
+@pytest.mark.parametrize("shape", [(200, 8), (9, 200)], ids=str)
+def test_small_variances_beside_a_large_mean(backend, dtype, shape):
+    reach = 1e-7 if dtype is f8 else 1e-4 if backend.has_float64 else 1e-2
+    x = (planted(*shape, np.geomspace(1, 1.1 * reach, 8)) + 30).astype(dtype)
+    found = tracers(backend)[0](lambda x: pca(x, 8))(backend(x[None]))
+    close(found.explained_variance[0], reference(x).variances[:8], PROMISE[dtype])
+
+
+def test_nan_for_just_the_matrices_that_are_refused(backend):
+    x, w = np.stack([G(12, 4)] * 11).astype(f4), np.ones((11, 12), f4)
+    x[1, 3, 2], x[2, 0, 0], x[3], x[4] = np.nan, np.inf, x[3] * 1e30, x[4] * 1e-30
+    w[5, 1], w[6], w[7, 2], w[8, 2:] = -1, 0, np.nan, 0
+    x[9], x[10] = 7, x[10] * 1e-15
+    refused = []
+    for one, weights in zip(x, w, strict=True):
+        try:
+            refused.append(not pca(backend(one), 3, sample_weight=backend(weights)))
+        except ValueError:
+            refused.append(True)
+    assert refused == [False] + [True] * 8 + [False] * 2
+    for traced in tracers(backend):
+        found = traced(lambda x, w: pca(x, 3, sample_weight=w))(backend(x), backend(w))
+        for y in found:
+            flat = host(y).reshape(11, -1)
+            assert np.isnan(flat[refused]).all()
+            assert np.isfinite(flat[np.logical_not(refused)]).all()
+        # Directions of no variance are those of an eager fit too.
+        near(found.components[9], pca(backend(x[9]), 3).components, 1e-5)
+
+
+def zca(x, eps=0.0, power=0.5, k=None, w=None, new=None):
+    """Whiten by the textbook formula, which is smooth at ties."""
+    values, vectors = np.linalg.eigh(np.cov(x.T, fweights=w))
+    values, vectors = values[::-1][:k], vectors[:, ::-1][:, :k]
+    z = (x if new is None else new) - np.average(x, axis=0, weights=w)
+    return z @ (vectors * (values + eps) ** -power) @ vectors.T
+
+
+MASK = np.array([1, 0, 2, 1, 1, 0, 1])
+ZCA = {"whiten": "zca"}
+SMOOTH = {
+    "ties": (TIED, lambda x, w: pca(x, 3, **ZCA).scores, zca),
+    "near ties": (TIED + 1e-7 * G(6, 3), lambda x, w: pca(x, 3, **ZCA).scores, zca),
+    "kept ties, any power": (
+        planted(7, 5, [2, 2, 2, 1, 1]),
+        lambda x, w: pca(x, 3, whiten_eps=0.1, whiten_power=0.3, **ZCA).scores,
+        partial(zca, eps=0.1, power=0.3, k=3),
+    ),
+    "wide, new rows": (
+        G(4, 7),
+        lambda x, w: Projection.from_data(x, None, whiten_eps=0.1, **ZCA).transform(
+            x[:, ::2].sum(1)[:, None] * x + x**2
+        ),
+        lambda x: zca(x, 0.1, new=x[:, ::2].sum(1)[:, None] * x + x**2),
+    ),
+    "wide, masked": (
+        G(7, 9),
+        lambda x, w: pca(x, 2, standardize=True, sample_weight=w).scores,
+        lambda x: reference(x, MASK, standardize=True).scores(2),
+    ),
+    "residual at a tie": (
+        planted(7, 4, [2, 2, 1, 0.5]),
+        lambda x, w: Projection.from_data(x, 2).residual(x),
+        lambda x: x - x.mean(axis=0) - zca(x, power=0, k=2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_two_derivatives_equal_finite_differences(backend, name):
+    rows, ours, theirs = SMOOTH[name]
+    way, h = G(*rows.shape, 1), 1e-4
+    probe = G(*theirs(rows).shape, 2)
+    behind, here, ahead = ((theirs(rows + t * way) * probe).sum() for t in (-h, 0, h))
+    right = [(ahead - behind) / (2 * h), (ahead - 2 * here + behind) / h**2]
+    x, along, weigh, w = map(backend, (rows, way, probe, MASK))
+
+    def loss(t):
+        return (ours(x + t * along, w) * weigh).sum()
+
+    zero, library = backend(np.zeros(())), pytest.importorskip(backend.library)
+    if backend.library == "jax":
+        found = library.jit(library.value_and_grad(library.grad(loss)))(zero)
+        close(found, right, 2e-4)
+        return
+    slope = library.func.grad(loss)
+    close([host(slope(zero)), host(library.func.jacrev(slope)(zero))], right, 1e-5)
+    (first,) = library.autograd.grad(
+        loss(zero.requires_grad_()), zero, create_graph=True
+    )
+    close([host(first), host(library.autograd.grad(first, zero)[0])], right, 1e-5)
+
+
+@in_torch
+def test_compiled_gradients_and_a_second_length(backend):
+    def loss(x):
+        return pca(x, 2, whiten="zca").scores.abs().sum()
+
+    compiled = tracers(backend)[1](loss)
+    for n in (9, 14, 20):
+        found, right = (backend(G(n, 4)).requires_grad_() for _ in "ab")
+        (compiled(found) + loss(right)).backward()
+        near(found.grad, right.grad, 1e-9)
+
+
+@in_torch
+def test_a_bad_matrix_leaves_the_gradients_of_others(backend):
+    import torch
+
+    x = backend(np.stack([G(9, 3), np.full((9, 3), np.nan)]))
+    slope = torch.func.grad(lambda x: pca(x, 2).scores[..., 0, 0].nansum())
+    near(slope(x)[0], slope(x[0]), 1e-12)
+
+
+def test_meta_tensors():
+    x = pytest.importorskip("torch").empty(4, 9, 5, device="meta").bfloat16()
+    found = pca(x, 2, whiten="zca", sample_weight=x[..., 0])
+    assert (found.scores.shape, found.scores.dtype) == (x.shape, x.dtype)
+    assert Projection.from_data(x, 2).transform(x).shape == (4, 9, 2)
+    with pytest.raises(ValueError, match="Pass a count"):
+        pca(x[0], 0.9)
+
+
+def test_a_projection_is_an_argument_and_a_result(backend):
+    x = np.stack([falling(20, 5, f4, seed) for seed in range(2)])
+    options = {"whiten": "zca", "standardize": True}
+    for traced in tracers(backend):
+        frozen = traced(lambda x: Projection.from_data(x, 2, **options))(backend(x))
+        scores = traced(lambda p, x: p.transform(x))(frozen, backend(x))
+        near(scores, [PCA(2, **options).fit_transform(one) for one in x], 1e-4)
+        matrix, bias = traced(lambda p: p.affine())(frozen)
+        near(x @ host(matrix) + host(bias).reshape(2, 1, 5), scores, 1e-4)
+
+
+@in_jax
+def test_jit_of_a_stream_that_is_not_solved_yet(backend):
+    x = falling(40, 5)
+    stream = IncrementalPCA(2, whiten=True).partial_fit(backend(x))
+    right = reference(x).scores(2, True)
+    near(pytest.importorskip("jax").jit(stream.transform)(backend(x)), right, 1e-4)
+    near(stream.transform(backend(x)), right, 1e-4)
+
+
+@in_jax
+def test_equinox(backend):
+    eqx, x = pytest.importorskip("equinox"), falling(40, 5)
+
+    class Net(eqx.Module):
+        fit: object
+
+    def frozen(x):
+        return PCA(2, whiten="zca").fit(backend(x)).to_projection()
+
+    eqx.tree_serialise_leaves(file := io.BytesIO(), Net(frozen(x)))
+    file.seek(0)
+    blank = Net(Projection.from_data(backend(G(9, 5)), 2, whiten="zca"))
+    net = eqx.tree_deserialise_leaves(file, blank)
+    run = eqx.filter_jit(lambda net, x: net.fit.transform(x))
+    near(run(net, backend(x)), reference(x).scores(2, "zca"), 1e-4)
+
+    net = Net(PCA(2).fit(x))
+    near(run(net, backend(x)), reference(x).scores(2), 1e-4)
+    with pytest.raises(Exception, match="Error at leaf") as caught:
+        eqx.tree_serialise_leaves(io.BytesIO(), net)
+    assert "to_projection" in str(caught.value.__cause__)
