@@ -9,7 +9,7 @@ from importlib import metadata
 
 import harness
 
-SUITES = ("fit", "transform", "scaling", "stream", "cluster", "deep", "counts")
+SUITES = ("fit", "transform", "scaling", "stream", "large", "cluster", "deep", "counts")
 PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask-ml")
 
 if __name__ == "__main__":

@@ -23,9 +23,11 @@ def streamed(estimator: Any, x: np.ndarray, k: int, batch: int) -> np.ndarray:
 
 def speed() -> None:
     x, k = data.falling(40_000, 768), 64
+    unchecked = partial(IncrementalPCA, compute_dtype="float32")
     contenders = {
         "anypca, batches of 1,024": partial(streamed, IncrementalPCA, x, k, 1024),
         "anypca, batches of 32": partial(streamed, IncrementalPCA, x, k, 32),
+        "anypca, float32 unchecked": partial(streamed, unchecked, x, k, 1024),
         "anypca, PCA.fit": lambda: PCA(k).fit(x).explained_variance_,
         "scikit-learn, batches of 1,024": partial(
             streamed, SklearnIncrementalPCA, x, k, 1024

@@ -5,6 +5,8 @@ import warnings
 from inspect import currentframe
 from pathlib import Path
 
+from ._backends.memory import WorkspaceError
+
 _PACKAGE = str(Path(__file__).parent)
 
 
@@ -78,3 +80,14 @@ def check_enough(n: int, weight: float, ddof: float) -> None:
 def out_of_range(what: str, kind: str) -> ValueError:
     wider = "" if kind == "float64" else ", or convert it to a wider float type"
     return ValueError(f"{what} do not fit in {kind}. Change the units of X{wider}.")
+
+
+def solver_failure(error: Exception) -> Exception | None:
+    """Return our words for an array library's own failure inside a solver."""
+    if isinstance(error, MemoryError) and not isinstance(error, WorkspaceError):
+        return WorkspaceError(
+            f"The fit ran out of memory ({error}). Ask for a smaller count of components."
+        )
+    if type(error).__name__.endswith("LinAlgError"):
+        return type(error)(f"A factorisation failed ({error}). Try svd_solver='full'.")
+    return None

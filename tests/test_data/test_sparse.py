@@ -6,6 +6,7 @@ from answers import SOLVERS, G, close, f4, falling, near, reference, same_fit
 from sparse_input import sparse_maker
 
 from anypca import PCA, IncrementalPCA, pca
+from anypca._data.scaled import CovarianceOperator as Operator
 
 pytestmark = pytest.mark.only("numpy", "torch", "cupy")
 X = falling(200, 40) * (G(200, 40, 5) > 1)
@@ -59,6 +60,38 @@ def test_nan_is_found_or_masked(backend, solver):
     with pytest.raises(ValueError, match="NaN.*row 9, column 4"):
         fitted.fit(x)
     same_fit(fitted.fit(x, sample_weight=mask), PCA(2).fit(X[mask]), 1e-5)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_column_of_incomes_forces_no_dense_matrix(wide_backend, turned):
+    rng = np.random.default_rng(0)
+    rows = np.eye(400)[(400 * rng.random(2000) ** 3).astype(int)]
+    rows[:, -1] = rng.lognormal(10, 0.5, 2000)
+    rows[:, -2] += turned * rows[:, -1]
+    fitted, right = PCA(6).fit(sparse_maker(wide_backend)(rows)), reference(rows)
+    assert fitted.solver_ == "krylov"
+    close(fitted.explained_variance_, right.variances[:6], 1e-8)
+    near(fitted.components_, right.components[:6], 1e-7)
+    close(fitted.noise_variance_, right.variances[6:].mean(), 1e-2)
+
+
+def test_a_fraction_that_cannot_be_held_is_refused_at_once(monkeypatch):
+    sparse, passes, real = pytest.importorskip("scipy.sparse"), [], Operator.__call__
+    monkeypatch.setattr(Operator, "__call__", lambda *a: passes.append(1) or real(*a))
+    monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**30)
+    with pytest.raises(MemoryError, match="count of at most 2.. components"):
+        PCA(0.95).fit(sparse.eye(30_000, format="csr"))
+    assert len(passes) <= 2
+
+
+@pytest.mark.parametrize("error", [MemoryError, np.linalg.LinAlgError])
+def test_a_solver_that_fails_is_explained(monkeypatch, error):
+    def eigh(*_):
+        raise error("deep inside")
+
+    monkeypatch.setattr("anypca._backends.ArraySpec.eigh", eigh)
+    with pytest.raises(error, match=r"\(deep inside\)\. (Ask|Try)"):
+        PCA(2).fit(X)
 
 
 def test_refusals():

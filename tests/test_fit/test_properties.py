@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from answers import PROMISE, SOLVERS, G, close, f4, f8, near, planted, reference
-from backends import host, in_float64
+from backends import host
+from sliced import Sliced
 from sparse_input import sparse_maker
 
 from anypca import PCA, IncrementalPCA, pca
@@ -241,12 +242,50 @@ def test_stream(backend, cases):
         w = np.ones(n) if case.weights is None else case.weights
         covariance = (answer.z.T * w) @ answer.z / (w.sum() - case.options["ddof"])
         near(found, np.linalg.eigvalsh(covariance)[::-1][: case.k], bound)
+        # Only float64 data has variances that one pass cannot resolve.
+        assert not caught or dtype is f8
         if not caught:
-            real = found > 0
-            if in_float64(backend):
-                bound *= np.finfo(f8).eps / np.finfo(dtype).eps
-            assert (right[real] > bound / 2 * right[0]).all()
-            assert (right[~real] < 1e-20 * right[0]).all() or not right[0]
+            covered = right >= 2 * REACH[dtype] ** 2 * right[0]
+            close(found[covered], right[covered], PROMISE[dtype])
+
+    each(cases, run)
+
+
+def test_a_sketch_keeps_its_bound(backend, cases):
+    def run(rng, notes):
+        case = draw(rng, backend, shapes=SHAPES[3:6])
+        size = case.k + int(pick(rng, (0, 3, 30)))
+        notes.extend([case, size])
+        streams = [
+            IncrementalPCA(case.k, sketch_size=size, **case.options) for _ in "ab"
+        ]
+        n = len(case.x)
+        for rows in np.split(np.arange(n), np.sort(rng.integers(0, n + 1, 3))):
+            weights = None if case.weights is None else case.weights[rows]
+            pick(rng, streams).partial_fit(backend(case.x[rows]), sample_weight=weights)
+        stream = streams[0].merge(streams[1])
+        found, right = host(stream.explained_variance_), case.reference().variances
+        assert stream.solver_ == "sketch"
+        assert abs(found - right[: case.k]).max() <= stream.error_bound_
+        if n <= size:
+            assert stream.error_bound_ <= 1e-4 * right[0]
+        if n <= size and backend.has_float64:
+            check_fit(case, stream, backend(case.x))
+
+    each(cases, run)
+
+
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+def test_chunks_in_a_file(backend, cases, solver, monkeypatch):
+    monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 1)
+
+    def run(rng, notes):
+        case = draw(rng, backend, shapes=SHAPES[3:-1])
+        x = Sliced(case.x, int(rng.integers(10, 200)))
+        notes.extend([case, x.chunks])
+        fitted = PCA(case.k, svd_solver=solver, **case.options)
+        check_fit(case, fitted.fit(x, sample_weight=case.weights), x)
 
     each(cases, run)
 

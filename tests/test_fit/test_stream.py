@@ -2,14 +2,17 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from answers import G, close, f4, falling, near, planted, reference, same_fit
-from backends import host, in_float64
+from backends import host
 
 from anypca import PCA, IncrementalPCA
+from anypca._fit import precision
 from anypca._fit import stream as _stream
+from anypca._fit.run import moments_of
 
 X = falling(300, 6)
 
@@ -45,7 +48,7 @@ def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
             name,
             lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k),
         )
-    stream = IncrementalPCA(2).fit_batches(batches(X, 3))
+    stream = IncrementalPCA(2).fit_batches(batches(X.astype(float), 3))
     assert not calls
     stream.transform(X)
     stream.set_params(whiten=True).transform(X)
@@ -114,7 +117,7 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
 
     stream = IncrementalPCA(2).partial_fit(X)
     with monkeypatch.context() as patch:
-        patch.setattr(_stream, step, interrupt)
+        patch.setattr(precision, step, interrupt)
         with pytest.raises(KeyboardInterrupt):
             stream.fit_batches([X] * 40)
     copies = stream.n_samples_seen_ // 300
@@ -123,14 +126,14 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
 
 
 def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
-    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), _stream.moments_of
+    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), moments_of
 
     def feed_meanwhile(*args, **kwargs):
         monkeypatch.undo()
         stream.partial_fit(X[100:])
         return measure(*args, **kwargs)
 
-    monkeypatch.setattr(_stream, "moments_of", feed_meanwhile)
+    monkeypatch.setattr(precision, "moments_of", feed_meanwhile)
     near(stream.mean_, X[:100].mean(axis=0), 1e-5)
     same_fit(stream, PCA(2).fit(X), 1e-5)
 
@@ -213,21 +216,93 @@ def test_too_few_rows_so_far():
     assert stream.n_samples_seen_ == 2
 
 
-def test_the_feature_limit():
-    with pytest.raises(ValueError, match="limited to 16,384 features.*Use PCA"):
+def test_a_state_too_large_is_refused_with_what_would_fit(monkeypatch):
+    monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**30)
+    with pytest.raises(MemoryError, match="sketch_size of up to 83 would fit"):
         IncrementalPCA(2).partial_fit(np.zeros((2, 200_000)))
 
 
-def test_small_variances_warn_or_are_resolved_in_float64(wide_backend):
-    x = planted(500, 3, [1, 0.1, 3e-4]).astype(f4)
-    card = in_float64(wide_backend)
-    with pytest.warns(RuntimeWarning, match="1 of 3 variances.*compute_dtype"):
-        IncrementalPCA(compute_dtype="float32" if card else None).fit(wide_backend(x))
-    stream = IncrementalPCA(compute_dtype=None if card else "float64").fit(
-        wide_backend(x)
+TURN = np.linalg.qr(G(50, 50, 1))[0]
+HARD = {
+    "drift": (G(20_000, 10, 3) + np.linspace(0, 1000, 20_000)[:, None], 5, False),
+    "one giant": (G(5000, 50) * np.r_[1e4, np.ones(49)] @ TURN, 1, False),
+    "late giant": (np.r_[G(9000, 10), G(9000, 10, 1) + 900 * G(9000, 1, 2)], 3, False),
+    "units": (
+        planted(600, 10, np.geomspace(1, 2e-3, 10)) * np.geomspace(1e-3, 1e3, 10),
+        10,
+        True,
+    ),
+    "low rank": (planted(600, 10, [3, 2, 1]), 3, False),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_float32_keeps_the_promise(backend, name):
+    rows, k, standardize = HARD[name]
+    x, stream = rows.astype(f4), IncrementalPCA(k, standardize=standardize)
+    stream.fit_batches(map(backend, np.split(x, 20)))
+    right, d = reference(x, standardize=standardize).variances, x.shape[1]
+    close(stream.explained_variance_, right[:k], 1e-4)
+    assert abs(host(stream.explained_variance_) - right[:k]).max() < stream.error_bound_
+    if k < d and name != "low rank":
+        close(stream.noise_variance_, right[k:].mean(), 1e-2)
+
+
+def test_well_conditioned_batches_stay_in_float32(monkeypatch):
+    looks, bits, real = [], [], precision._allowed
+    monkeypatch.setattr(precision, "_allowed", lambda *a: looks.append(1) or real(*a))
+    monkeypatch.setattr(
+        precision,
+        "moments_of",
+        lambda *a, **k: bits.append(a[1]) or moments_of(*a, **k),
     )
-    close(stream.explained_variance_, reference(x).variances, 1e-6)
-    assert wide_backend.holds(stream.components_, f4)
+    IncrementalPCA(4).fit_batches(np.split(falling(80_000, 64), 16))
+    assert bits == [None] * 16
+    assert len(looks) == 1
+
+
+def test_only_a_result_in_doubt_warns(wide_backend):
+    x = planted(500, 4, [1, 0.1, 3e-4]).astype(f4)
+    right = reference(x).variances
+    close(
+        IncrementalPCA().fit(wide_backend(x)).explained_variance_[:3], right[:3], 1e-6
+    )
+    with pytest.warns(RuntimeWarning, match="of 4 variances.*compute_dtype"):
+        IncrementalPCA(compute_dtype="float32").fit(wide_backend(x))
+    with pytest.warns(RuntimeWarning, match="1 of 3 variances.*read twice"):
+        IncrementalPCA().fit(wide_backend(planted(500, 3, [1, 0.1, 1e-6])))
+    graded = G(500, 3) * [1e-3, 1e3, 1]
+    found = IncrementalPCA().fit(wide_backend(graded)).explained_variance_
+    close(found, reference(graded).variances, 1e-8)
+
+
+def test_reading_after_each_batch_measures_no_row_twice(monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        _stream,
+        "moments_of",
+        lambda *a, **k: seen.append(a[0].n) or moments_of(*a, **k),
+    )
+    stream = IncrementalPCA(2)
+    for batch in batches(X.astype(float), 30):
+        stream.partial_fit(batch).transform(batch)
+    assert seen == [30] * 10
+
+
+def test_threads_that_feed_one_stream():
+    stream, x = IncrementalPCA(2), falling(200_000, 6)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(stream.partial_fit, np.split(x, 40)))
+    same_fit(stream, PCA(2).fit(x), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [slice(1), slice(None)])
+def test_a_no_data_value_is_refused_with_its_batch(backend, rows):
+    stream, bad = IncrementalPCA(2).partial_fit(backend(X)), X[:9].copy()
+    bad[rows, 3] = -3.4e38
+    with pytest.raises(ValueError, match="do not fit in float32.*batch 1"):
+        stream.partial_fit(backend(bad))
+    same_fit(stream, PCA(2).fit(X), 1e-5)
 
 
 def test_a_moved_stream_goes_on(backend):

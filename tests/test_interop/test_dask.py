@@ -1,12 +1,13 @@
 """Dask arrays, on the local scheduler and on a cluster of two processes."""
 
 import os
+import pickle
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from answers import f4, falling, near, reference, same_fit
+from answers import G, close, f4, falling, near, planted, reference, same_fit
 
 from anypca import PCA, IncrementalPCA, pca, stats
 
@@ -67,12 +68,85 @@ def test_refusals():
     with pytest.raises(ValueError, match=r"chunk \(2,\).*NaN.*row 1, column 2"):
         PCA(2).fit(da.from_array(bad, (50, 6)))
     x = da.from_array(X, (50, 6))
-    with pytest.raises(ValueError, match="many times"):
-        PCA(2, svd_solver="krylov").fit(x)
     with pytest.raises(TypeError, match="Use PCA"):
         pca(x, 2)
-    with pytest.raises(ValueError, match="limited to"):
-        PCA(2).fit(da.zeros((10, 10**6)))
+    with pytest.raises(MemoryError, match="count of at most"):
+        PCA().fit(da.zeros((10**6, 10**6), chunks=(10**5, -1)))
+    random = x.map_blocks(
+        lambda chunk: chunk + np.random.default_rng().random(), meta=X
+    )
+    with pytest.raises(ValueError, match="changed between passes"):
+        PCA(2, svd_solver="krylov").fit(random)
+
+
+WIDE = falling(600, 2500)
+
+
+@pytest.mark.only("numpy", "cupy")
+@pytest.mark.parametrize("known", [True, False])
+def test_wide_data_sends_only_blocks_to_the_client(backend, known):
+    sizes, get = [], pytest.importorskip("dask").get
+
+    def scheduler(*args, **kwargs):
+        sizes.append(len(pickle.dumps(results := get(*args, **kwargs))))
+        return results
+
+    x, w = da.from_array(backend(WIDE), (100, 1000), asarray=False), np.arange(600) % 3
+    x, w = (x, w) if known else (x[da.from_array(w, 100) > 0], None)
+    right = reference(WIDE, np.arange(600) % 3 > 0 if w is None else w)
+    with da.core.config.set(scheduler=scheduler):
+        fitted = PCA(3).fit(x, sample_weight=w)
+    assert fitted.solver_ == "krylov"
+    assert len(sizes) <= 6 + (not known)
+    assert max(sizes) < WIDE.nbytes / 4
+    close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    near(fitted.components_, right.components[:3], 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["randomized", "gram", "full"])
+def test_any_solver(solver):
+    fitted = PCA(2, svd_solver=solver).fit(da.from_array(X, (50, 4)))
+    same_fit(fitted, PCA(2).fit(X), 1e-5)
+
+
+def test_a_few_wide_rows_need_no_d_by_d():
+    x = G(240, 4000)
+    fitted = PCA().fit(da.from_array(x, (60, 1000)))
+    assert fitted.solver_ == "gram"
+    near(fitted.explained_variance_, reference(x).variances, 1e-12)
+
+
+def test_small_variances_get_a_second_pass():
+    x = planted(300, 4, [1, 1e-2, 1e-4, 1e-6])
+    found = PCA().fit(da.from_array(x, (70, 4))).explained_variance_
+    close(found, reference(x).variances, 1e-8)
+
+
+@estimators
+@pytest.mark.parametrize("chunks", [(100, -1), (100, 900)], ids=str)
+def test_sparse_chunks(estimator, chunks):
+    sparse = pytest.importorskip("scipy.sparse")
+    rows = (WIDE * (G(600, 2500) > 1))[:, : 2500 if estimator is PCA else 1000]
+    x = da.from_array(rows, chunks).map_blocks(sparse.csr_matrix)
+    fitted, right = estimator(2).fit(x), reference(rows)
+    close(fitted.explained_variance_, right.variances[:2], 1e-5)
+    near(fitted.transform(x).compute(), right.z @ fitted.components_.T, 1e-4)
+
+
+@estimators
+def test_a_frame(estimator):
+    frames, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
+    table = pd.DataFrame(X, columns=list("abcdef")).assign(f=np.arange(240) % 3)
+    lazy = frames.from_pandas(table, npartitions=3)
+    fitted = estimator(2).fit(lazy, sample_weight=lazy["f"])
+    assert list(fitted.feature_names_in_) == list("abcdef")
+    near(fitted.transform(lazy).compute(), reference(table, table["f"]).scores(2), 1e-8)
+
+
+def test_a_sketch():
+    stream = IncrementalPCA(3, sketch_size=60).fit(da.from_array(WIDE, (200, -1)))
+    error = abs(stream.explained_variance_ - reference(WIDE).variances[:3]).max()
+    assert 1e-6 < error < stream.error_bound_ < 0.1
 
 
 # Dask sets OMP_NUM_THREADS=1, which would leave later tests' processes one thread.
@@ -82,7 +156,9 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
     marker = str(tmp_path / "died")
 
     def die_once(chunk, block_id=None):
-        if block_id[0] == 7 and not Path(marker).exists():
+        with Path(f"{marker}-{block_id[0]}").open("a") as passes:
+            third = passes.write("x") and passes.tell() == 3
+        if block_id[0] == 4 and third and not Path(marker).exists():
             Path(marker).touch()
             os._exit(1)
         return chunk
@@ -96,5 +172,6 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
         fitted = PCA(2).fit(x)
         same_fit(fitted, right, 1e-5)
         near(fitted.transform(x).compute(), right.transform(X), 1e-4)
-        same_fit(PCA(2).fit(x.map_blocks(die_once, meta=X[:0])), right, 1e-5)
+        wide = da.from_array(WIDE, (100, -1)).map_blocks(die_once, meta=X[:0])
+        same_fit(PCA(2).fit(wide), PCA(2).fit(WIDE), 1e-5)
     assert Path(marker).exists()

@@ -8,6 +8,7 @@ import pytest
 from answers import G, f4, falling, near, reference, same_fit
 
 from anypca import PCA, IncrementalPCA, load, pca
+from anypca._interop import frames
 
 X = falling(30, 3, float)
 COLUMNS = dict(zip(["a", "<b>", "$größe$"], X.T, strict=True))
@@ -71,11 +72,23 @@ def test_pandas_types_and_labels():
         fitted.fit(nullable)
     with pytest.raises(ValueError, match="'kind' has type Categorical.*one-hot"):
         fitted.fit(table.assign(kind=pd.Categorical([1, 2] * 15)))
-    same_fit(PCA(2).fit(table.astype(pd.SparseDtype())), PCA(2).fit(table), 0)
     with pytest.raises(ValueError, match="features are its columns"):
         PCA(2, feature_axis=0).fit(table)
     with pytest.raises(ValueError, match="unique"):
         fitted.fit(table.set_axis(list("aabc"), axis=1))
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_sparse_columns(fill):
+    pd, _ = pytest.importorskip("pandas"), pytest.importorskip("scipy")
+    groups = (
+        np.minimum(*np.random.default_rng(0).integers(0, 300, (2, 4000))) ** 2 // 300
+    )
+    table = pd.get_dummies(groups, dtype=float).astype(pd.SparseDtype(float, fill))
+    table[-1] = G(1, 4000)[0]
+    assert hasattr(frames.read(table)[0], "tocsr") == (fill == 0)
+    right = reference(table.to_numpy(float))
+    near(PCA(2).fit_transform(table), right.scores(2), 1e-8)
 
 
 def test_a_pandas_index_in_arrow_is_no_feature():

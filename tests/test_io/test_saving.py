@@ -120,7 +120,7 @@ DAMAGE = {
     "not one of anypca's": lambda p: save_file({"weight": X}, p),
     "checksum": lambda p: rewrite(p, lambda _, a: a["model.mean"].fill(0)),
     "altered": lambda p: rewrite(p, lambda h, _: h["params"].update(whiten=True)),
-    "format 2, newer.*Upgrade": lambda p: rewrite(p, lambda h, _: h.update(format=2)),
+    "format 3, newer.*Upgrade": lambda p: rewrite(p, lambda h, _: h.update(format=3)),
     "not valid": lambda p: resign(p, lambda h, _: h.update({"class": "Other"})),
     "mean has shape": lambda p: resign(p, lambda _, a: a.update({"model.mean": X})),
 }

@@ -1,5 +1,6 @@
 """`all_reduce` over real process groups on loopback."""
 
+import copy
 from datetime import timedelta
 
 import numpy as np
@@ -42,7 +43,14 @@ def run_rank(rank, world, store, device):
     check(uneven if last else IncrementalPCA(2), X)
     assert not hasattr(anypca.torch.all_reduce(IncrementalPCA()), "components_")
 
+    check(IncrementalPCA(2, sketch_size=6).partial_fit(x[rank::world]), X)
+    check(copy.deepcopy(uneven), X)
+    check(copy.deepcopy(IncrementalPCA(2).fit(x[rank::world])), X)
+
     if world > 1:
+        resumed = copy.deepcopy(IncrementalPCA(2).fit(x)).partial_fit(x[rank:9])
+        with pytest.raises(ValueError, match="loaded one checkpoint"):
+            anypca.torch.all_reduce(resumed)
         with pytest.raises(ValueError, match="number of features"):
             anypca.torch.all_reduce(IncrementalPCA().partial_fit(x[:, rank:]))
         alone = [dist.new_group([member]) for member in range(world)][rank]

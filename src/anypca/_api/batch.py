@@ -2,13 +2,15 @@
 
 from typing import Any, Self
 
-from .._backends import ArraySpec, is_dask, seed_from, spec_of
+from .._backends import ArraySpec, seed_from, spec_of
 from .._core.model import Model
 from .._data import matrix_of
+from .._fit import passes
 from .._fit.finish import moved
 from .._fit.project import check_whitening
 from .._fit.run import fit
-from .._interop import dask, frames
+from .._interop import frames
+from .._interop.sources import source_of
 from .._io import records
 from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
 from .estimator import Estimator
@@ -88,35 +90,25 @@ class PCA(Estimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the components of `X`: an array, sparse matrix, frame or Dask array.
+        """Find the components of `X`: an array, sparse matrix or frame, anywhere.
 
         `sample_weight` counts rows: integers repeat them and a mask selects them.
         `y` is ignored.
         """
         options = self._options(seed=seed_from(self.random_state))
-        x, names = frames.read(X, self.feature_axis)
-        if is_dask(x):
-            model = self._fit_dask(x, sample_weight, options)
-        else:
-            output = spec_of(x)
-            with output.exact(), self._progress("block") as bar:
+        x, names = frames.read(X, self.feature_axis, stores=True)
+        source = source_of(x, self.feature_axis, sample_weight)
+        output = source.spec if source else spec_of(x)
+        with output.exact(), self._progress("block") as bar:
+            if source:
+                model = passes.fit(source, options, names, bar)
+            else:
                 data = matrix_of(x, self.feature_axis, names, fitting=True)
                 data = data if bar is None else data.replace(bar=bar)
                 model = fit(data.weighted(sample_weight), options, output)
         check_whitening(model, self._whitening())
         self._state = model
         return self
-
-    def _fit_dask(self, x: Any, sample_weight: Any, options: Options) -> Model:
-        if options.solver not in ("auto", "covariance_eigh"):
-            raise ValueError(
-                f"svd_solver={self.svd_solver!r} would read a Dask array many times. "
-                "Use 'auto'."
-            )
-        # There is no second pass to refine small variances, so the first is wide.
-        stream = dask.gather(x, sample_weight, self.feature_axis, 64)
-        stream.check_solvable(options)
-        return stream.model(options)
 
     def _options(self, **more: Any) -> Options:
         solver = one_of("svd_solver", self.svd_solver, SOLVERS)

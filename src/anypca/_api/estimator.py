@@ -201,7 +201,8 @@ class Estimator(Protocol, NoPytree, ABC):
         params = {name: getattr(self, name) for name in base._defaults()}
         params = records.plain_params(params, base._defaults())
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        files.write(path, header | {"params": params, "output": output}, arrays)
+        header |= {"params": params, "output": output}
+        files.write(path, header | {"format": records.format_of(header)}, arrays)
 
     @property
     def components_(self) -> Array:
@@ -313,7 +314,7 @@ class Estimator(Protocol, NoPytree, ABC):
                 "torch cannot export an estimator. Use anypca.torch.PCALayer, or "
                 "to_projection()."
             )
-        return frames.read(X, self.feature_axis)
+        return frames.read(X, self.feature_axis, stores=True)
 
     def _map(
         self, function: Callable[[DataMatrix], Array], X: Any, width: int | None

@@ -3,22 +3,30 @@
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from threading import RLock
+from typing import Any, Literal, Self
+from weakref import WeakKeyDictionary
 
-from .._backends import ArraySpec, TorchSpec, is_dask, memory, spec_of
+from .._backends import ArraySpec, TorchSpec, memory, spec_of
 from .._core.model import Model
-from .._data import matrix_of
-from .._errors import NotFittedError, check_enough, check_width
+from .._data import DataMatrix, matrix_of
+from .._errors import NotFittedError, check_enough, check_width, warn
+from .._fit.one_pass import error_bound
 from .._fit.project import check_whitening
-from .._fit.stream import Stream, start
-from .._interop import dask, frames
+from .._fit.stream import Intake, Stream, sketch_size_for, start
+from .._interop import frames
+from .._interop.sources import source_of
 from .._io import records
 from .._options import Count, Options, Whiten, axis, count, product_bits
 from .estimator import Estimator
 
+# Feeding takes turns. The locks are kept here, as none can be copied or pickled.
+_LOCKS: "WeakKeyDictionary[IncrementalPCA, Any]" = WeakKeyDictionary()
+
 
 class IncrementalPCA(Estimator):
-    """Exact PCA in one pass, over batches of any size, in d × d memory.
+    """PCA in one pass, over batches of any size: exact in d × d memory, or sketched.
 
     Batches only accumulate. The solve happens when a result is first read, so the
     options that `PCA` describes can be changed afterwards with no second pass.
@@ -29,8 +37,11 @@ class IncrementalPCA(Estimator):
         Accepted as in scikit-learn. It changes neither result nor memory: `fit`
         reads in bounded blocks of its own.
     compute_dtype : "float32", "float64" or None
-        The precision of the products; None follows the data. "float64" resolves
-        smaller variances of float32 data.
+        The precision of the products. None takes float32 for a float32 batch where
+        that resolves `n_components`; "float64" also serves any later choice.
+    sketch_size : "auto" or int
+        How many directions to keep in place of the d × d covariance. "auto" keeps it
+        whole up to 16,384 features, and max(256, 8 * n_components) directions beyond.
 
     Examples
     --------
@@ -43,6 +54,7 @@ class IncrementalPCA(Estimator):
 
     __module__ = "anypca"  # the name that pickles record
     _state: Stream | None
+    sketch_size: int | Literal["auto"] = "auto"
 
     def __init__(
         self,
@@ -57,6 +69,7 @@ class IncrementalPCA(Estimator):
         feature_axis: int | None = None,
         batch_size: int | None = None,
         compute_dtype: Any = None,
+        sketch_size: int | Literal["auto"] = "auto",
         copy: bool = True,
         verbose: bool = False,
     ) -> None:
@@ -70,6 +83,7 @@ class IncrementalPCA(Estimator):
         self.feature_axis = feature_axis
         self.batch_size = batch_size
         self.compute_dtype = compute_dtype
+        self.sketch_size = sketch_size
         self.copy = copy
         self.verbose = verbose
 
@@ -82,8 +96,7 @@ class IncrementalPCA(Estimator):
             check_enough(sample_weight is not None, 0, options.ddof)
         stream.check_solvable(options)
         check_whitening(stream.model(options), self._whitening())
-        self._state = stream
-        return self
+        return self._take(stream, None)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add one batch. A bad one raises and leaves no trace."""
@@ -121,12 +134,22 @@ class IncrementalPCA(Estimator):
             )
         if other is self:
             raise ValueError("Merging a stream into itself would count each row twice.")
-        mine, theirs = self._description(), other._description()
-        check_match(mine, theirs)
-        if other._state:
-            stream = self._state or start(other._state.output, other._state.d, None)
-            self._state = stream.joined(other._state)
+        check_match(self._description(), other._description())
+        if theirs := other._state:
+            with _LOCKS.setdefault(self, RLock()):
+                mine = self._state
+                stream = mine or start(
+                    theirs.output, theirs.d, None, theirs.sketch_size
+                )
+                self._take(stream.joined(theirs), mine)
         return self
+
+    @property
+    def error_bound_(self) -> float:
+        """The most that any explained variance may be off, in the same units."""
+        model, stream = self._model(), self._settled()
+        with stream.output.exact():
+            return error_bound(stream.moments(), model)
 
     @property
     def n_samples_seen_(self) -> int | float:
@@ -134,30 +157,51 @@ class IncrementalPCA(Estimator):
         return self.n_samples_
 
     def _add(self, label: str, X: Any, sample_weight: Any) -> Self:
-        self._options()
-        try:
-            self._state = self._extended(self._state, X, sample_weight)
-        except (ValueError, TypeError) as error:
-            kinds = memory.WorkspaceError, TypeError, ValueError
-            kind = next(kind for kind in kinds if isinstance(error, kind))
-            raise kind(f"{error} Nothing was added from {label}.") from error
+        with _LOCKS.setdefault(self, RLock()):
+            before = self._state
+            self._options()
+            try:
+                stream = self._extended(before, X, sample_weight)
+            except (ValueError, TypeError) as error:
+                kinds = memory.WorkspaceError, TypeError, ValueError
+                kind = next(kind for kind in kinds if isinstance(error, kind))
+                raise kind(f"{error} Nothing was added from {label}.") from error
+            return self._take(stream, before)
+
+    def _take(self, stream: Stream, before: Stream | None) -> Self:
+        if (
+            stream.lossy
+            and self.sketch_size == "auto"
+            and not (before and before.lossy)
+        ):
+            warn(
+                f"With {stream.d:,} features this stream keeps {stream.sketch_size} "
+                "directions, so its results are now approximate; see error_bound_. For "
+                "exact ones, call PCA.fit on a memmap, HDF5, zarr or Dask array. Setting "
+                "sketch_size accepts this."
+            )
+        self._state = stream
         return self
 
     def _extended(
         self, stream: Stream | None, X: Any, sample_weight: Any, bar: Any = None
     ) -> Stream:
-        x, names = frames.read(X, self.feature_axis)
-        bits = product_bits(self.compute_dtype)
-        if is_dask(x):
-            batch = dask.gather(x, sample_weight, self.feature_axis, bits)
-            with batch.output.exact():
-                stream = self._checked(stream, batch.output, batch.d, names)
-            return stream.joined(batch)
-        spec = spec_of(x)
-        with spec.exact():
-            data = matrix_of(x, self.feature_axis, names, fitting=True).replace(bar=bar)
-            stream = self._checked(stream, spec, data.d, names)
-            return stream.add(data.weighted(sample_weight), bits)
+        x, names = frames.read(X, self.feature_axis, stores=True)
+        intake = Intake(self._options(), product_bits(self.compute_dtype))
+        source = source_of(x, self.feature_axis, sample_weight)
+        with (spec := source.spec if source else spec_of(x)).exact():
+            if not source:
+                data = matrix_of(x, self.feature_axis, names, fitting=True)
+                stream = self._checked(stream, spec, data.d, names)
+                return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
+            stream = self._checked(stream, spec, source.d, names)
+        if bar is not None:
+            bar.reset(total=source.pieces)
+        each = partial(_of_piece, intake, stream.sketch_size, names)
+        batch = source.reduce(
+            each, Stream.joined, bar.update if bar is not None else int
+        )
+        return stream.joined(replace(batch, batches=1))
 
     def _checked(
         self, stream: Stream | None, spec: ArraySpec, d: int, names: Any
@@ -169,7 +213,8 @@ class IncrementalPCA(Estimator):
                 f"for at most {d}."
             )
         if stream is None:
-            return start(spec, d, names)
+            size = sketch_size_for(self.sketch_size, self.n_components, d)
+            return start(spec, d, names, size)
         frames.check_names(names, stream.names)
         check_width(d, stream.d, self._name)
         if not stream.weight:  # an empty batch does not decide the library or type
@@ -184,6 +229,7 @@ class IncrementalPCA(Estimator):
             "standardize": options.standardize,
             "ddof": options.ddof,
             "number of features": stream.d if stream else None,
+            "being sketched": bool(stream.sketch_size) if stream else None,
             "feature names": stream.names if stream else None,
         }
 
@@ -191,6 +237,8 @@ class IncrementalPCA(Estimator):
         product_bits(self.compute_dtype)
         if self.batch_size is not None:
             count("batch_size", self.batch_size)
+        if not isinstance(self.sketch_size, str) or self.sketch_size != "auto":
+            count("sketch_size", self.sketch_size)
         return super()._options(**more)
 
     def _settled(self) -> Stream:
@@ -214,6 +262,12 @@ class IncrementalPCA(Estimator):
 
     def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
         self._state = records.to_stream(header, arrays)
+
+
+def _of_piece(intake: Intake, sketch_size: int, names: Any, data: DataMatrix) -> Stream:
+    with data.spec.exact():
+        stream = start(data.spec, data.d, names, sketch_size)
+        return stream.add(data.replace(names=names), intake).settled()
 
 
 def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:

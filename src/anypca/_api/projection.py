@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple, overload
 
-from .._backends import Array, ArrayT, NDArray, float_type, spec_like, spec_of
+from .._backends import Array, ArrayT, NDArray, as_array, float_type, spec_like, spec_of
 from .._backends.tracing import one_op
 from .._core import affine
 from .._core.model import Axes, Model
@@ -167,17 +167,21 @@ def _applied(projection: Projection, X: Any, way: str) -> Array:
 @one_op
 def _apply(traced: bool, both: Any, X: Any, arrays: Results) -> Array:
     settings, way = both
-    (x, names), own, axis = frames.read(X), spec_of(arrays["mean"]), settings[4]
+    (x, names), own, axis = (
+        frames.read(X, stores=True),
+        spec_of(arrays["mean"]),
+        settings[4],
+    )
     *stack, k, d = arrays["components"].shape
     ends = d, d if settings[0] == "zca" or way == "residual" else k
     expected, width = ends[::-1] if way == "inverse" else ends
     traced = traced or any(map(own.is_traced, arrays.values()))
     whole = traced or stack or any(map(own.tracks_gradient, arrays.values()))
-    if whole and spec_of(x).xp is not own.xp:
+    if whole and spec_of(x := as_array(x)).xp is not own.xp:
         x = own.asarray(x)
     function = partial(_project, arrays, settings, way, bool(whole), traced)
     what = expected, "Projection", "scores" if way == "inverse" else "features"
-    if x.ndim == 1:
+    if len(x.shape) == 1:
         y = over_rows(function, width, what, None, None, x[None, :], view=False)
         return y[..., 0, :]
     return over_rows(function, width, what, axis, names, x, view=not whole)

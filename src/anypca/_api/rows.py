@@ -8,6 +8,7 @@ from .._backends import Array, is_dask, spec_of
 from .._data import DataMatrix, matrix_of
 from .._errors import check_width, feature_position
 from .._interop import dask
+from .._interop.stores import Store, is_store
 from .._options import Names
 
 # From this size on, a CPU tensor gains more from NumPy's threads than the switch costs.
@@ -32,8 +33,10 @@ def over_rows(
     position = feature_position(shape, axis, fitting=False)
     if shape[position] != expected[0] and not math.isnan(shape[position]):
         check_width(shape[position], *expected)
+    each = partial(over_rows, function, width, expected, position, names)
+    if is_store(x):
+        return Store(x, position, None, fitting=False).map(each, bool(width))
     if is_dask(x):
-        each = partial(over_rows, function, width, expected, position, None)
         return dask.map_chunks(each, x, position, width)
     spec = spec_of(x)
     large = view and math.prod(shape) >= _VIEWED

@@ -97,6 +97,11 @@ class CuPySpec(ArraySpec):
         out = buffer and buffer.shaped(self, x.shape)
         return _cupy().subtract(x, shift, out=out, dtype=self.dtype)
 
+    def checksum(self, x: Array) -> int:
+        # Only the sums of each column's bits leave the device.
+        bits = x.reshape(-1).view(f"u{min(x.itemsize, 4)}")
+        return super().checksum(bits.reshape(max(1, len(x)), -1).sum(axis=0))
+
     def keep_rows(self, z: Array, keep: Array) -> Array:
         _cupy().copyto(z, 0.0, where=~keep)
         return z

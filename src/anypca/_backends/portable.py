@@ -1,5 +1,7 @@
 """`ArraySpec`: where an array lives, and the portable form of all that libraries vary."""
 
+import sys
+import zlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -192,6 +194,10 @@ class ArraySpec:
         dtype = self.single.dtype if y.dtype != self.dtype else None
         return self.xp.sum(y, dtype=dtype)
 
+    def checksum(self, x: Array) -> int:
+        """Return a number that changes with the entries of `x`."""
+        return zlib.crc32(np.ascontiguousarray(self.to_numpy(x)).data)
+
     def keep_rows(self, z: Array, keep: Array) -> Array:
         """Return `z`, which may be changed, with zeros in the rows not kept."""
         return self.xp.where(keep, z, self.zeros(1))
@@ -231,6 +237,13 @@ class ArraySpec:
             x = x.copy()
             x.sum_duplicates()
         return x.data, x.indices, x.indptr
+
+    def concat(self, parts: list[Any], axis: int) -> Any:
+        """Join arrays that may be sparse."""
+        if not self.is_sparse(parts[0]):
+            return self.xp.concat(parts, axis=axis)
+        sparse = sys.modules[type(parts[0]).__module__.rpartition(".")[0]]
+        return (sparse.hstack if axis else sparse.vstack)(parts, format="csr")
 
     def csr_pair(self, parts: tuple[Array, ...], shape: tuple[int, int]) -> Any:
         """Return the library's own matrix, and a function that gives its transpose."""

@@ -146,7 +146,7 @@ class TorchSpec(ArraySpec):
         return x.gather(-2, order[..., None].expand(*order.shape, x.shape[-1]))
 
     def first_where(self, x: Array, mask: Array) -> Array:
-        return x.gather(-1, mask.view(_torch().uint8).argmax(-1, keepdim=True))
+        return x.gather(-1, mask.to(_torch().uint8).argmax(-1, keepdim=True))
 
     def eigh(self, matrix: Array) -> Any:
         size = matrix.shape[-1]

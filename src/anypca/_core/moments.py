@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._backends import Array, ArraySpec, spec_of
 from .pca import Centring, covariance
+from .sketch import Sketch
 
 
 class Moments(NamedTuple):
@@ -21,6 +22,7 @@ class Moments(NamedTuple):
     covariance: Array  # divided by `weight`; d × d, or only its diagonal
     eps: float  # of the least precise products that went in
     inv_scale: Array | None = None  # the covariance is of the columns times this
+    sketch: Sketch | None = None  # stands in for the rest of a diagonal covariance
 
     @property
     def spec(self) -> ArraySpec:
@@ -32,9 +34,19 @@ class Moments(NamedTuple):
             return self.covariance
         return self.spec.xp.linalg.diagonal(self.covariance)
 
+    def mean_less(self, other: "Moments") -> Array:
+        return (self.origin - other.origin) + (self.offset - other.offset)
+
     def to(self, spec: ArraySpec) -> "Moments":
-        origin, offset, matrix = map(spec.asarray, self[2:5])
-        return self._replace(origin=origin, offset=offset, covariance=matrix)
+        """Return them where a device factorises; a sketch's rows stay on the device."""
+        origin, offset, matrix = map(spec.factorization.asarray, self[2:5])
+        if sketch := self.sketch:
+            blocks = tuple(map(spec.accumulation.asarray, sketch.blocks))
+            lost = spec.factorization.asarray(sketch.lost)
+            sketch = sketch._replace(blocks=blocks, lost=lost)
+        return self._replace(
+            origin=origin, offset=offset, covariance=matrix, sketch=sketch
+        )
 
 
 class MomentsStatus(NamedTuple):
@@ -77,14 +89,17 @@ def from_sums(
 
 
 def unscaled(moments: Moments) -> Moments:
-    """Return full moments in the data's own units, where a stream keeps them."""
+    """Return moments in the data's own units, where a stream keeps them."""
     if moments.inv_scale is None:
         return moments
     spec, scale = moments.spec, 1 / moments.inv_scale
-    matrix = moments.covariance * scale[..., :, None] * scale[..., None, :]
     # A variance that underflowed must not pass for a constant column.
-    lost = (moments.variances > 0) & (spec.xp.linalg.diagonal(matrix) < spec.tiny)
-    matrix += spec.tiny * spec.asarray(lost)[..., None] * spec.eye(matrix.shape[-1])
+    variances = moments.variances * scale * scale
+    least = spec.tiny * spec.asarray((moments.variances > 0) & (variances < spec.tiny))
+    matrix = variances + least
+    if moments.covariance.ndim > scale.ndim:
+        matrix = moments.covariance * scale[..., :, None] * scale[..., None, :]
+        matrix += least[..., None] * spec.eye(matrix.shape[-1])
     return moments._replace(covariance=matrix, inv_scale=None)
 
 
@@ -94,9 +109,10 @@ def merge(a: Moments, b: Moments) -> Moments:
         a, b = b, a
     weight = a.weight + b.weight
     p, q = a.weight / weight, b.weight / weight
-    step = (b.origin - a.origin) + (b.offset - a.offset)
+    step = b.mean_less(a)
     between = math.sqrt(p * q) * step
-    matrix = between[..., :, None] * between[..., None, :]
+    full = a.covariance.ndim > step.ndim
+    matrix = between[..., :, None] * between[..., None, :] if full else between**2
     matrix += p * a.covariance
     matrix += q * b.covariance
     offset = a.offset + q * step

@@ -51,6 +51,10 @@ class DataMatrix:
         spec, shape = self.spec.accumulation, self.shape[:-1]
         return self.replace(weights=checked_weights(spec, sample_weight, shape, name))
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.stored is not None
+
     def unweighted(self) -> Self:
         return self.replace(weights=Weights(float(self.n), float(self.n), self.n))
 
@@ -253,6 +257,10 @@ class DataMatrix:
     def raw_is_bounded(self, bound: float) -> bool:
         """Say whether the rows of no weight, which only `block` masks, are harmless."""
         return self.weights.n_nonzero == self.n
+
+    def checksum(self) -> int:
+        """Return a number that changes with X, to tell whether a source has."""
+        return hash((self.shape, self.spec.checksum(self.x)))
 
     def peaks(self) -> Array:
         """Return the largest magnitude in each column of Z."""

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from .._backends import HOST, Array, Buffer
 from .._backends.sums import add_up
+from .._core.moments import Moments
 from .._core.pca import Centring
 from .._core.scaling import Scaling, split
+from .chunked import Chunked
 from .matrix import DataMatrix
 
 
@@ -32,7 +35,7 @@ def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> DataMatrix:
 
 
 class CovarianceOperator:
-    """Multiplies by the scaled covariance, divided by its trace, in one pass."""
+    """Multiplies rows by the scaled covariance, divided by its trace, in one pass."""
 
     def __init__(
         self, data: DataMatrix, scaling: Scaling, total: Array, eps: float
@@ -42,44 +45,74 @@ class CovarianceOperator:
         # Centring after the product is fastest, but multiplies rounding by this much.
         squares = float(wide.xp.sum((self.mean * self.inv_scale) ** 2))
         growth = math.sqrt(squares / trace) / 2
-        if growth > 1 and data.stored is not None:  # cheaper than dense blocks
+        if growth > 1 and data.is_sparse:  # cheaper than dense blocks
             data = data.replace(spec=data.spec.accumulation)
-        self.data, self.eps, self.raw = data, data.spec.eps, None
+        self.data, self.eps = data, data.spec.eps
         harmless = growth * self.eps <= max(eps, 1e-13)
         if harmless and _stays_in_range(data, scaling, trace):
-            self.spans, self.raw = data.raw_blocks()
             self.factor = scaling.correction / data.weights.mass / trace
             self.eps *= max(1.0, growth)
+            self.data = data.replace(centring=None)
         else:
             self.data = scaled(data, scaling, total)
-            self.spans, self.factor = data.spans(least=256), self.data.factor / trace
+            self.factor = self.data.factor / trace
             self.mean, self.inv_scale = wide.zeros(data.d), wide.ones(data.d)
-        self.bytes_each = 1024 * data.d
-        self.workers = data.workers(self.spans, self.bytes_each)
+        self.workers, self.blocks = 1, None
+        if not isinstance(data, Chunked):
+            self.blocks = _blocks(self.data)
+            self.workers = data.workers(self.blocks[0], 1024 * data.d)
 
     def __call__(self, block: Array) -> Array:
         data, spec = self.data, self.data.spec
-        rows = spec.factorization.asarray(block) * self.inv_scale
-        v, mean = spec.copy(rows.mT), spec.asarray(rows @ self.mean)
+        v = spec.copy((block * spec.asarray(self.inv_scale)).mT)
+        if isinstance(data, Chunked):
+            image = data.summed(partial(_scatter_times, v, self.mean, None))
+        else:
+            image = _scatter_times(v, self.mean, self.blocks, data)
+        image *= self.inv_scale * self.factor
+        return spec.asarray(image)
 
-        def terms(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Any]:
-            for span in mine:
-                if self.raw:
-                    x, transposed = self.raw(span)
-                else:
-                    x = data.block(span, None, buffer)
-                    transposed = x.mT
-                y = x @ v
-                y -= mean
-                if self.raw and data.weights.sqrt is not None:
-                    y *= data.sqrt_weights(span) ** 2
-                yield transposed @ y, spec.ones(y.shape[0]) @ y
 
-        product, sums = data.reduce(
-            self.spans, lambda *share: add_up(spec, terms(*share)), self.bytes_each
-        )
-        image = (product.mT - sums[:, None] * self.mean) * self.inv_scale
-        return spec.asarray(image * self.factor)
+def covariance_times(data: DataMatrix, moments: Moments, block: Array) -> Array:
+    """Return rows times the covariance, only as accurately as a start needs."""
+    v, mean = data.spec.copy(block.mT), moments.origin + moments.offset
+    return data.spec.asarray(_scatter_times(v, mean, None, data) / data.weights.mass)
+
+
+def _blocks(data: DataMatrix) -> tuple[list[slice], Any]:
+    """Return spans, and how to get at X as it is stored if it needs no centring."""
+    raw = data.centring is None and data.raw_is_bounded(data.spec.huge**0.125)
+    return data.raw_blocks() if raw else (data.spans(least=256), None)
+
+
+def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Array:
+    """Return `(ZᵀZ v).mT` in float64, with `mean` taken out of Z after the products."""
+    spec, wide, (spans, raw) = (
+        data.spec,
+        data.spec.factorization,
+        blocks or _blocks(data),
+    )
+    v, mean = spec.asarray(v), wide.asarray(mean)
+    if not raw and data.centring is None:  # a row of no weight must be masked
+        by = Centring(*map(spec.asarray, split(spec.bits, mean, 0 * mean)))
+        data, mean = data.replace(centring=by), 0 * mean
+    shift = spec.asarray(mean) @ v
+
+    def terms(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Any]:
+        for span in mine:
+            x, transposed = (
+                raw(span) if raw else (z := data.block(span, None, buffer), z.mT)
+            )
+            y = x @ v
+            y -= shift
+            if raw and data.weights.sqrt is not None:
+                y *= data.sqrt_weights(span) ** 2
+            yield transposed @ y, spec.ones(y.shape[0]) @ y
+
+    held = 1024 * data.d
+    product, sums = data.reduce(spans, lambda *share: add_up(spec, terms(*share)), held)
+    product -= mean[:, None] * sums
+    return product.mT
 
 
 def _stays_in_range(data: DataMatrix, scaling: Scaling, trace: float) -> bool:
@@ -88,8 +121,5 @@ def _stays_in_range(data: DataMatrix, scaling: Scaling, trace: float) -> bool:
     sizes = [trace**0.5, float(xp.max(scaling.inv_scale))]
     if scaling.scale is not None:
         sizes.append(float(xp.max(scaling.scale)))
-    return (
-        float(xp.max(xp.abs(scaling.origin))) <= bound
-        and all(1 / bound < size < bound for size in sizes)
-        and data.raw_is_bounded(bound)
-    )
+    modest = float(xp.max(xp.abs(scaling.origin))) <= bound
+    return modest and all(1 / bound < size < bound for size in sizes)

@@ -99,6 +99,9 @@ class Sparse(DataMatrix):
         pairs = {at: (matrix, flip()) for at, (matrix, flip) in natives.items()}
         return spans, lambda span: pairs[span.start]
 
+    def checksum(self) -> int:
+        return hash(tuple(map(self.spec.checksum, self.rows)))
+
     def raw_is_bounded(self, bound: float) -> bool:
         xp = self.spec.xp
         return super().raw_is_bounded(bound) or bool(xp.all(xp.abs(self.x) < bound))

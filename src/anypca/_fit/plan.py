@@ -5,9 +5,12 @@ docs/solvers.md states these rules.
 
 from .._backends import ArraySpec
 from .._solvers import Problem, Shape
+from .._solvers.costs import PASSES
 
 # Tensor cores may have to hand over after a pass, a risk that only a large input repays.
 HALF_PRODUCT_ENTRIES = 2**24
+# Chunked data of up to this many features takes one pass, whatever else is true of it.
+NARROW = 2048
 
 
 def choose(shape: Shape) -> str:
@@ -15,6 +18,20 @@ def choose(shape: Shape) -> str:
     few = 2 * shape.vectors <= min(shape.n, shape.d)
     cheaper = few and shape.vectors * shape.vector_cost < shape.product_cost
     return "krylov" if cheaper else shape.direct
+
+
+def choose_for_chunks(shape: Shape, asked: str, sparse: bool) -> str | None:
+    """Return the solver for data that is not in memory, or None to read it in whole."""
+    if asked == "covariance_eigh" or (asked == "auto" and shape.d <= NARROW):
+        return "covariance_eigh"
+    # So few rows take no more memory than Krylov's basis would.
+    if asked == "full" or shape.n <= min(shape.d, shape.vectors + shape.width):
+        return None
+    # Reading an entry takes about as long as 200 operations of a product.
+    passes = PASSES * (4 * shape.width + 200)
+    cheaper = not sparse and shape.d <= min(shape.n, passes)
+    one_pass = asked == "auto" and (cheaper or shape.vectors >= shape.d)
+    return "covariance_eigh" if one_pass else "krylov"
 
 
 def product_spec(spec: ArraySpec, solver: str) -> ArraySpec:

@@ -1,5 +1,6 @@
 """Run a fit: take a step, read its status, and finish, try again or raise."""
 
+from bisect import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,8 @@ from .._core.moments import Moments
 from .._core.scaling import scaling_for
 from .._data import DataMatrix
 from .._data.matrix import scatter_bytes
-from .._errors import check_enough
-from .._options import Names, Options
+from .._errors import check_enough, solver_failure
+from .._options import Options
 from .._solvers import Problem, Shape
 from . import finish, measure, plan, solve
 from .rank import known_count
@@ -57,34 +58,48 @@ def fit(
     if tall and d <= _NARROW < n // 8:
         count = data.workers(data.spans(least=RUN), scatter_bytes(d))
     with threads.one_blas_thread(count):
-        return _solved(step, solve.Attempt(*first), data.names, keep or output)
+        return solved(step, solve.Attempt(*first), data.names, keep or output)
 
 
-def fit_moments(
-    moments: Moments, options: Options, output: ArraySpec, names: Names | None
-) -> Model:
-    """Fit rows that cannot be read again."""
-    n, d, wide = moments.n_nonzero_weights, moments.origin.shape[-1], moments.spec
-    k = known_count(options, n, moments.weight, d)
+def moments_of(data: DataMatrix, bits: int | None, *, full: bool) -> Moments:
+    """Return the moments of some rows; `bits` asks for products of that type."""
+    products = plan.product_spec(data.spec, "covariance_eigh")
+    if bits:
+        products = data.spec.with_bits(bits).for_products()
+    first = measure.Pass(data, products, full).centred()
+    moments: Moments = settle(measure.step, measure.verdict, first)[0][1]
+    return moments
+
+
+def posed(
+    data: DataMatrix | None,
+    moments: Moments,
+    options: Options,
+    output: ArraySpec,
+    shape: Shape,
+) -> Problem:
+    """Return the problem of moments that were merged from parts."""
     scaling, status = settle(
         lambda _: scaling_for(moments, options, output.eps),
         lambda *seen: measure.scaling_error(output, moments, *seen),
         None,
     )
-    shape = Shape(n, d, k, output.bits, None, wide.hardware.on_host)
-    problem = Problem(None, moments, scaling, status, options, output, shape)
-    first = solve.Attempt("covariance_eigh", wide).posing(problem)
-    return _solved(solve.step, first, names, output)
+    return Problem(data, moments, scaling, status, options, output, shape)
 
 
-def moments_of(data: DataMatrix, bits: int | None) -> Moments:
-    """Return the full moments of some rows; `bits` asks for products of that type."""
-    products = plan.product_spec(data.spec, "covariance_eigh")
-    if bits:
-        products = data.spec.with_bits(bits).for_products()
-    first = measure.Pass(data, products, True).centred()
-    moments: Moments = settle(measure.step, measure.verdict, first)[0][1]
-    return moments
+def check_workspace(attempt: solve.Attempt, shape: Shape, more: float = 0) -> None:
+    wide, solver = attempt.spec.factorization, attempt.solver
+    if not memory.fits(wide, size := shape.workspace(solver) + more):
+
+        def too_many(k: int) -> bool:
+            return not memory.fits(wide, shape._replace(k=k).workspace("krylov"))
+
+        most = bisect(range(1, min(shape.n, shape.d)), False, key=too_many)
+        task = f"The {solver!r} solver on {shape.n:,} × {shape.d:,}"
+        remedy = (
+            f"Ask for a count of at most {most:,} components, with svd_solver='auto'."
+        )
+        raise memory.too_large(wide, size, task, remedy)
 
 
 def _measured(
@@ -94,12 +109,8 @@ def _measured(
     shape: Shape,
     attempt: solve.Attempt,
 ) -> Problem:
-    solver, wide = attempt.solver, attempt.spec.factorization
-    if not memory.fits(wide, size := shape.workspace(solver)):
-        task = f"The {solver!r} solver on {data.n:,} × {data.d:,}"
-        remedy = "Ask for fewer components, with svd_solver='auto' or 'krylov'."
-        raise memory.too_large(wide, size, task, remedy)
-    full = solver == "covariance_eigh"
+    check_workspace(attempt, shape)
+    full = attempt.solver == "covariance_eigh"
     first = measure.Pass(data, attempt.spec, full, options, output)
     first = first if attempt.uncentred else first.centred()
     result, squares, status = settle(measure.step, measure.verdict, first)
@@ -108,8 +119,13 @@ def _measured(
     return Problem(last.data, moments, scaling, status, options, output, shape, share)
 
 
-def _solved(step: Any, first: solve.Attempt, names: Any, spec: ArraySpec) -> Model:
-    (last, spectrum), status = settle(step, solve.verdict, first)
+def solved(step: Any, first: solve.Attempt, names: Any, spec: ArraySpec) -> Model:
+    try:
+        (last, spectrum), status = settle(step, solve.verdict, first)
+    except Exception as error:
+        if ours := solver_failure(error):
+            raise ours from error
+        raise
     job = last.problem, spectrum, status, last.solver, names, spec
     model: Model = settle(lambda _: (finish.finish(*job),), finish.range_error, None)[0]
     return model

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, ArraySpec
 from .._core.accuracy import accurate, along
-from .._solvers import SOLVERS, Problem, Spectrum, svd
+from .._solvers import SOLVERS, Problem, Spectrum, covariance, svd
 from . import plan
 
 # Looser than for a kept variance, or any fit that explains 93% would run twice.
@@ -19,7 +19,7 @@ class Attempt(NamedTuple):
     spec: ArraySpec  # of the products
     uncentred: bool = False  # half-precision products, on tensor cores
     problem: Any = None  # once the columns are measured
-    search: ArraySpec | None = None  # for Lanczos on the solver's matrix
+    search: Any = None  # the spec for Lanczos on a matrix, or the pairs that Krylov has
     rough: Spectrum | None = None  # to be refined
 
     def posing(self, problem: Problem) -> "Attempt":
@@ -37,6 +37,8 @@ def step(attempt: Attempt) -> tuple[Any, ...]:
     problem, rough = attempt.problem, attempt.rough
     if not rough:
         spectrum = SOLVERS[attempt.solver](problem, attempt.search)
+    elif problem.data is None:
+        spectrum = covariance.graded(problem, rough)
     else:
         spectrum = svd.refine(problem, basis := rough.basis(), rough.transposed)
         if basis.shape[-2] < basis.shape[-1]:  # the rest is known no better than before
@@ -44,7 +46,7 @@ def step(attempt: Attempt) -> tuple[Any, ...]:
             spectrum = rough._replace(values=values, vectors=vectors, errors=errors)
     if spectrum is None:
         return ((attempt, None),)
-    values, vectors, errors, *_, unseen = spectrum
+    (values, vectors, errors), unseen = spectrum[:3], spectrum.residual_sq_norm
     k = min(problem.shape.k or problem.shape.d, vectors.shape[-2])
     rounding = along(vectors[..., :k, :], problem.scaling.rounding)
     unseen = values[..., :0] if unseen is None else unseen
@@ -55,17 +57,24 @@ def verdict(result: tuple[Attempt, Spectrum], status: Any = None) -> Attempt | N
     attempt, spectrum = result
     solver, spec, _, problem, search, rough = attempt
     direct = problem.shape.direct
-    if status is None and search:
+    on_matrix = search and solver != "krylov"
+    if status is None and on_matrix:
         return attempt._replace(search=None)
     if status is None:
         return Attempt(direct, plan.product_spec(spec, direct))
-    if search and search.bits == 32:
+    if spectrum.resolved and not rough:
+        return attempt._replace(search=spectrum)
+    if on_matrix and search.bits == 32:
         last = status.values[..., problem.count(status.values) - 1]
         if (last * _NARROW_RANGE < status.values[..., 0]).any():
             return attempt._replace(search=problem.moments.spec)
-    final = rough or solver == "full" or problem.data is None
-    if final or _trusted(problem, spectrum, status):
+    if rough or solver == "full" or _trusted(problem, spectrum, status):
         return None
+    if (
+        problem.data is None
+    ):  # a stream can only be spared the rounding of `eigh` itself
+        felt = 2 * 16 * HOST.eps * status.values[0] > status.errors.min()
+        return attempt._replace(search=None, rough=spectrum) if felt else None
     if problem.mean_share is not None:
         return Attempt(solver, spec)
     if spec.accumulation is not spec:

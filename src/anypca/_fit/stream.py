@@ -3,23 +3,43 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._backends import Array, ArraySpec, float_type, lazy, memory, spec_of, type_name
+from .._backends import (
+    HOST,
+    Array,
+    ArraySpec,
+    float_type,
+    lazy,
+    memory,
+    spec_of,
+    type_name,
+)
 from .._backends.tracing import outside_trace
 from .._core.model import Model
-from .._core.moments import Moments, merge, unscaled
+from .._core.moments import Moments, unscaled
+from .._core.sketch import SLACK
 from .._data import DataMatrix, matrix_of
-from .._errors import check_enough, check_total, out_of_range, warn
+from .._errors import check_enough, check_total, out_of_range
 from .._options import Names, Options
-from .finish import moved, spectrum_on_host
+from . import precision
+from .finish import moved
+from .one_pass import fit_moments
 from .rank import known_count
-from .run import fit_moments, moments_of
+from .run import moments_of
+from .summaries import merged, with_sketch_of
 
-MAX_FEATURES = 16_384
+MAX_FEATURES = 16_384  # of a d × d state that nobody asked for by name
 # Small batches wait until they have this many rows, so they share one d × d pass.
 _GATHER_ROWS = 8192
 _GATHER_BATCHES = 1024
+
+
+class Intake(NamedTuple):
+    """How batches are to be measured."""
+
+    options: Options
+    bits: int | None  # of the products; None resolves what the options ask for
 
 
 class Waiting(NamedTuple):
@@ -29,7 +49,7 @@ class Waiting(NamedTuple):
     weights: tuple[Array | None, ...]
     n: int
     weight: float
-    key: tuple[ArraySpec, int | None, str]  # equal for batches that wait together
+    key: tuple[ArraySpec, Intake, str]  # equal for batches that wait together
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +58,13 @@ class Stream:
     d: int
     names: Names | None
     batches: int = 0
+    sketch_size: int = 0  # 0 for the whole covariance
     local: Moments | None = None
     shared: Moments | None = None  # rows that every rank of a group already counts
     waiting: Waiting | None = None
+    margin: precision.Margin = precision.Margin()  # noqa: RUF009
+    extreme: bool = False  # its mean is so large that any batch might not fit beside it
+    loaded: frozenset[bytes] = frozenset()  # the checkpoints that `local` holds rows of
     solved: dict[Options, Model] = field(default_factory=dict, init=False)
 
     @property
@@ -52,15 +76,22 @@ class Stream:
         parts = self.local, self.shared, self.waiting
         return sum(part.weight for part in parts if part)
 
-    def add(self, data: DataMatrix, bits: int | None) -> "Stream":
-        """Return the stream with one more batch, whose products take `bits`."""
+    @property
+    def lossy(self) -> bool:
+        return any(m and m.sketch and m.sketch.lossy for m in (self.local, self.shared))
+
+    def add(self, data: DataMatrix, intake: Intake) -> "Stream":
+        """Return the stream with one more batch."""
         check_total(self.weight + data.weights.total)
-        stream = replace(self, batches=self.batches + 1)
+        # A reader may have measured the waiting batches already.
+        stream: Stream = replace(
+            vars(self).get("_settled", self), batches=self.batches + 1
+        )
         if not data.weights.n_nonzero:
             return stream
-        if (copy := _small_finite_copy(data)) is None:
-            return stream.including(_measured(data, bits), data.spec)
-        key, given = (data.spec, bits, type_name(copy)), data.weights.given
+        if self.sketch_size or self.extreme or (copy := _small_copy(data)) is None:
+            return stream.settled()._with(data, intake)
+        key, given = (data.spec, intake, type_name(copy)), data.weights.given
         if stream.waiting and stream.waiting.key != key:
             stream = stream.settled()
         old = stream.waiting or Waiting((), (), 0, 0.0, key)
@@ -71,14 +102,26 @@ class Stream:
         enough = n >= _GATHER_ROWS or len(waiting.rows) >= _GATHER_BATCHES
         return stream._flushed() if enough else stream
 
-    def including(
-        self, moments: Moments | None, entered: ArraySpec | None = None
-    ) -> "Stream":
-        """Return the stream with more rows; `entered` is a spec whose context is on."""
-        inside = entered and entered.single is self.output.single
-        with nullcontext() if inside else self.output.exact():
-            moments = moments and moments.to(self.output.factorization)
-            return replace(self, local=merged(self.local, moments))
+    def _with(self, data: DataMatrix, intake: Intake) -> "Stream":
+        output, (options, bits), margin = self.output, intake, self.margin
+        wide, local = output.factorization, self.local
+        with nullcontext() if data.spec.single is output.single else output.exact():
+            if size := self.sketch_size:
+                local = with_sketch_of(local, data, size, options.standardize, output)
+            elif bits or data.spec.bits == 64 or output.bits == 64:
+                batch = moments_of(data, bits or 64, full=True)
+                local = merged(local, unscaled(batch).to(output))
+            else:
+                local, margin = precision.added(local, data, options, margin, output)
+            assert local is not None
+            facts = wide.xp.sum(local.variances), wide.xp.max(wide.xp.abs(local.origin))
+            total, mean = HOST.asarray(wide.xp.stack(facts)).tolist()
+        # Taken, such a batch would leave no result that could be read.
+        kind = HOST if options.standardize else output
+        if not total <= kind.huge:
+            raise out_of_range("The variances", f"float{kind.bits}")
+        extreme = mean > math.sqrt(output.huge) / 8
+        return replace(self, local=local, margin=margin, extreme=extreme)
 
     def settled(self) -> "Stream":
         """Return the stream with no batch left waiting."""
@@ -93,30 +136,40 @@ class Stream:
 
     def _flushed(self) -> "Stream":
         assert self.waiting is not None
-        (spec, bits, _), (batches, weights) = self.waiting.key, self.waiting[:2]
-        data = matrix_of(spec.xp.concat(batches), None, fitting=True)
+        (spec, intake, _), (batches, weights) = self.waiting.key, self.waiting[:2]
+        data = rows_of(batches)
         if any(w is not None for w in weights):
             filled = [
                 spec.accumulation.ones(x.shape[0], 1) if w is None else w
                 for x, w in zip(batches, weights, strict=True)
             ]
             data = data.weighted(spec.xp.concat(filled)[:, 0])
-        return replace(self, waiting=None).including(_measured(data, bits), spec)
+        return replace(self, waiting=None)._with(data, intake)
 
     def joined(self, other: "Stream") -> "Stream":
         """Return the stream of both sets of rows."""
         check_total(self.weight + other.weight)
-        like = (self if self.weight or not other.weight else other).like
-        batches, names = self.batches + other.batches, self.names or other.names
-        both = replace(self, like=like, batches=batches, names=names)
-        other = other.settled()
-        return both.including(other.shared).including(other.local)
+        first, other = (
+            self if self.weight or not other.weight else other,
+            other.settled(),
+        )
+        output, local = first.output, self.local
+        with output.exact():
+            for part in (other.shared, other.local):
+                local = merged(local, part and part.to(output))
+        return replace(
+            self,
+            like=first.like,
+            names=self.names or other.names,
+            batches=self.batches + other.batches,
+            sketch_size=max(self.sketch_size, other.sketch_size),
+            local=local,
+            loaded=self.loaded | other.loaded,
+        )
 
     def to(self, spec: ArraySpec) -> "Stream":
         stream, spec = self.settled(), spec.with_bits(self.output.bits)
-        local, shared = (
-            m and m.to(spec.factorization) for m in (stream.local, stream.shared)
-        )
+        local, shared = (m and m.to(spec) for m in (stream.local, stream.shared))
         other = replace(stream, like=spec.zeros(0), local=local, shared=shared)
         other.solved.update({key: moved(m, spec) for key, m in stream.solved.items()})
         return other
@@ -127,70 +180,54 @@ class Stream:
         check_enough(n, self.weight, options.ddof)
         known_count(options, n, self.weight, self.d)
 
+    def moments(self) -> Any:
+        """Return those of all rows of a settled stream."""
+        return merged(self.shared, self.local)
+
     def model(self, options: Options) -> Model:
         """Solve a settled stream for `options`, or recall having done so."""
         if (model := self.solved.get(options)) is None:
             with outside_trace(), self.output.exact():
-                moments = merged(self.shared, self.local)
-                assert moments is not None
-                model = fit_moments(moments, options, self.output, self.names)
-                _warn_of_doubt(model, moments.eps)
+                model = fit_moments(self.moments(), options, self.output, self.names)
             self.solved.clear()
             self.solved[options] = model
         return model
 
 
-def start(spec: ArraySpec, d: int, names: Names | None) -> Stream:
-    """Return an empty stream, if its d × d state is within the limits."""
-    remedy = "Use PCA on an array, memmap or sparse matrix, which needs no such state."
-    if d > MAX_FEATURES:
-        raise ValueError(
-            f"A stream is limited to {MAX_FEATURES:,} features, but X has {d:,}: its "
-            f"d × d state would take {8 * d * d / 2**30:,.1f} GiB. {remedy}"
+def rows_of(batches: tuple[Array, ...]) -> DataMatrix:
+    return matrix_of(spec_of(batches[0]).xp.concat(batches), None, fitting=True)
+
+
+def start(spec: ArraySpec, d: int, names: Names | None, sketch_size: int) -> Stream:
+    """Return an empty stream, if its state fits in memory."""
+    wide, each = spec.factorization, 8.0 * d * (2 * SLACK + 2)
+    if not memory.fits(wide, size := each * sketch_size or 48.0 * d * d):
+        most = int(memory.capacity(wide) / each)
+        remedy = (
+            f"A sketch_size of up to {most:,} would fit, and PCA.fit needs no state."
         )
-    if not memory.fits(wide := spec.factorization, size := 48.0 * d * d):
         raise memory.too_large(wide, size, f"A stream of {d:,} features", remedy)
-    return Stream(spec.zeros(0), d, names)
+    return Stream(spec.zeros(0), d, names, sketch_size=sketch_size)
 
 
-def merged(a: Moments | None, b: Moments | None) -> Moments | None:
-    return _in_range(merge(a, b)) if a and b else a or b
+def sketch_size_for(asked: Any, n_components: Any, d: int) -> int:
+    """Return the directions that a new stream's sketch keeps, or 0 if it needs none."""
+    if asked != "auto":
+        return int(asked)
+    k = n_components if isinstance(n_components, int) else 0
+    return 0 if d <= MAX_FEATURES else max(256, 8 * k)
 
 
-def _measured(data: DataMatrix, bits: int | None) -> Moments:
-    moments = moments_of(data, bits)
-    return moments if moments.inv_scale is None else _in_range(unscaled(moments))
-
-
-def _in_range(moments: Moments) -> Moments:
-    if not math.isfinite(moments.spec.xp.sum(moments.variances)):
-        raise out_of_range("The variances", "float64")
-    return moments
-
-
-def _small_finite_copy(data: DataMatrix) -> Array | None:
+def _small_copy(data: DataMatrix) -> Array | None:
     """Return a copy of a batch that can wait; later is too late to refuse it."""
     if data.n >= _GATHER_ROWS // 2:
         return None
     spec, xp, x = data.spec, data.spec.xp, data.read(slice(0, data.n))
-    if spec.bits == 32:  # the squares of these always fit the state
-        copy = xp.astype(x, float_type(x), copy=True)
-        return copy if math.isfinite(spec.probe(copy)) else None
-    copy = spec.copy(x)
+    copy = xp.astype(x, float_type(x), copy=True)
     flat = xp.reshape(copy, (-1,))
-    size = float(flat @ flat)
     # Values so extreme that a square may leave the range are measured at once too.
+    size = float(spec.probe(flat) if type_name(copy) == "float16" else flat @ flat)
+    if spec.bits == 32:
+        return copy if abs(size) < spec.huge / 64 else None
     usual = 1e-200 < size < 1e200 or size == 0 == xp.count_nonzero(flat)
     return copy if usual else None
-
-
-def _warn_of_doubt(model: Model, eps: float) -> None:
-    values = spectrum_on_host(model)[0][: int(model.cache["rank"].item())]
-    bound = (64 + math.sqrt(model.d)) * eps
-    if doubtful := int((values < bound * values[:1]).sum()):
-        wider = ", refit with compute_dtype='float64'" if eps > 2.0**-52 else ""
-        warn(
-            f"{doubtful} of {model.k} variances are below {bound:.1e} of the first, the "
-            f"error bound of a single pass. Lower n_components{wider}, or use PCA on an "
-            "array that can be read twice."
-        )

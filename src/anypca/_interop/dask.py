@@ -1,56 +1,122 @@
-"""Dask arrays: moments reduced as a tree, and lazy projections."""
+"""Dask arrays: each pass is a tree on the user's scheduler, and projections stay lazy."""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from .._backends import HOST, Array, as_array, float_type, is_dask, spec_of, threads
-from .._data import matrix_of
+from .._data import DataMatrix, matrix_of
+from .._data.chunked import Combine
 from .._errors import feature_position
-from .._fit.stream import Stream, start
 
 _FAN_IN = 4
 
 
-def gather(X: Any, sample_weight: Any, axis: int | None, bits: int | None) -> Stream:
-    """Return the stream of all rows, reading each chunk once on the user's scheduler."""
+class Graph:
+    """A `Source` whose pieces are the rows of chunks of a Dask array."""
+
+    def __init__(self, x: Any, axis: int | None, weights: Any) -> None:
+        import dask.array as da
+
+        if (position := feature_position(x.shape, axis, fitting=True)) != x.ndim - 1:
+            x = da.moveaxis(x, position, -1)
+        self.x = x = x.copy().compute_chunk_sizes() if math.isnan(x.shape[-1]) else x
+        self.weights = weights if weights is None else _aligned(weights, x)
+        n, self.d = math.prod(x.shape[:-1]), int(x.shape[-1])
+        self.n = None if math.isnan(n) else int(n)
+        self.pieces, self.spec = math.prod(x.numblocks[:-1]), spec_of(as_array(x._meta))
+        self.sparse = self.spec.is_sparse(x._meta)
+
+    def reduce(
+        self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
+    ) -> Any:
+        import dask
+        import dask.threaded
+
+        # One copy of the function's arrays goes to each worker, not one for each task.
+        shared = dask.delayed([function], traverse=False)
+        level = [dask.delayed(_run)(shared, *piece) for piece in self._pieces()]
+        while len(level) > 1:
+            groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
+            level = [dask.delayed(reduce)(combine, group) for group in groups]
+        # Local threads that each woke BLAS's own would fight for the cores.
+        local = dask.base.get_scheduler(collections=level) is dask.threaded.get
+        count = threads.workers(HOST, self.pieces, 0) if local else 1
+        with threads.one_blas_thread(count):
+            result = level[0].compute()
+        tick(self.pieces)
+        return result
+
+    def whole(self) -> DataMatrix:
+        import dask
+
+        (pieces,) = dask.compute(self._pieces())
+        rows = [
+            matrix_of(_joined(parts, -1), -1, fitting=True) for parts, _, _ in pieces
+        ]
+        if self.sparse:
+            x = _joined([_joined(parts, -1) for parts, _, _ in pieces], 0)
+        else:
+            x = _joined([each.read(slice(0, each.n)) for each in rows if each.n], 0)
+        weights = [w.reshape(-1) for _, w, _ in pieces if w is not None]
+        data = matrix_of(x, -1, fitting=True)
+        return data.weighted(_joined(weights, 0) if weights else None)
+
+    def counted(self) -> "Graph":
+        if self.n is not None:
+            return self
+        x, w = (
+            v if v is None else v.copy().compute_chunk_sizes()
+            for v in (self.x, self.weights)
+        )
+        return Graph(x, -1, w)
+
+    def _pieces(self) -> list[tuple[list[Any], Any, tuple[int, ...]]]:
+        # Optimised apart, X and weights derived from it would each compute its chunks.
+        x, w = self.x, self.weights
+        chunks = x.to_delayed(optimize_graph=False)
+        weights = w if w is None else w.to_delayed(optimize_graph=False)
+        return [
+            (list(chunks[at]), None if weights is None else weights[at], at)
+            for at in np.ndindex(x.numblocks[:-1])
+        ]
+
+
+def from_frame(frame: Any, numbers: Callable[[Any], Array]) -> Any:
+    """Return a Dask frame as a Dask array, whose chunks are `numbers` of its partitions."""
     import dask
     import dask.array as da
-    import dask.threaded
 
-    if (position := feature_position(X.shape, axis, fitting=True)) != X.ndim - 1:
-        X = da.moveaxis(X, position, -1)
-    if not math.isnan(X.shape[-1]):
-        start(HOST, X.shape[-1], None)  # refuses too wide an array before it is read
-    # Optimised apart, X and weights derived from it would each compute its chunks.
-    chunks = X.to_delayed(optimize_graph=False)
-    weights = None
-    if sample_weight is not None:
-        weights = _aligned(sample_weight, X).to_delayed(optimize_graph=False)
-    level = [
-        dask.delayed(_measure)(
-            list(chunks[at]), None if weights is None else weights[at], at, bits
-        )
-        for at in np.ndindex(X.numblocks[:-1])
+    meta = numbers(frame._meta)
+    parts = map(dask.delayed(numbers), frame.to_delayed(optimize_graph=False))
+    arrays = [
+        da.from_delayed(part, (math.nan, meta.shape[1]), meta=meta) for part in parts
     ]
-    while len(level) > 1:
-        groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
-        level = [dask.delayed(_join)(group) for group in groups]
-    # Local threads that each woke BLAS's own would fight for the cores.
-    local = dask.base.get_scheduler(collections=level) is dask.threaded.get
-    with threads.one_blas_thread(threads.workers(HOST, chunks.size, 0) if local else 1):
-        stream: Stream = level[0].compute()
-    return replace(stream, batches=1)
+    return da.concatenate(arrays)
 
 
-def _aligned(sample_weight: Any, X: Any) -> Any:
+def map_chunks(
+    function: Callable[[Array], Array], X: Any, position: int, width: int | None
+) -> Any:
+    """Apply a function lazily to whole rows; it yields `width` values, or a scalar."""
     import dask.array as da
 
-    w = sample_weight
+    axes = tuple(range(X.ndim))
+    out = (*axes[:position], *([X.ndim] if width else []), *axes[position + 1 :])
+    dtype = float_type(X._meta, halves=bool(width))
+    meta = spec_of(X._meta).xp.empty((0,) * len(out), dtype=dtype)
+    new_axes = {X.ndim: width} if width else None
+    each = partial(_on_joined, function, position)
+    return da.blockwise(each, out, X, axes, new_axes=new_axes, meta=meta)
+
+
+def _aligned(w: Any, X: Any) -> Any:
+    import dask.array as da
+
+    w = w.to_dask_array() if hasattr(w, "to_dask_array") else w
     w = w if is_dask(w) else as_array(w, "sample_weight")
     if tuple(w.shape) == X.shape[:-1] and not math.isnan(sum(w.shape)):
         return da.asarray(w).rechunk(X.chunks[:-1])
@@ -63,37 +129,21 @@ def _aligned(sample_weight: Any, X: Any) -> Any:
     )
 
 
-def _measure(
-    parts: list[Array], weights: Any, at: tuple[int, ...], bits: int | None
-) -> Stream:
+def _joined(parts: list[Any], axis: int) -> Array:
+    first, *rest = parts = [as_array(part) for part in parts]
+    return spec_of(first).concat(parts, axis) if rest else first
+
+
+def _on_joined(
+    function: Callable[[Array], Array], axis: int, parts: list[Any]
+) -> Array:
+    return function(_joined(parts, axis))
+
+
+def _run(shared: list[Any], parts: list[Any], weights: Any, at: tuple[int, ...]) -> Any:
     try:
-        parts = [as_array(part) for part in parts]
-        spec = spec_of(parts[0])
-        with spec.exact():
-            x = parts[0] if len(parts) == 1 else spec.xp.concat(parts, axis=-1)
-            data = matrix_of(x, -1, fitting=True).weighted(weights)
-            stream = start(spec, data.d, None).add(data, bits)
-        return stream.settled()
+        return shared[0](
+            matrix_of(_joined(parts, -1), -1, fitting=True).weighted(weights)
+        )
     except ValueError as error:
         raise ValueError(f"In chunk {at}: {error}") from error
-
-
-def _join(streams: list[Stream]) -> Stream:
-    return reduce(Stream.joined, streams)
-
-
-def map_chunks(
-    function: Callable[[Array], Array], X: Any, position: int, width: int | None
-) -> Any:
-    """Apply a function lazily to whole rows; it yields `width` values, or a scalar."""
-    import dask.array as da
-
-    axes = tuple(range(X.ndim))
-    out = (*axes[:position], *([X.ndim] if width else []), *axes[position + 1 :])
-    meta = X._meta.astype(float_type(X._meta, halves=bool(width))).reshape(
-        (0,) * len(out)
-    )
-    new_axes = {X.ndim: width} if width else None
-    return da.blockwise(
-        function, out, X, axes, new_axes=new_axes, concatenate=True, meta=meta
-    )

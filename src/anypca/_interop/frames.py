@@ -1,31 +1,46 @@
 """Data frames in and out, through narwhals."""
 
+import sys
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from .._backends import Array, as_array, is_dask, to_numpy
 from .._options import Names
+from . import dask
+from .stores import is_store
 
 
-def read(X: Any, feature_axis: int | None = None) -> tuple[Array, Names | None]:
-    """Return the numbers in `X`, and its column labels if it is a frame."""
-    if type(X) is np.ndarray or not hasattr(type(X), "columns"):
+def read(
+    X: Any, feature_axis: int | None = None, *, stores: bool = False
+) -> tuple[Array, Names | None]:
+    """Return the numbers in `X`, and its column labels if it is a frame.
+
+    With `stores`, an array in a file is left there.
+    """
+    if type(X) is np.ndarray:
         return as_array(X), None
+    if not hasattr(type(X), "columns"):
+        return (X if stores and is_store(X) else as_array(X)), None
+    if hasattr(X, "to_dask_array"):
+        return dask.from_frame(X, _numbers), read(X._meta, feature_axis)[1]
     import narwhals as nw
 
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(
             f"X is a {type(X).__module__}.{type(X).__name__}, not a table in memory. "
-            "Convert it, as with collect(), to_dask_array() or pyarrow.table(X)."
+            "Convert it, as with collect() or pyarrow.table(X)."
         )
     if feature_axis in (0, -2):
         raise ValueError("A frame's features are its columns. Unset feature_axis.")
     # Arrow and Parquet carry an unnamed pandas index as a column.
     frame = frame.drop(n for n in frame.columns if str(n).startswith("__index_level_"))
+    if _mostly_zero(native := frame.to_native()):
+        labels = (int(n) if isinstance(n, Integral) else str(n) for n in native.columns)
+        return _as_csr(native), tuple(labels)
     schema = frame.schema
     for name, kind in schema.items():
         if kind in (nw.Object, nw.Unknown):  # pandas' decimal, mixed and sparse columns
@@ -43,6 +58,36 @@ def read(X: Any, feature_axis: int | None = None) -> tuple[Array, Names | None]:
     if names and hasattr(native, "to_cupy"):  # cuDF stays on its GPU
         return as_array(native.to_cupy(na_value=np.nan)), names
     return as_array(frame.to_numpy() if names else np.empty((len(frame), 0))), names
+
+
+def _numbers(frame: Any) -> Array:
+    return read(frame)[0]
+
+
+def _mostly_zero(frame: Any) -> bool:
+    """Say whether most columns of a frame are pandas' sparse ones, and all are numbers."""
+    kinds = list(getattr(frame, "dtypes", ()))
+    fills = [getattr(kind, "fill_value", None) for kind in kinds]
+    sparse = sum(isinstance(fill, Real | np.bool_) and fill == 0 for fill in fills)
+    return 2 * sparse > len(kinds) and all(kind.kind in "biuf" for kind in kinds)
+
+
+def _as_csr(frame: Any) -> Any:
+    single = all(getattr(kind, "subtype", kind) == np.float32 for kind in frame.dtypes)
+    pandas = sys.modules["pandas"]
+    kind = pandas.SparseDtype(np.float32 if single else np.float64, 0)
+    columns = [
+        column
+        if getattr(column.dtype, "fill_value", None) == 0
+        else pandas.Series(column.to_numpy(kind.subtype, na_value=np.nan), frame.index)
+        for _, column in frame.items()
+    ]
+    return (
+        pandas.concat(columns, axis=1, ignore_index=True)
+        .astype(kind)
+        .sparse.to_coo()
+        .tocsr()
+    )
 
 
 def check_names(found: Names | None, fitted: Names | None) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._backends import Array, to_numpy
 
-FORMAT = 1
+FORMAT = 2
 _LONGEST_HEADER = 10**8  # safetensors' own limit
 _MALFORMED = json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError
 File = str | os.PathLike[str] | IO[bytes]
@@ -23,7 +23,7 @@ def write(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
 
     # safetensors silently scrambles arrays that are not in C order.
     arrays = {name: np.array(to_numpy(x), order="C") for name, x in arrays.items()}
-    header = json.loads(json.dumps({"format": FORMAT, **header}, allow_nan=False))
+    header = json.loads(json.dumps(header, allow_nan=False))
     content = save(
         arrays, {"anypca": json.dumps(header | {"sha256": _digest(header, arrays)})}
     )

@@ -7,10 +7,12 @@ maps a saved key, which never changes, to today's name of its field.
 from numbers import Integral, Real
 from typing import Any
 
-from .._backends import Array, library_of
+from .._backends import Array, library_of, spec_of
 from .._core.model import Model
 from .._core.moments import Moments
+from .._core.sketch import Sketch
 from .._fit.stream import Stream
+from .._fit.summaries import fingerprint
 from .._options import Options, product_bits
 
 Header = dict[str, Any]
@@ -19,7 +21,7 @@ Record = tuple[Header, Arrays]
 Table = dict[str, str]
 
 # Left out while at their defaults, so that a release from before them can read the file.
-_LATER_PARAMS = ("whiten_power",)
+_LATER_PARAMS = ("whiten_power", "sketch_size")
 _MODEL_VALUES = {
     "total": "total",
     "leftover": "residual_variance",
@@ -41,6 +43,7 @@ _MODEL_ARRAYS = {
 }
 _MOMENT_VALUES = {"weight": "weight", "live": "n_nonzero_weights", "eps": "eps"}
 _MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
+_SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
 _STREAM_VALUES = {"d": "d", "names": "names", "batches": "batches"}
 _STREAM_ARRAYS = {"like": "like"}
 _OPTION_VALUES = {
@@ -71,6 +74,15 @@ def from_stream(stream: Stream) -> Record:
     for part, moments in (("local", stream.local), ("shared", stream.shared)):
         if moments:
             records.append(_flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS))
+        if moments and (sketch := moments.sketch):
+            name, xp = f"{part}_sketch", spec_of(sketch.blocks[0]).xp
+            arrays = {
+                f"{name}.rows": xp.concat(sketch.blocks),
+                f"{name}.lost": sketch.lost,
+            }
+            records.append((_flatten(name, sketch, _SKETCH_VALUES, {})[0], arrays))
+    if stream.sketch_size:
+        records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
         records.append(from_model(model))
         records.append(_flatten("solved_for", options, _OPTION_VALUES, {}))
@@ -80,11 +92,18 @@ def from_stream(stream: Stream) -> Record:
 
 def to_stream(*record: Any) -> Stream:
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
-    header, d = record[0], parts["d"]
+    header, d, size = record[0], parts["d"], record[0].get("sketch_size", 0)
     for part in {"local", "shared"} & header.keys():
-        tables = _MOMENT_VALUES, _MOMENT_ARRAYS, {"covariance": (d, d)}
-        parts[part] = Moments(**_gather(part, record, *tables, d))
-    stream = Stream(**parts)
+        sketch, shapes = None, {} if size else {"covariance": (d, d)}
+        if size:
+            name = f"{part}_sketch"
+            values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
+            rows = record[1][f"{name}.rows"]
+            sketch = Sketch((spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
+        values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
+        parts[part] = Moments(**values, sketch=sketch)
+    loaded = [fingerprint(parts["local"])] if "local" in parts else []
+    stream = Stream(**parts, sketch_size=size, loaded=frozenset(loaded))
     if "model" in header:
         options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))
         stream.solved[options] = to_model(*record)
@@ -93,6 +112,13 @@ def to_stream(*record: Any) -> Stream:
 
 def picklable(record: Record) -> Record:
     return record[0], {key: library_of(x).picklable(x) for key, x in record[1].items()}
+
+
+def format_of(header: Header) -> int:
+    """Return the oldest format that can hold a header."""
+    return (
+        2 if header["params"].keys() & _LATER_PARAMS else int(header.get("format", 1))
+    )
 
 
 def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

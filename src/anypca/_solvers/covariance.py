@@ -3,10 +3,10 @@
 import math
 
 from .._backends import HOST, Array, ArraySpec
-from .._core.accuracy import product_errors
+from .._core.accuracy import along, factor_errors, product_errors
 from .._core.pca import Eigen, eigenpairs
 from .._core.scaling import scaled_covariance
-from .._core.spectrum import nonzero
+from .._core.spectrum import graded_eigenpairs, nonzero
 from .costs import matrix_vector_cost
 from .lanczos import Search, default_tol, lanczos
 from .problem import Problem, Spectrum
@@ -16,6 +16,20 @@ def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
     moments = problem.moments
     matrix = scaled_covariance(moments, problem.scaling)
     return decompose(problem, matrix, moments.eps, search)
+
+
+def graded(problem: Problem, rough: Spectrum) -> Spectrum:
+    """Decompose again, so that small columns do not share the rounding of large ones."""
+    wide, matrix = (
+        problem.moments.spec,
+        scaled_covariance(problem.moments, problem.scaling),
+    )
+    size = matrix.shape[-1]
+    eigen = graded_eigenpairs(wide, matrix, wide.eye(size))
+    errors = 16 * wide.eps * along(eigen.vectors, wide.xp.linalg.diagonal(matrix))
+    errors += _one_pass_errors(problem, eigen.vectors)
+    errors += factor_errors(wide, eigen.values, wide.eps)
+    return Spectrum(eigen.values, eigen.vectors, errors, rough.trace_error, rough.basis)
 
 
 def decompose(
@@ -31,9 +45,11 @@ def decompose(
         return None
     if problem.mean_share is not None:
         mean = problem.moments.offset * problem.scaling.correction**0.5
-    errors = product_errors(wide, matrix, eigen, eps, mean)
-    if problem.data is None:  # no second pass checks these, so they cover a cluster too
-        errors *= 1 + math.sqrt(size) / 64
+    if problem.data is None:
+        errors = _one_pass_errors(problem, eigen.vectors)
+        errors += product_errors(wide, matrix, eigen, 0.0)
+    else:
+        errors = product_errors(wide, matrix, eigen, eps, mean)
     whole = eigen.values.shape[-1] == size
     return Spectrum(
         *eigen,
@@ -42,6 +58,17 @@ def decompose(
         basis=lambda: (eigen if whole else eigenpairs(wide, matrix)).vectors,
         residual_sq_norm=None if whole else unseen,
     )
+
+
+def _one_pass_errors(problem: Problem, vectors: Array) -> Array:
+    """No second pass will check these, so they must also cover a cluster of noise."""
+    moments, scaling = problem.moments, problem.scaling
+    # A mean that is left in was added in float64, after the products.
+    centred = (
+        moments.variances * scaling.inv_scale * scaling.inv_scale * scaling.correction
+    )
+    felt = moments.eps * centred + HOST.eps * (scaling.variances - centred)
+    return 32 * (1 + math.sqrt(problem.shape.d) / 64) * along(vectors, felt)
 
 
 def _leading(

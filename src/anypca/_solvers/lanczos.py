@@ -24,13 +24,17 @@ class Search(NamedTuple):
     apply: Callable[[Array], Array]  # to the rows of a block
     spec: ArraySpec
     shape: tuple[int, ...]  # (*stack, size)
-    needed: Callable[[Array], int]  # how many pairs, given the values so far
+    needed: Callable[
+        [Array], int
+    ]  # how many pairs, given the values so far; 0 gives up
     tol: float  # on each residual, relative to its value
     width: int
     first_check: int  # products before the first look at the residuals
     cost: float  # of one product, to space those looks
     budget: int  # products before giving up
     seed: int = 0
+    start: Array = None  # rows of unit length, in place of random ones
+    enough: int | None = None  # products after which accurate values alone will do
 
 
 def default_tol(bits: int) -> float:
@@ -41,7 +45,7 @@ def default_tol(bits: int) -> float:
 def lanczos(search: Search) -> Eigen | None:
     """Return the needed eigenpairs in float64, or None if the budget runs out.
 
-    A block's width of further pairs comes with them, converged or not.
+    A few further pairs comes with them, converged or not.
     """
     spec, wide, xp = search.spec, search.spec.factorization, search.spec.xp
     *stack, size = search.shape
@@ -51,15 +55,21 @@ def lanczos(search: Search) -> Eigen | None:
         for at in itertools.count(0, width)
     )
     basis = spec.zeros(*stack, 0, size)
-    block = _next_block(spec, spec.zeros(*stack, 1, 1) + next(fresh) / 4, basis, fresh)
+    block = spec.zeros(*stack, 1, 1) + (
+        next(fresh) if search.start is None else search.start
+    )
+    block, search = (
+        _next_block(spec, block / 4, basis, fresh),
+        search._replace(start=None),
+    )
     projected = wide.zeros(*stack, 0, 0)
     spent, due, k = 0, min(search.first_check, search.budget), 1
     while block is not None:
         width = block.shape[-2]
+        residual = search.apply(block)
         basis = xp.concat([basis, block], axis=-2)
-        image = search.apply(block)
-        overlaps = image @ basis.mT
-        residual = image - overlaps @ basis
+        overlaps = residual @ basis.mT
+        residual = residual - overlaps @ basis
         projected = _bordered(wide, projected, wide.asarray(overlaps))
         spent, held = spent + width, basis.shape[-2]
         room = size - held
@@ -67,13 +77,20 @@ def lanczos(search: Search) -> Eigen | None:
         if spent >= due or crowded or not room:
             ritz = eigenpairs(wide, projected)
             values = HOST.asarray(ritz.values)
-            k = search.needed(values)
+            if not (k := search.needed(values)):
+                return None
             excess = _excess(search, leading(ritz, k), residual)
+            if search.enough and spent >= search.enough and k < width < held:
+                # A value's error is the square of its residual, over the gap to the rest.
+                gap = 1 - values[width] / max(values[k - 1], HOST.tiny)
+                excess = min(
+                    excess, excess * math.sqrt(search.tol / max(gap, search.tol)) * 4
+                )
             if not room or (k < held and excess <= 1):
                 if room and _may_hide_repeats(values[..., :k], search):
                     wider = search._replace(width=2 * search.width)
                     return lanczos(wider._replace(budget=search.budget - spent))
-                found, mix = leading(ritz, k + search.width)
+                found, mix = leading(ritz, k + min(search.width, 32))
                 return Eigen(found, wide.asarray(spec.asarray(mix) @ basis))
             # Convergence speeds up, so a search that has half its digits may overrun.
             halfway = k < held and excess**2 * search.tol < 1
@@ -82,7 +99,9 @@ def lanczos(search: Search) -> Eigen | None:
             # A step rarely gains more than a factor of 20, and each look costs an eigh.
             steps = int(math.log(max(1.0, excess), 20))
             due = spent + max(steps * width, int(eigh_cost(held) / search.cost / 2))
+            due = spent if search.enough else due
         block = _next_block(spec, residual[..., : min(width, room), :], basis, fresh)
+        del residual
         if crowded and held >= basis_limit(k, search.width) and room > width:
             kept, mix = leading(ritz, k + (held - k) // 3)
             basis = spec.asarray(mix) @ basis

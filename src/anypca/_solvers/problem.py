@@ -25,6 +25,7 @@ class Problem:
     output: ArraySpec  # its float type sets the accuracy to reach
     shape: Shape
     mean_share: float | None = None  # given if the mean was left in the products
+    start: Array = None  # rows for Krylov to start from, before scaling
 
     @lazy
     def rank(self) -> Array:
@@ -35,6 +36,8 @@ class Problem:
     @lazy
     def z(self) -> DataMatrix:
         """The scaled data: `z.factor` times its ZᵀZ is the covariance."""
+        if self.moments.sketch:
+            return self.data  # type: ignore[no-any-return]
         return scaled(self.data, self.scaling, self.columns.total)
 
     @lazy
@@ -45,7 +48,7 @@ class Problem:
     def matrix_shape(self) -> Shape:
         """For Lanczos on a matrix. A stack repays a device's waits, as a host would."""
         quick = self.moments.spec.hardware.on_host or self.moments.origin.ndim > 1
-        return self.shape._replace(on_host=quick)
+        return self.shape._replace(on_host=quick, chunked=False)
 
     def needed(self, values: Array) -> int:
         """Return how many pairs settle the count; more than are given, if they do not."""
@@ -76,3 +79,6 @@ class Spectrum(NamedTuple):
     basis: Callable[[], Array]  # rough eigenvectors to refine from
     transposed: bool = False  # `basis` is of ZZᵀ; `vectors` are nearly orthogonal
     residual_sq_norm: Array | None = None  # squared shares that are not in `values`
+    resolved: int = (
+        0  # if a search stopped short: the leading pairs that it vouches for
+    )

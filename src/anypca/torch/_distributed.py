@@ -4,7 +4,6 @@ A stream keeps the rows that every rank already counts (`shared`) apart from its
 (`local`). Only local rows are exchanged, so none is ever counted twice.
 """
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +13,12 @@ import torch.distributed as dist
 from .._api.incremental import IncrementalPCA, check_match
 from .._backends import HOST, ArraySpec, TorchSpec, spec_of
 from .._core.moments import Moments
-from .._fit.stream import Stream, merged, start
+from .._core.sketch import Sketch
+from .._fit.stream import Stream, start
+from .._fit.summaries import fingerprint, merged
 
-Scalars = tuple[float, int, float]  # weight, n_nonzero_weights and eps of some moments
+# The weight, n_nonzero_weights and eps of moments; then a sketch's length and values.
+Scalars = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class _Report:
     local: Scalars | None = None
     shared: Scalars | None = None
     fingerprint: bytes | None = None  # of the shared moments
+    sketch_size: int = 0
+    loaded: frozenset[bytes] = frozenset()
 
 
 def all_reduce(
@@ -53,7 +57,7 @@ def all_reduce(
     wire = _wire(group)
     if stream is None or not stream.weight:
         output = (wire if filled[0].in_torch else HOST).with_bits(filled[0].bits)
-        stream = start(output, d, names)
+        stream = start(output, d, names, filled[0].sketch_size)
 
     with wire.exact():
         total = None
@@ -65,27 +69,24 @@ def all_reduce(
             part = _broadcast(stream.local, report.local, rank, d, wire, group)
             total = merged(total, part)
     assert total is not None
-    shared = total.to(stream.output.factorization)
-    incremental._state = replace(stream, names=names, local=None, shared=shared)
-    return incremental
+    shared = total.to(stream.output)
+    after = replace(stream, names=names, local=None, shared=shared, loaded=frozenset())
+    return incremental._take(after, stream)
 
 
 def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
     if stream is None:
         return _Report(description)
-    local, shared = (
-        (part.weight, part.n_nonzero_weights, part.eps) if part else None
-        for part in (stream.local, stream.shared)
-    )
-    fingerprint = None
-    if stream.shared:
-        with stream.output.exact():
-            vectors = stream.shared.origin, stream.shared.variances
-            content = b"".join(HOST.asarray(vector).tobytes() for vector in vectors)
-        fingerprint = hashlib.sha256(content + repr(shared).encode()).digest()
-    output = stream.output
-    in_torch = isinstance(output, TorchSpec)
-    return _Report(description, in_torch, output.bits, local, shared, fingerprint)
+    output, parts = stream.output, (stream.local, stream.shared)
+    local, shared = (part and _scalars(part) for part in parts)
+    same = stream.shared and fingerprint(stream.shared)
+    rest = output.bits, local, shared, same, stream.sketch_size, stream.loaded
+    return _Report(description, isinstance(output, TorchSpec), *rest)
+
+
+def _scalars(moments: Moments) -> Scalars:
+    sketch = moments.sketch
+    return *moments[:2], moments.eps, *((sketch.length, *sketch[2:]) if sketch else ())
 
 
 def _exchange(mine: _Report, group: Any) -> list[_Report]:
@@ -100,6 +101,13 @@ def _exchange(mine: _Report, group: Any) -> list[_Report]:
         raise ValueError(
             "These ranks hold the results of different earlier all_reduce calls, whose "
             "rows may overlap. Reduce over the same group each time."
+        )
+    loaded = [checkpoint for report in reports for checkpoint in report.loaded]
+    if len(set(loaded)) < len(loaded):
+        raise ValueError(
+            "Several ranks have loaded one checkpoint that was saved before all_reduce, so "
+            "its rows would count once for each. Load it on one rank only, or call "
+            "all_reduce before saving."
         )
     return reports
 
@@ -121,11 +129,15 @@ def _broadcast(
     """Return the moments that the rank `source` has reported, on every rank."""
     if scalars is None:
         return None
+    weight, count, eps, *sketched = scalars
     if mine is not None and dist.get_rank(group) == source:
         mine = mine.to(wire)
-        packed = torch.vstack([mine.origin, mine.offset, mine.covariance])
+        more = (mine.sketch.lost, *mine.sketch.blocks) if mine.sketch else ()
+        packed = torch.vstack([mine.origin, mine.offset, mine.covariance, *more])
     else:
-        packed = wire.zeros(d + 2, d)
+        packed = wire.zeros(4 + sketched[0] if sketched else 2 + d, d)
     dist.broadcast(packed, group=group, group_src=source)
-    weight, count, eps = scalars
-    return Moments(weight, count, packed[0], packed[1], packed[2:], eps)
+    if not sketched:
+        return Moments(weight, count, packed[0], packed[1], packed[2:], eps)
+    sketch = Sketch((packed[4:],), packed[3], *sketched[1:])
+    return Moments(weight, count, packed[0], packed[1], packed[2], eps, None, sketch)

@@ -1,0 +1,110 @@
+"""Arrays in files: h5py, zarr, netCDF4, xarray and AnnData, known by what they can do."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .._backends import Array, as_array, is_dask, spec_of
+from .._data import DataMatrix, matrix_of
+from .._data.blocks import cut
+from .._data.chunked import Combine
+from .._data.weights import check_shape
+from .._errors import feature_position
+
+# A piece is whole chunks, of about the first size; past the second, a chunk is cut.
+PIECE_BYTES, LONGEST_PIECE_BYTES = 2**24, 2**28
+
+
+def is_store(x: Any) -> bool:
+    """Say whether `x` is an array that is read from elsewhere when it is sliced."""
+    kind = type(x)
+    chunked = any(hasattr(kind, name) for name in ("chunks", "chunking", "to_memory"))
+    sliced = chunked and hasattr(x, "dtype") and len(getattr(x, "shape", ())) > 1
+    return sliced and not is_dask(x) and not getattr(x, "_in_memory", False)
+
+
+class Store:
+    """A `Source` that is sliced along its first axis of samples."""
+
+    def __init__(
+        self, x: Any, axis: int | None, weights: Any, *, fitting: bool
+    ) -> None:
+        self.x, shape = x, tuple(map(int, x.shape))
+        self.position = feature_position(shape, axis, fitting=fitting)
+        self.along, self.d = int(self.position == 0), shape[self.position]
+        samples = shape[: self.position] + shape[self.position + 1 :]
+        if weights is not None:
+            weights = as_array(weights, "sample_weight")
+            check_shape(weights, samples, "sample_weight")
+        empty = self.read(slice(0, 0))
+        self.weights, self.spec = weights, spec_of(empty)
+        self.n: int | None = math.prod(samples)
+        self.sparse = self.spec.is_sparse(empty)
+        # A sparse file does not say how full it is; a tenth is more than most.
+        line = (
+            math.prod(samples[1:])
+            * self.d
+            * self.spec.bits
+            / (40 if self.sparse else 8)
+        )
+        line, unit = max(1, line), _chunk_shape(x)[self.along]
+        unit = math.ceil(unit / max(1, math.ceil(unit * line / LONGEST_PIECE_BYTES)))
+        step = unit * max(1, int(PIECE_BYTES / line / unit))
+        self.spans = cut(samples[0], step) or [slice(0, 0)]
+        self.pieces = len(self.spans)
+
+    def read(self, span: slice) -> Array:
+        return as_array(self.x[(slice(None), span) if self.along else span])
+
+    def piece(self, span: slice) -> DataMatrix:
+        weights = None if self.weights is None else self.weights[span, ...]
+        return matrix_of(self.read(span), self.position, fitting=True).weighted(weights)
+
+    def reduce(
+        self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
+    ) -> Any:
+        total = None
+        for span in self.spans:
+            with _counted_from(span):
+                result = function(self.piece(span))
+            total, result = result if total is None else combine(total, result), None
+            tick(1)
+        return total
+
+    def whole(self) -> DataMatrix:
+        return self.piece(slice(0, self.spans[-1].stop))
+
+    def counted(self) -> "Store":
+        return self
+
+    def map(self, function: Callable[[Array], Array], keeps_axis: bool) -> Array:
+        """Join a function's results for all pieces, in memory."""
+        along, whole = self.along if keeps_axis else 0, None
+        for span in self.spans:
+            with _counted_from(span):
+                y = spec_of(y := function(self.read(span))).xp.moveaxis(y, along, 0)
+            xp = spec_of(y).xp
+            if whole is None:
+                whole = xp.empty_like(y, shape=(self.spans[-1].stop, *y.shape[1:]))
+            whole[span] = y
+        return xp.moveaxis(whole, 0, along)
+
+
+def _chunk_shape(x: Any) -> Any:
+    encoding = getattr(x, "encoding", {})
+    found = x.chunking() if hasattr(x, "chunking") else getattr(x, "chunks", None)
+    found = found or encoding.get("chunksizes") or encoding.get("chunks")
+    if not isinstance(found, tuple | list):
+        return 1, 1
+    return [max(size) if isinstance(size, tuple) else size for size in found]
+
+
+@contextmanager
+def _counted_from(span: slice) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if not span.start or isinstance(error, MemoryError):
+            raise
+        raise ValueError(f"Counting rows from {span.start:,}: {error}") from error

@@ -1,0 +1,84 @@
+"""Streams too wide for d × d. test_properties.py holds them to their bound."""
+
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from answers import G, close, falling, near, reference, same_fit
+
+from anypca import PCA, IncrementalPCA, load
+
+X = falling(600, 200)
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def test_exact_until_the_rows_outnumber_it(backend):
+    stream = IncrementalPCA(4, sketch_size=12)
+    stream.fit_batches(backend(row[None]) for row in X[:12])
+    same_fit(stream, PCA(4).fit(X[:12]), 1e-5)
+    close(stream.noise_variance_, PCA(4).fit(X[:12]).noise_variance_, 1e-4)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_close_with_a_useful_bound(backend, standardize):
+    x = X * np.geomspace(1, 1e4 if standardize else 1, 200, dtype=X.dtype)
+    stream = IncrementalPCA(4, sketch_size=40, standardize=standardize)
+    stream.fit_batches(map(backend, np.split(x, 5)))
+    right = reference(x, standardize=standardize).variances
+    close(stream.explained_variance_, right[:4], 5e-3)
+    close(stream.explained_variance_ratio_, right[:4] / right.sum(), 5e-3)
+    close(stream.noise_variance_, right[4:].mean(), 5e-3)
+    assert stream.error_bound_ < right[3] / 3
+    assert stream.set_params(n_components=0.3).n_components_ == 1 + np.sum(
+        right.cumsum() <= 0.3 * right.sum()
+    )
+
+
+def test_its_state_does_not_grow():
+    stream = IncrementalPCA(2, sketch_size=10).fit_batches([X] * 5)
+    assert len(pickle.dumps(stream)) < 8 * 200 * 40
+
+
+def test_auto_warns_once_when_it_first_discards():
+    images = G(900, 1) * G(1, 130 * 130, 1) + G(900, 130 * 130, 2)
+    stream = IncrementalPCA(2).partial_fit(images[:300])
+    assert stream.solver_ == "sketch"
+    with pytest.warns(RuntimeWarning, match="256 directions.*PCA.fit"):
+        stream.partial_fit(images[300:800])
+    assert stream.partial_fit(images[800:]).n_samples_seen_ == 900
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
+def test_format_2_resumes(suffix):
+    rows, path = (
+        np.loadtxt(SAVED / "rows.csv", delimiter=","),
+        SAVED / f"sketch-2.{suffix}",
+    )
+    stream = pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
+    stream.partial_fit(rows[9:])  # the file has the rows before
+    assert (stream.solver_, stream.sketch_size) == ("sketch", 4)
+    near(stream.transform(rows), reference(rows).scores(2), 1e-10)
+
+
+def test_only_a_sketch_needs_format_2(backend):
+    for size, number in (("auto", 1), (5, 2)):
+        stream = IncrementalPCA(2, sketch_size=size).fit(backend(X))
+        stream.save(file := io.BytesIO())
+        assert f'format\\": {number}'.encode() in file.getvalue()
+        again = load(io.BytesIO(file.getvalue()))
+        same_fit(again, stream, 0)
+        assert again.error_bound_ == pytest.approx(stream.error_bound_, 1e-3)
+
+
+def test_refusals():
+    sketch = IncrementalPCA(2, sketch_size=5).fit(X)
+    for call, cause in (
+        (lambda: IncrementalPCA(6, sketch_size=5).fit(X), "larger sketch_size"),
+        (lambda: IncrementalPCA("mle", sketch_size=5).fit(X), "larger sketch_size"),
+        (lambda: IncrementalPCA(sketch_size=0).fit(X), "sketch_size=0"),
+        (lambda: sketch.merge(IncrementalPCA().fit(X)), "being sketched"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            call()

@@ -1,0 +1,149 @@
+"""Arrays in files, which are read in pieces."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from answers import G, close, f4, falling, near, reference, same_fit
+from sliced import Sliced
+
+from anypca import PCA, IncrementalPCA, stats
+from anypca._interop import stores
+
+X, WIDE = falling(300, 12), falling(600, 2500)
+# netCDF4's wheel warns of NumPy's struct sizes as it is imported.
+pytestmark = pytest.mark.filterwarnings("ignore:numpy.ndarray size changed")
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(stores, "PIECE_BYTES", 2**11)
+
+
+@pytest.fixture(params=["h5py", "zarr", "netCDF4", "xarray", "xarray on dask"])
+def stored(request, tmp_path):
+    """Give a function that writes an array in chunks of rows, and opens it."""
+    name, path, files = request.param.split()[0], tmp_path / "x", []
+    library = pytest.importorskip(name)
+
+    def write(x, rows=50):
+        chunks, dims = (min(rows, len(x)), *x.shape[1:]), tuple("abcd"[: x.ndim])
+        if name == "zarr":
+            return library.create_array(path, data=x, chunks=chunks)
+        if name == "h5py":
+            files.append(library.File(path, "w"))
+            return files[0].create_dataset("x", data=x, chunks=chunks)
+        with pytest.importorskip("netCDF4").Dataset(path, "w") as file:
+            for dim, size in zip(dims, x.shape, strict=True):
+                file.createDimension(dim, size)
+            file.createVariable("x", x.dtype, dims, chunksizes=chunks)[:] = x
+        if name == "netCDF4":
+            files.append(library.Dataset(path))
+        else:
+            lazy = {} if "dask" in request.param else None
+            files.append(library.open_dataset(path, engine="netcdf4", chunks=lazy))
+        return files[0]["x"]
+
+    yield write
+    for file in files:
+        file.close()
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_fit_and_transform(stored, estimator):
+    x, w = stored(X), np.arange(300) // 100
+    fitted, right = estimator(3).fit(x, sample_weight=w), reference(X, w)
+    scores = fitted.transform(x)
+    assert (type(scores), scores.dtype) == (np.ndarray, f4)
+    near(scores, right.scores(3), 1e-4)
+    near(fitted.score_samples(x), right.log_density(3), 1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_feature_axis(stored, axis):
+    maps = np.moveaxis(X.reshape(60, 5, 12), -1, axis)
+    fitted = PCA(2, feature_axis=axis).fit(x := stored(maps))
+    right = reference(X).scores(2).reshape(60, 5, 2)
+    near(fitted.transform(x), np.moveaxis(right, -1, axis), 1e-4)
+    assert stats.q_residuals(fitted, x).shape == (60, 5)
+
+
+def test_nothing_is_read_whole(stored):
+    x = stored(rows := np.tile(X, (80, 5)), 2000)
+    PCA(2).fit(x)  # imports are not counted
+    tracemalloc.start()
+    PCA(2).fit(x).transform(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes * 0.7
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_backed_anndata(tmp_path, form):
+    anndata, sparse = (
+        pytest.importorskip("anndata"),
+        pytest.importorskip("scipy.sparse"),
+    )
+    rows = WIDE * (G(600, 2500) > 1)
+    anndata.AnnData(sparse.csr_matrix(rows).asformat(form)).write_h5ad(
+        tmp_path / "x.h5ad"
+    )
+    cells = anndata.read_h5ad(tmp_path / "x.h5ad", backed="r")
+    stores.PIECE_BYTES = 2**18
+    fitted, right = PCA(3).fit(cells.X), reference(rows)
+    assert fitted.solver_ == "krylov"
+    close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    near(fitted.transform(cells.X), right.z @ fitted.components_.T, 1e-4)
+    cells.file.close()
+
+
+def test_narrow_data_takes_one_pass_along_its_chunks():
+    PCA(3).fit(x := Sliced(X, 70))
+    assert [span.start for span in x.reads if span.stop] == [0, 70, 140, 210, 280]
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("kind", [f4, float])
+def test_wide_data_takes_six_passes(capsys, kind, standardize):
+    rows = np.sort((WIDE + 3).astype(kind), axis=0) / 9 + WIDE
+    x, right = Sliced(rows, 100), reference(rows, standardize=standardize)
+    fitted = PCA(8, standardize=standardize, verbose=True).fit(x)
+    assert fitted.solver_ == "krylov"
+    assert x.passes <= 6
+    close(fitted.explained_variance_, right.variances[:8], 1e-5 if kind is f4 else 1e-8)
+    near(fitted.components_, right.components[:8], 1e-4)
+    close(fitted.noise_variance_, right.variances[8:].sum() / 2492, 1e-4)
+    assert "pass 2" in capsys.readouterr().err
+
+
+def test_a_flat_spectrum_takes_more_passes_but_is_right():
+    x = Sliced(G(600, 2500).astype(f4), 200)
+    close(PCA(3).fit(x).explained_variance_, reference(x.x).variances[:3], 1e-5)
+    assert x.passes > 6
+
+
+def test_a_source_that_changes_is_an_error():
+    class Written(Sliced):
+        def __getitem__(self, span):
+            self.x[599, 7] += len(self.reads) == 9
+            return super().__getitem__(span)
+
+    with pytest.raises(ValueError, match="changed between passes 1 and 2"):
+        PCA(3).fit(Written(WIDE.copy(), 100))
+
+
+def test_refusals():
+    bad = X.copy()
+    bad[215, 4] = np.nan
+    for method in (PCA(2).fit, PCA(2).fit(X).transform, IncrementalPCA(2).fit):
+        with pytest.raises(ValueError, match="rows from 200.*NaN.*row 15, column 4"):
+            method(Sliced(bad, 100))
+    same_fit(
+        PCA(2).fit(Sliced(bad, 100), sample_weight=np.arange(300) < 150),
+        PCA(2).fit(X[:150]),
+        1e-5,
+    )
+    with pytest.raises(ValueError, match="all zero"):
+        PCA(2).fit(Sliced(X, 100), sample_weight=np.zeros(300))
+    with pytest.raises(ValueError, match="empty"):
+        PCA(2).fit(Sliced(X[:0], 100))
