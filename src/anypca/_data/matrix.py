@@ -245,8 +245,13 @@ class DataMatrix:
         count = self.workers(spans, 2**13 * self.n)
         return blocks.join(spec, part, spans, shape, spec.dtype, count)
 
-    def raw_blocks(self) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
-        """Return spans of X, and a function that gives a span's matrix and transpose."""
+    def raw_blocks(
+        self, width: int
+    ) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
+        """Return spans of X, and a function that gives a span's matrix and transpose.
+
+        They are to be multiplied by `width` vectors.
+        """
 
         def pair(span: slice) -> tuple[Array, Array]:
             x = self.spec.asarray(self.read(span))

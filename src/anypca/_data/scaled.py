@@ -60,7 +60,7 @@ class CovarianceOperator:
         self.workers, self.blocks = 1, None
         if not isinstance(data, Chunked):
             self.blocks = _blocks(self.data)
-            self.workers = data.workers(self.blocks[0], 1024 * data.d)
+            self.workers = data.workers(self.blocks[0], _held(data))
 
     def __call__(self, block: Array) -> Array:
         data, spec = self.data, self.data.spec
@@ -79,10 +79,15 @@ def covariance_times(data: DataMatrix, moments: Moments, block: Array) -> Array:
     return data.spec.asarray(_scatter_times(v, mean, None, data) / data.weights.mass)
 
 
-def _blocks(data: DataMatrix) -> tuple[list[slice], Any]:
+def _blocks(data: DataMatrix, width: int = 0) -> tuple[list[slice], Any]:
     """Return spans, and how to get at X as it is stored if it needs no centring."""
     raw = data.centring is None and data.raw_is_bounded(data.spec.huge**0.125)
-    return data.raw_blocks() if raw else (data.spans(least=256), None)
+    return data.raw_blocks(width) if raw else (data.spans(least=256), None)
+
+
+def _held(data: DataMatrix) -> int:
+    """Return a thread's bytes; sparse products have no BLAS threads to fall back on."""
+    return min(1024 * data.d, 2**23) if data.is_sparse else 1024 * data.d
 
 
 def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Array:
@@ -90,7 +95,7 @@ def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Arra
     spec, wide, (spans, raw) = (
         data.spec,
         data.spec.factorization,
-        blocks or _blocks(data),
+        blocks or _blocks(data, v.shape[1]),
     )
     v, mean = spec.asarray(v), wide.asarray(mean)
     if not raw and data.centring is None:  # a row of no weight must be masked
@@ -109,7 +114,7 @@ def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Arra
                 y *= data.sqrt_weights(span) ** 2
             yield transposed @ y, spec.ones(y.shape[0]) @ y
 
-    held = 1024 * data.d
+    held = _held(data)
     product, sums = data.reduce(spans, lambda *share: add_up(spec, terms(*share)), held)
     product -= mean[:, None] * sums
     return product.mT

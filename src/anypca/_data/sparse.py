@@ -42,9 +42,11 @@ class Sparse(DataMatrix):
         parts = self.spec.asarray(part.values), *part[1:]
         return self.spec.csr_pair(parts, (part.starts.shape[0] - 1, self.d))
 
-    def _sparse_spans(self) -> list[slice]:
-        """Cut the rows into blocks whose entries outweigh a dense result's d."""
-        entries = max(2**18 if self.spec.hardware.on_host else 2**27, 8 * self.d)
+    def _sparse_spans(self, width: int = 0) -> list[slice]:
+        """Cut the rows into blocks whose entries outweigh a result of d × `width`."""
+        entries = max(
+            2**18 if self.spec.hardware.on_host else 2**27, max(8, width // 2) * self.d
+        )
         return cut(self.n, max(1, entries * self.n // max(self.stored, entries)))
 
     def read(self, rows: slice, columns: slice | None = None) -> Array:
@@ -93,8 +95,10 @@ class Sparse(DataMatrix):
     def first_shift(self, *, full: bool) -> Array:
         return super().first_shift(full=full) if full else self.spec.zeros(self.d)
 
-    def raw_blocks(self) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
-        spans = self._sparse_spans()
+    def raw_blocks(
+        self, width: int
+    ) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
+        spans = self._sparse_spans(width)
         natives = {span.start: self._native(self._part(span)) for span in spans}
         pairs = {at: (matrix, flip()) for at, (matrix, flip) in natives.items()}
         return spans, lambda span: pairs[span.start]

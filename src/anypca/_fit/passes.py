@@ -43,8 +43,11 @@ def fit(source: Source, options: Options, names: Names | None, bar: Any) -> Mode
         if isinstance(asked, int)
         else None
     )
-    shape = Shape(n, d, k, output.bits, on_host=output.hardware.on_host, chunked=True)
-    solver = plan.choose_for_chunks(shape, options.solver, source.sparse)
+    stored = (
+        n * d // 20 + 1 if source.sparse else None
+    )  # a guess; no pass has been made
+    shape = Shape(n, d, k, output.bits, stored, output.hardware.on_host, chunked=True)
+    solver = plan.choose_for_chunks(shape, options.solver)
     if solver is None:
         whole = shape._replace(chunked=False)
         run.check_workspace(

@@ -20,7 +20,7 @@ def choose(shape: Shape) -> str:
     return "krylov" if cheaper else shape.direct
 
 
-def choose_for_chunks(shape: Shape, asked: str, sparse: bool) -> str | None:
+def choose_for_chunks(shape: Shape, asked: str) -> str | None:
     """Return the solver for data that is not in memory, or None to read it in whole."""
     if asked == "covariance_eigh" or (asked == "auto" and shape.d <= NARROW):
         return "covariance_eigh"
@@ -29,7 +29,7 @@ def choose_for_chunks(shape: Shape, asked: str, sparse: bool) -> str | None:
         return None
     # Reading an entry takes about as long as 200 operations of a product.
     passes = PASSES * (4 * shape.width + 200)
-    cheaper = not sparse and shape.d <= min(shape.n, passes)
+    cheaper = not shape.stored and shape.d <= min(shape.n, passes)
     one_pass = asked == "auto" and (cheaper or shape.vectors >= shape.d)
     return "covariance_eigh" if one_pass else "krylov"
 

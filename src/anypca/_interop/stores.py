@@ -41,13 +41,14 @@ class Store:
         self.weights, self.spec = weights, spec_of(empty)
         self.n: int | None = math.prod(samples)
         self.sparse = self.spec.is_sparse(empty)
-        # A sparse file does not say how full it is; a tenth is more than most.
-        line = (
-            math.prod(samples[1:])
-            * self.d
-            * self.spec.bits
-            / (40 if self.sparse else 8)
-        )
+        line = math.prod(samples[1:]) * self.d * self.spec.bits / 8
+        if (
+            self.sparse
+        ):  # its pieces are larger, as each gives a dense result of length d
+            first = matrix_of(
+                self.read(slice(0, min(64, samples[0]))), -1, fitting=False
+            )
+            line = 2 * (1 + (first.stored or 0) / max(1, first.n))
         line, unit = max(1, line), _chunk_shape(x)[self.along]
         unit = math.ceil(unit / max(1, math.ceil(unit * line / LONGEST_PIECE_BYTES)))
         step = unit * max(1, int(PIECE_BYTES / line / unit))
