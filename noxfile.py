@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -53,6 +54,13 @@ def dpnp(session: nox.Session) -> None:
 
 
 @nox.session
+def patched(session: nox.Session) -> None:
+    """Run scanpy, pyod and skl2onnx with and without `anypca.sklearn.patch`."""
+    prepare(session, "test", "patched")
+    session.run("pytest", "--backends", "numpy", "tests/patched/test_libraries.py")
+
+
+@nox.session
 def numpy_only(session: nox.Session) -> None:
     """Run the suite with nothing but the required dependencies."""
     prepare(session, "test")
@@ -70,9 +78,11 @@ def pythons(session: nox.Session) -> None:
 def lowest(session: nox.Session) -> None:
     """Run the suite on the oldest release of each dependency that needs no GPU."""
     project, extras = PROJECT["project"], PROJECT["project"]["optional-dependencies"]
-    bounds = project["dependencies"] + extras["torch"] + extras["dask"] + extras["plot"]
+    bounds = list(project["dependencies"])
+    for extra in ("torch", "dask", "plot", "sklearn"):
+        bounds += extras[extra]
     pins = [bound.replace(">=", "==") for bound in bounds]
-    session.install("-e", ".", *pins, *requirements("test"))
+    session.install("-e", ".", *pins, "pandas", *requirements("test"))
     pytest(session, "--require", "torch-cpu")
 
 
@@ -138,9 +148,10 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def demo(session: nox.Session) -> None:
-    """Analyse the breast cancer data and denoise digits; pictures go to build/demo."""
+    """Run the examples that need no torch; pictures go to build/demo."""
     prepare(session, "demo")
-    for script in ("breast_cancer", "digits"):
+    scripts = "breast_cancer", "digits", "fertility"
+    for script in (*scripts, *["larger_than_memory"] * (sys.platform == "linux")):
         session.run("python", f"docs/examples/{script}.py", *session.posargs)
 
 

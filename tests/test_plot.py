@@ -52,6 +52,48 @@ def test_each_plot_shows_the_fit(backend, plt):
     near(tips / tips[0, 0], loadings[:, :2] / loadings[0, 0], 1e-3)
 
 
+def test_a_biplot_keeps_its_angles(plt):
+    x = G(200, 2) @ np.array([[3, -0.2], [1, 0.9]])
+    ax, right = drawn(plot.biplot(PCA().fit(x), x)), np.corrcoef(x.T)[0, 1]
+    tips = [t.xy for t in ax.texts if t.get_text()]
+    a, b = ax.transData.transform(tips) - ax.transData.transform((0, 0))
+    near(a @ b / np.linalg.norm(a) / np.linalg.norm(b), right, 1e-6)
+
+
+def test_the_circle_and_the_parallel_threshold(plt):
+    pd, fitted = pytest.importorskip("pandas"), PCA(2).fit(X)
+    extra, scores = pd.DataFrame({"$size": X.sum(axis=1)}), reference(X).scores(2)
+    tips = {t.get_text(): t.xy for t in drawn(plot.circle(fitted, X, extra)).texts}
+    for name, column in (("x3", X[:, 3]), ("$size", extra["$size"])):
+        near(tips[name], np.corrcoef(column, scores.T)[0, 1:], 1e-4)
+    with pytest.raises(ValueError, match="need the rows"):
+        plot.circle(fitted, supplementary=extra)
+    ax = plot.scree(PCA("parallel").fit(X + G(90, 1)))
+    assert "parallel analysis, 95%" in legend(ax)
+    assert 20 < ax.lines[1].get_ydata()[0] < ax.patches[0].get_height()
+
+
+def test_dates_are_a_scale_and_categories_keep_their_order(plt):
+    pd, fitted = pytest.importorskip("pandas"), PCA(2).fit(X)
+    days = pd.Series(pd.date_range("2020-01-01", periods=90, freq="MS"))
+    for color in (days, days.dt.tz_localize("UTC"), list(days.dt.date)):
+        bar = drawn(plot.scores(fitted, X, color)).figure.axes[1]
+        assert "2024" in [tick.get_text() for tick in bar.get_yticklabels()]
+    order = ["low", "mid", "high"]
+    ranks = pd.Series(pd.Categorical(order[::-1] * 30, order, ordered=True))
+    assert legend(ax := plot.scores(fitted, X, ranks)) == order
+    dots = ax.collections[0]
+    first = abs(dots.get_offsets().data - fitted.transform(X)[0]).sum(axis=1).argmin()
+    near(
+        dots.get_facecolors()[first, :3],
+        ax.get_legend().legend_handles[2].get_color()[:3],
+        0,
+    )
+    polars = pytest.importorskip("polars")
+    ranks = polars.Series(order[::-1] * 30, dtype=polars.Enum(order))
+    assert legend(plot.scores(fitted, X, ranks)) == order
+
+
 def test_names_stay_text(plt):
     pd = pytest.importorskip("pandas")
     names = [r"$\nonsense$", "_hidden", "a$b", "c", "d"]

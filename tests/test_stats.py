@@ -48,11 +48,17 @@ def test_q_keeps_its_digits_near_the_subspace(backend):
 
 @pytest.mark.parametrize("alpha", [0.05, 0.01])
 @pytest.mark.parametrize(
-    ("n", "d", "solver"), [(60, 10, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")]
+    ("n", "d", "solver"),
+    [(60, 10, "auto"), (40, 200, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")],
 )
 @pytest.mark.parametrize("decay", [0, 0.5])
 def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay):
-    deviations, shares = np.r_[9, 7, 5, np.arange(1, d - 2) ** -float(decay)], []
+    deviations, shares = (
+        np.r_[
+            (9, 7, 5) if n > d else (40, 30, 20), np.arange(1, d - 2) ** -float(decay)
+        ],
+        [],
+    )
     for seed in range(40 if n < 100 else 5):
         fitted = PCA(3, svd_solver=solver).fit(G(n, d, seed) * deviations)
         new, limits = (
@@ -64,6 +70,50 @@ def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay
             [(x > limit).mean() for x, limit in zip(found, limits, strict=True)]
         )
     close(np.mean(shares, axis=0), [alpha, alpha], 0.3)
+
+
+def test_each_feature_has_its_part_of_t2_and_q(backend):
+    x = G(50, 5) * [9, 5, 3, 1, 1]
+    fitted, right = (
+        PCA(2, standardize=True).fit(backend(x)),
+        reference(x, standardize=True),
+    )
+    v = right.components[:2]
+    inverse = v.T / right.variances[:2] @ v
+    near(
+        stats.t2_contributions(fitted, backend(x)), right.z * (right.z @ inverse), 1e-4
+    )
+    near(
+        stats.q_contributions(fitted, backend(x)),
+        (right.z - right.z @ v.T @ v) ** 2,
+        1e-4,
+    )
+
+
+def test_supplementary_columns(backend):
+    x, more = G(50, 5) * [9, 5, 3, 1, 1], G(50, 2, 1) + 100
+    more[:, 0], more[:9, 1] = more[:, 0] + x[:, 0], np.nan
+    found, scores = (
+        stats.supplementary(PCA(2).fit(x), backend(x), more),
+        reference(x).scores(2),
+    )
+    right = [
+        np.corrcoef(more[at:, j], scores[at:].T)[0, 1:] for j, at in enumerate((0, 9))
+    ]
+    near(found, right, 1e-4)
+
+
+def test_tables():
+    table = pytest.importorskip("pandas").DataFrame(G(30, 3), columns=list("abc"))
+    fitted, right = PCA(2).fit(table), reference(table)
+    close(
+        stats.table(fitted, "components").loc["pca1", "c"], right.components[1, 2], 1e-9
+    )
+    found = stats.table(fitted, "correlations").loc["b", "pca0"]
+    close(found, np.corrcoef(table["b"], right.scores(1)[:, 0])[0, 1], 1e-9)
+    near(stats.table(fitted, "contributions").sum(), [100, 100], 1e-9)
+    with pytest.raises(ValueError, match="what='scores'"):
+        stats.table(fitted, "scores")
 
 
 def test_rounding_is_not_flagged(backend):
@@ -78,10 +128,10 @@ def test_quantiles_against_scipy():
     scipy = pytest.importorskip("scipy.stats")
     for alpha in (0.5, 0.05, 1e-6):
         for freedom in (1, 2.5, 40, 5000):
-            found = quantiles.chi_squared(alpha, freedom)
+            found = quantiles.chi_squared(freedom).upper(alpha)
             close(found, scipy.chi2.isf(alpha, freedom), 1e-5)
             for bottom in (2, 30, 1e6):
-                found = quantiles.fisher(alpha, freedom, bottom)
+                found = quantiles.fisher(freedom, bottom).upper(alpha)
                 close(found, scipy.f.isf(alpha, freedom, bottom), 1e-5)
 
 

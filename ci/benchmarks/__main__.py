@@ -9,7 +9,17 @@ from importlib import metadata
 
 import harness
 
-SUITES = ("fit", "transform", "scaling", "stream", "large", "cluster", "deep", "counts")
+SUITES = (
+    "fit",
+    "transform",
+    "scaling",
+    "stream",
+    "large",
+    "tables",
+    "cluster",
+    "deep",
+    "counts",
+)
 PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask-ml")
 
 if __name__ == "__main__":

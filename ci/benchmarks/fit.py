@@ -12,6 +12,7 @@ from harness import Call, race
 from sklearn.decomposition import PCA as SklearnPCA
 
 from anypca import PCA
+from anypca.sklearn import PCA as StandIn
 
 # Rows, features, k, and scikit-learn's exact solvers that are worth trying there.
 DENSE = (
@@ -61,6 +62,7 @@ def compare(note: str, x: Any, k: int, solvers: tuple[str, ...]) -> None:
         with warnings.catch_warnings(action="ignore"):  # torch calls CSR a beta
             tensor = torch.sparse_csr_tensor(x.indptr, x.indices, x.data, x.shape)
     contenders["anypca, torch tensor"] = partial(ours, tensor, k)
+    contenders["anypca.sklearn"] = lambda: StandIn(k).fit(x).explained_variance_
     contenders["scikit-learn"] = partial(sklearn, x, k)
     for solver in solvers:
         contenders[f"scikit-learn, {solver}"] = partial(sklearn, x, k, solver)

@@ -15,6 +15,7 @@ from ._api.projection import Projection
 
 if TYPE_CHECKING:
     from . import plot as plot
+    from . import sklearn as sklearn
     from . import stats as stats
     from . import torch as torch
 
@@ -27,6 +28,6 @@ sys.modules.update({"anypca._functional": _functional, "anypca._summary": _summa
 
 def __getattr__(name: str) -> ModuleType:
     # Loaded on first use, so that `import anypca` never pays for torch.
-    if name in ("plot", "stats", "torch"):
+    if name in ("plot", "sklearn", "stats", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

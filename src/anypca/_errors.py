@@ -1,25 +1,50 @@
 """Checks of shapes and counts, and the words for what is wrong."""
 
 import math
+import sys
 import warnings
+from functools import cache
 from inspect import currentframe
 from pathlib import Path
+from typing import Any
 
 from ._backends.memory import WorkspaceError
 
 _PACKAGE = str(Path(__file__).parent)
 
 
+class GapsError(ValueError):
+    """The data has missing values."""
+
+
 class NotFittedError(ValueError, AttributeError):
     """An estimator was used before it was fitted."""
 
+    def __new__(cls, *args: Any) -> Any:
+        theirs = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
+        return super().__new__(_also(theirs) if theirs else cls, *args)
 
-def warn(message: str) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NotFittedError, self.args
+
+
+@cache
+def _also(theirs: type) -> Any:
+    """Return our error as one that scikit-learn's catches too."""
+    return type("NotFittedError", (NotFittedError, theirs), {})
+
+
+def within(part: str, error: ValueError) -> ValueError:
+    kind = GapsError if isinstance(error, GapsError) else ValueError
+    return kind(f"In {part}: {error}")
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Warn at the user's line, however deep the call."""
     frame, level = currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def feature_position(shape: tuple[int, ...], axis: int | None, *, fitting: bool) -> int:

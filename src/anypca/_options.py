@@ -4,9 +4,12 @@ import math
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, get_args
 
+from ._backends import HOST, as_array
+
 Names = tuple[str | int, ...]
 Whiten = bool | Literal["zca"]
-Count = int | float | Literal["mle", "kaiser"] | None
+Rule = Literal["mle", "kaiser", "parallel", "gavish-donoho", "rank"]
+Count = int | float | Rule | None
 Solver = Literal[
     "auto", "full", "covariance_eigh", "gram", "krylov", "randomized", "arpack"
 ]
@@ -24,6 +27,23 @@ class Options(NamedTuple):
     solver: str = "auto"
     tol: float = 0.0
     seed: int = 0
+    feature_weight: tuple[float, ...] | None = None
+
+    @property
+    def needs_all(self) -> bool:
+        """Say whether the count is settled only by the whole spectrum."""
+        return self.n_components in (None, "mle", "parallel", "gavish-donoho", "rank")
+
+    def dimension(self, d: int) -> int:
+        """Return how many of d features have any weight."""
+        if self.feature_weight is None:
+            return d
+        if len(self.feature_weight) != d:
+            raise ValueError(
+                f"feature_weight has {len(self.feature_weight)} values, but X has {d} "
+                "features. Give one for each."
+            )
+        return d - self.feature_weight.count(0.0)
 
     @classmethod
     def checked(
@@ -87,7 +107,7 @@ def axis(value: Any) -> int | None:
 
 
 def _n_components(value: Any) -> int | float | str | None:
-    if value is None or (isinstance(value, str) and value in ("mle", "kaiser")):
+    if value is None or (isinstance(value, str) and value in get_args(Rule)):
         return value
     if is_integer(value) and value >= 1:
         return int(value)
@@ -95,8 +115,19 @@ def _n_components(value: Any) -> int | float | str | None:
         return float(value)
     raise ValueError(
         f"n_components={value!r} is impossible. Use None, an integer of at least 1, "
-        "a fraction of variance strictly between 0 and 1, 'mle' or 'kaiser'."
+        f"a fraction of variance strictly between 0 and 1, or one of {get_args(Rule)}."
     )
+
+
+def weights_of(value: Any) -> tuple[float, ...]:
+    """Read `feature_weight`. Rounding of the largest, as cos(90°) gives, counts as 0."""
+    w = HOST.asarray(as_array(value, "feature_weight")).ravel()
+    most = w.max(initial=0)
+    if not (0 < most < math.inf and w.min() >= -1e-7 * most):
+        raise ValueError(
+            "feature_weight must be finite, not negative, and not all zero."
+        )
+    return tuple(HOST.xp.where(w > 1e-15 * most, w, 0.0).tolist())
 
 
 def product_bits(compute_dtype: Any) -> int | None:

@@ -8,15 +8,20 @@ import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ._analysis import quantiles
-from ._analysis.likelihood import count_real, map_parts
+from ._analysis.likelihood import count_real, map_parts, on_device
+from ._analysis.summary import feature_labels
 from ._api.estimator import Estimator, checked_model
-from ._backends import HOST, Array, ArraySpec, noise, spec_of
+from ._backends import HOST, Array, ArraySpec, is_dask, noise, spec_of
 from ._core.model import Model
 from ._core.spectrum import nonzero
+from ._data import matrix_of
 from ._errors import warn
+from ._fit.run import moments_of
+from ._interop import frames
+from ._options import one_of
 
 __all__ = [
     "contributions",
@@ -24,7 +29,11 @@ __all__ = [
     "correlations",
     "cos2",
     "hotelling_t2",
+    "q_contributions",
     "q_residuals",
+    "supplementary",
+    "t2_contributions",
+    "table",
     "varimax",
 ]
 
@@ -90,11 +99,85 @@ def q_residuals(fitted: Estimator, X: Any) -> Array:
     return _of_rows(fitted, X, lambda _, __, residual: _squared_length(residual), None)
 
 
+def t2_contributions(fitted: Estimator, X: Any) -> Array:
+    """Return each feature's part of each row's T². They sum to it, and may be negative."""
+    model = checked_model(fitted)
+
+    def each(scores: Array, white: Array, residual: Array) -> Array:
+        _, v, gain = on_device(model, spec_of(scores))
+        return (scores @ v + residual) * ((white * gain) @ v)
+
+    return _of_rows(fitted, X, each, model.d)
+
+
+def q_contributions(fitted: Estimator, X: Any) -> Array:
+    """Return each feature's part of each row's Q. They sum to it."""
+    return _of_rows(fitted, X, lambda _, __, rest: rest**2, checked_model(fitted).d)
+
+
+def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
+    """Return the correlations, p × k, of further columns with the scores of `X`.
+
+    `columns` has a row for each sample of `X`. A gap leaves its row out of that column.
+    """
+    k, extra = checked_model(fitted).k, frames.read(columns)[0]
+    white = _of_rows(fitted, X, lambda _, white, __: white, k)
+    rows = matrix_of(
+        white.compute() if is_dask(white) else white, fitted.feature_axis, fitting=False
+    )
+    spec, xp = rows.spec.accumulation, rows.spec.xp
+    if extra.shape[0] != rows.n:
+        raise ValueError(
+            f"columns has {extra.shape[0]} rows, but X has {rows.n} samples."
+        )
+    with spec.exact():
+        scores = spec.asarray(rows.read(slice(0, rows.n)))
+        extra = xp.reshape(spec.asarray(extra), (rows.n, -1))
+
+        def of(column: Array) -> Array:
+            both = matrix_of(xp.concat([column, scores], axis=1), -1, fitting=False)
+            both = both.weighted(~xp.isnan(column[:, 0]))
+            if not both.weights.n_nonzero:
+                return spec.factorization.zeros(k)
+            moments = moments_of(both, 64, full=True)
+            sizes = nonzero(moments.spec, moments.variances) ** 0.5
+            return moments.covariance[0, 1:] / sizes[0] / sizes[1:]
+
+        each = [of(extra[:, j : j + 1]) for j in range(extra.shape[1])]
+        return rows.spec.asarray(spec.factorization.xp.stack(each))
+
+
+def table(
+    fitted: Estimator,
+    what: Literal["components", "loadings", "correlations", "contributions", "cos2"],
+) -> Any:
+    """Return one of these as a pandas frame, labelled by feature and by component.
+
+    "components" has a row for each component, as `components_` does; the others have a
+    row for each feature.
+    """
+    import pandas
+
+    model = checked_model(fitted)
+    makers: dict[str, Callable[[Estimator], Array]] = {
+        "components": lambda _: model.components.T,
+        "loadings": lambda _: fitted.loadings_,
+        "correlations": correlations,
+        "contributions": contributions,
+        "cos2": cos2,
+    }
+    values = HOST.copy(makers[one_of("what", what, tuple(makers))](fitted))
+    frame = pandas.DataFrame(
+        values, list(model.names or feature_labels(model)), fitted._score_names()
+    )
+    return frame.T if what == "components" else frame
+
+
 def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     """Return `(t2, q)`: the values that a share `alpha` of new, clean rows exceed.
 
-    Rows are taken to be Gaussian. T² follows a scaled F distribution, and Q is
-    matched to a shifted χ² of the same mean, variance and skew.
+    Rows are taken to be Gaussian. T² follows a scaled F distribution. Q is a shifted χ²
+    of the discarded variance's mean, spread and skew, times the row's own leverage.
     """
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise ValueError(f"alpha={alpha!r} must lie strictly between 0 and 1.")
@@ -108,15 +191,24 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
         )
     # A new row also carries the error of the estimated mean.
     growth = (n + 1) / n * (n - model.ddof)
-    t2 = growth * k / (n - k) * quantiles.fisher(alpha, k, n - k) if k else 0.0
+    within = quantiles.fisher(max(1, k), n - k)
+    t2 = growth * k / (n - k) * within.upper(alpha)
     # The fitted rows lie nearer the subspace than new ones, and make its discarded
     # variances look less even than they are.
-    mean = model.residual_variance * growth * (n - 1) / (n - 1 - k) ** 2
-    squares = max(model.residual_squares - 1 / (n - k), 1 / max(1, model.d - k))
+    mean = model.residual_variance * growth / (n - 1 - k)
+    squares = max(model.residual_squares - 1 / (n - k), 1 / max(1, model.dimension - k))
     cubes = model.residual_cubes - (3 * squares + 1 / (n - k)) / (n - k)
+    squares *= 1 + 1 / (n - k)  # that mean is an estimate too
     step = min(max(cubes / squares, squares), math.sqrt(squares))
     freedom = squares / step**2
-    q = mean * (1 + step * (quantiles.chi_squared(alpha, freedom) - freedom))
+    # The subspace is itself a little off, which a row feels in proportion to its T².
+    q = mean * quantiles.upper_of_product(
+        alpha,
+        quantiles.chi_squared(freedom),
+        lambda x: 1 + step * (x - freedom),
+        within,
+        lambda f: 1 + k / (n - k) * f,
+    )
     return ControlLimits(t2, max(q, _rounding_distance(model)))
 
 

@@ -52,7 +52,7 @@ def test_every_solver_finds_nan(backend, solver):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.ma.masked_invalid(holding(np.nan)), r"masked.*\(7, 2\)"),
+        (np.ma.masked_invalid(holding(np.nan)), "masked.*row 7, column 2"),
         ([["1", "2"], ["3", "4"]], "text"),
         (np.array([[1, "a"], [2, "b"]], object), "text"),
         ([[1, 2], [3]], "same length"),
@@ -206,6 +206,6 @@ def test_rounded_shares_as_weights_warn():
         PCA(2).fit(X, sample_weight=np.full(20, 0.0501))
 
 
-def test_to_takes_no_device_name():
-    with pytest.raises(TypeError, match="array to follow, not 'cpu'"):
-        PCA(2).fit(X).to("cpu")
+def test_to_takes_no_class():
+    with pytest.raises(TypeError, match="array to follow or a torch device"):
+        PCA(2).fit(X).to(float)

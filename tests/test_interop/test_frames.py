@@ -74,7 +74,7 @@ def test_pandas_types_and_labels():
         fitted.fit(table.assign(kind=pd.Categorical([1, 2] * 15)))
     with pytest.raises(ValueError, match="features are its columns"):
         PCA(2, feature_axis=0).fit(table)
-    with pytest.raises(ValueError, match="unique"):
+    with pytest.raises(ValueError, match="several columns named 'a'"):
         fitted.fit(table.set_axis(list("aabc"), axis=1))
 
 
@@ -89,6 +89,32 @@ def test_sparse_columns(fill):
     assert hasattr(frames.read(table)[0], "tocsr") == (fill == 0)
     right = reference(table.to_numpy(float))
     near(PCA(2).fit_transform(table), right.scores(2), 1e-8)
+
+
+def test_a_column_of_embeddings(frame, library):
+    table = frame({"vector": X.tolist()})
+    for x in (table, table["vector"]):
+        same_fit(PCA(2).fit(x), PCA(2).fit(X), 1e-12)
+    with pytest.raises((ValueError, TypeError), match="'vector'"):
+        PCA(1).fit(frame({"vector": X.tolist(), "other": X[:, 0]}))
+
+
+def test_one_word_among_numbers_is_found(frame):
+    with pytest.raises(ValueError, match="'odd' holds 'n/a' at row 2"):
+        PCA(1).fit(frame({"fine": [1, 2, 4, 8], "odd": ["1.5", "2", "n/a", "3e2"]}))
+
+
+def test_rows_come_back_with_their_labels(frame, library):
+    fitted = PCA(3).set_output(
+        transform=library.__name__, inverse_transform=library.__name__
+    )
+    table = frame(COLUMNS)
+    if library.__name__ == "pandas":
+        table.index = table.index[::-1] + 7
+    rows = fitted.inverse_transform(fitted.fit_transform(table))
+    assert type(rows) is type(table)
+    near(np.array(rows["<b>"]), X[:, 1], 1e-12)
+    assert library.__name__ != "pandas" or rows.index.equals(table.index)
 
 
 def test_a_pandas_index_in_arrow_is_no_feature():

@@ -1,8 +1,10 @@
 """The one-line swap for scikit-learn."""
 
+import pickle
+
 import numpy as np
 import pytest
-from answers import G, f8, falling, near, same_fit
+from answers import G, close, f8, falling, near, reference, same_fit
 
 from anypca import PCA, IncrementalPCA
 
@@ -55,7 +57,7 @@ def test_equal_to_scikit_learn(estimator, asked, whiten):
 
 def test_equal_to_its_incremental_pca():
     ours, theirs = IncrementalPCA().fit(X), decomposition.IncrementalPCA().fit(X)
-    for name in vars(theirs).keys() - {"batch_size_", "var_"}:
+    for name in vars(theirs).keys() - {"batch_size_"}:
         if name.endswith("_"):
             near(getattr(ours, name), getattr(theirs, name), 1e-9)
 
@@ -84,6 +86,45 @@ def test_grid_search(estimator):
     )
     assert search.fit(x, x[:, 1] > 0).best_params_ == {f"{step}__n_components": 2}
     assert "n_components=2" in search.best_estimator_._repr_html_()
+
+
+def test_what_scikit_learn_code_passes_and_catches():
+    PCA(2, iterated_power=3, n_oversamples=5, power_iteration_normalizer="QR").fit(X)
+    IncrementalPCA(2).partial_fit(X, check_input=False)
+    close(PCA(2, standardize=True).fit(X).var_, X.var(axis=0), 1e-12)
+    with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
+        PCA().transform(X)
+    assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
+    with pytest.raises(AttributeError, match="align.*anypca.sklearn"):
+        PCA(2).fit(X).components_ = X
+
+
+def test_subclasses():
+    class Logged(PCA):
+        def __init__(self, offset=9, **kwargs):
+            super().__init__(n_components=2, **kwargs)
+            self.offset = offset
+
+        def fit(self, X, y=None):
+            return super().fit(np.asarray(X) + self.offset)
+
+    again = sklearn.clone(Logged(0, whiten=True).set_params(ddof=0))
+    assert again.get_params() == {"offset": 0, "whiten": True, "ddof": 0}
+    near(again.fit_transform(X), reference(X, ddof=0).scores(2, True), 1e-9)
+
+
+def test_columns_labelled_by_wavelength():
+    table = pd.DataFrame(X, columns=400.5 + np.arange(6))
+    steps = ColumnTransformer([("few", PCA(2), slice(1, 5))]).set_output(
+        transform="pandas"
+    )
+    near(steps.fit_transform(table), reference(X[:, 1:5]).scores(2), 1e-9)
+    assert list(steps.get_feature_names_out()) == ["few__pca0", "few__pca1"]
+
+
+def test_a_frame_without_names_is_taken_by_position():
+    with pytest.warns(UserWarning, match="by position"):
+        near(PCA(2).fit(FRAME).transform(pd.DataFrame(X)), reference(X).scores(2), 1e-9)
 
 
 def test_column_transformer_and_local_output():

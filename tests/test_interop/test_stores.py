@@ -1,10 +1,13 @@
 """Arrays in files, which are read in pieces."""
 
 import tracemalloc
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 from answers import G, close, f4, falling, near, reference, same_fit
+from processes import in_a_process
 from sliced import Sliced
 
 from anypca import PCA, IncrementalPCA, stats
@@ -78,18 +81,29 @@ def test_nothing_is_read_whole(stored):
     assert peak < rows.nbytes * 0.7
 
 
-@pytest.mark.parametrize("form", ["csr", "csc"])
-def test_backed_anndata(tmp_path, form):
-    anndata, sparse = (
-        pytest.importorskip("anndata"),
-        pytest.importorskip("scipy.sparse"),
-    )
+def test_backed_anndata(tmp_path):
+    if not find_spec("anndata"):
+        pytest.skip("anndata is not installed")
+    in_a_process(
+        backed_anndata, tmp_path
+    )  # it cannot be imported beside CuPy's stand-in
+
+
+def backed_anndata(folder):
+    for form in ("csr", "csc"):
+        check_anndata(Path(folder), form)
+
+
+def check_anndata(tmp_path, form):
+    import anndata
+    from scipy import sparse
+
     rows = WIDE * (G(600, 2500) > 1)
     anndata.AnnData(sparse.csr_matrix(rows).asformat(form)).write_h5ad(
         tmp_path / "x.h5ad"
     )
     cells = anndata.read_h5ad(tmp_path / "x.h5ad", backed="r")
-    stores.PIECE_BYTES = 2**18
+    stores.PIECE_BYTES = 2**15
     fitted, right = PCA(3).fit(cells.X), reference(rows)
     assert fitted.solver_ == "krylov"
     close(fitted.explained_variance_, right.variances[:3], 1e-5)
@@ -136,7 +150,7 @@ def test_refusals():
     bad = X.copy()
     bad[215, 4] = np.nan
     for method in (PCA(2).fit, PCA(2).fit(X).transform, IncrementalPCA(2).fit):
-        with pytest.raises(ValueError, match="rows from 200.*NaN.*row 15, column 4"):
+        with pytest.raises(ValueError, match="rows from 200,.*NaN.*row 15, column 4"):
             method(Sliced(bad, 100))
     same_fit(
         PCA(2).fit(Sliced(bad, 100), sample_weight=np.arange(300) < 150),

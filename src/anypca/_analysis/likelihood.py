@@ -19,8 +19,13 @@ from .._fit.project import cached, checked
 
 def covariance(model: Model, power: int = 1) -> Array:
     """Return the model's d × d covariance, or with `power` -1 its inverse."""
+    if model.n_dropped:
+        raise ValueError(
+            f"The model says nothing of {model.n_dropped} columns that are missing or "
+            "have no weight, so it has no d × d matrix. Drop them, and fit again."
+        )
     if power < 0:
-        _check_regular(model)
+        check_regular(model)
     spec, wide = model.spec, model.spec.factorization
     with spec.exact():
         v, noise = wide.asarray(model.components), model.noise_variance
@@ -58,13 +63,21 @@ def map_parts(
 ) -> Array:
     """Apply a function of the scores, the whitened scores and the residuals."""
     spec = data.spec
-    by, v, gain = cached(model, spec, "parts", lambda: _moved(model, spec))
+    by, v, gain = on_device(model, spec)
 
     def part(rows: DataMatrix, span: slice, buffer: Buffer | None, _: Array) -> Array:
         z = centre(spec, rows.read(span), by, buffer)
         return function(*affine.parts(z, v, gain))
 
     return checked(data, data.map(part, width))
+
+
+def on_device(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
+    """Return the centring, the components and the inverse deviations of their scores."""
+    found: tuple[Centring, Array, Array] = cached(
+        model, spec, "parts", lambda: _moved(model, spec)
+    )
+    return found
 
 
 def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
@@ -78,7 +91,7 @@ def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
 
 
 def _log_constant(model: Model) -> float:
-    _check_regular(model)
+    check_regular(model)
     log_volume = float(HOST.xp.log(HOST.asarray(model.variances)).sum())
     if model.k < model.d:
         log_volume += (model.d - model.k) * math.log(model.noise_variance)
@@ -93,11 +106,11 @@ def count_real(model: Model) -> int:
     return int((variances > floor).sum())
 
 
-def _check_regular(model: Model) -> None:
+def check_regular(model: Model) -> None:
     real = count_real(model)
-    if real < model.k or (model.k < model.d and not model.residual_variance):
+    if real < model.k or (model.k < model.dimension and not model.residual_variance):
         raise ValueError(
             f"The model's covariance is singular: beyond rounding noise, the data "
-            f"spans only {real} of {model.d} dimensions. It has a likelihood and a "
+            f"spans only {real} of {model.dimension} dimensions. It has a likelihood and a "
             f"precision only with n_components below {real}."
         )

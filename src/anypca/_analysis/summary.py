@@ -47,7 +47,7 @@ class Summary:
 
 
 def summarise(model: Model) -> Summary:
-    scaled = "" if model.scale is None else ", standardised"
+    scaled = "" if model.standard_deviations is None else ", standardised"
     title = f"PCA of {model.weight:,.10g} samples × {model.d:,} features{scaled}"
     return Summary(title, (_variances(model), _loadings(model)))
 

@@ -1,18 +1,23 @@
 """The batch estimator."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, Literal, Self
 
+from .._analysis import imputation
 from .._backends import ArraySpec, seed_from, spec_of
 from .._core.model import Model
-from .._data import matrix_of
-from .._fit import passes
+from .._data import DataMatrix, matrix_of
+from .._data.chunked import Chunked
+from .._fit import gaps, passes
 from .._fit.finish import moved
+from .._fit.given import moments_from
+from .._fit.one_pass import fit_moments
 from .._fit.project import check_whitening
-from .._fit.run import fit
-from .._interop import frames
+from .._interop import frames, xarray
 from .._interop.sources import source_of
 from .._io import records
-from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
+from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, axis, one_of
+from .attributes import fitted
 from .estimator import Estimator
 
 
@@ -21,10 +26,10 @@ class PCA(Estimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle", "kaiser" or None
+    n_components : int, float, str or None
         How many components to keep: a count; the fewest whose share of the variance
-        exceeds a fraction; Minka's estimate; those above the mean variance; or
-        min(n, d).
+        exceeds a fraction; by the rule "mle", "kaiser", "parallel", "gavish-donoho" or
+        "rank"; or min(n, d).
     whiten : bool or "zca"
         Divide scores by their deviation; "zca" also rotates them back to d features.
     whiten_eps, whiten_power : float
@@ -36,15 +41,20 @@ class PCA(Estimator):
     feature_axis : int or None
         The axis that holds the features, all others being samples. With None, `fit`
         takes a matrix and `transform` takes features last.
+    feature_weight : array or None
+        Each feature is multiplied by the root of its weight, after standardising.
+    missing : "raise" or "em"
+        With "em", NaN, null and masked entries are unobserved, and the fit maximises the
+        probabilistic PCA likelihood of the rest.
     svd_solver : str
         "auto", "covariance_eigh", "gram", "krylov" or "full". "arpack" and
         "randomized" mean "krylov".
     tol : float
-        Krylov's relative residual; 0 keeps the usual accuracy.
+        Krylov's relative residual, and EM's last change; 0 keeps the usual accuracy.
     random_state : int, NumPy generator or None
-        Krylov's start. None is a fixed seed.
-    copy : bool
-        Accepted as in scikit-learn. The input is never changed.
+        For Krylov's start and parallel analysis. None is a fixed seed.
+    copy, iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted as in scikit-learn, and ignored. The input is never changed.
     verbose : bool
         Show a progress bar over blocks.
 
@@ -57,6 +67,10 @@ class PCA(Estimator):
     """
 
     __module__ = "anypca"  # the name that pickles record
+    missing: Literal["raise", "em"] = "raise"
+    iterated_power: Any = "auto"
+    n_oversamples = 10
+    power_iteration_normalizer = "auto"
 
     def __init__(
         self,
@@ -69,11 +83,16 @@ class PCA(Estimator):
         standardize: bool = False,
         ddof: float = 1,
         feature_axis: int | None = None,
+        feature_weight: Any = None,
+        missing: Literal["raise", "em"] = "raise",
         svd_solver: Solver = "auto",
         tol: float = 0.0,
         random_state: Any = None,
         copy: bool = True,
         verbose: bool = False,
+        iterated_power: int | Literal["auto"] = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -83,11 +102,16 @@ class PCA(Estimator):
         self.standardize = standardize
         self.ddof = ddof
         self.feature_axis = feature_axis
+        self.feature_weight = feature_weight
         self.svd_solver = svd_solver
         self.tol = tol
         self.random_state = random_state
         self.copy = copy
         self.verbose = verbose
+        self.missing = missing
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of `X`: an array, sparse matrix or frame, anywhere.
@@ -95,28 +119,75 @@ class PCA(Estimator):
         `sample_weight` counts rows: integers repeat them and a mask selects them.
         `y` is ignored.
         """
-        options = self._options(seed=seed_from(self.random_state))
-        x, names = frames.read(X, self.feature_axis, stores=True)
+        grid = xarray.grid_of(X, axis(self.feature_axis))
+        options = self._options(grid, seed=seed_from(self.random_state))
+        x, names = self._read(X, grid, fitting=True)
         source = source_of(x, self.feature_axis, sample_weight)
         output = source.spec if source else spec_of(x)
         with output.exact(), self._progress("block") as bar:
             if source:
-                model = passes.fit(source, options, names, bar)
+                data: DataMatrix = Chunked(source, names, bar)
+                exact: gaps.Fit = partial(passes.fit, source, names, bar)
             else:
                 data = matrix_of(x, self.feature_axis, names, fitting=True)
-                data = data if bar is None else data.replace(bar=bar)
-                model = fit(data.weighted(sample_weight), options, output)
+                data = (data if bar is None else data.replace(bar=bar)).weighted(
+                    sample_weight
+                )
+                exact = partial(passes.in_memory, data, output)
+            if self._takes_gaps:
+                return self._take(gaps.fit(exact, data.total, options, output), grid)
+            return self._take(exact(options, None), grid)
+
+    def fit_covariance(
+        self, covariance: Any, n_samples: float, mean: Any = None
+    ) -> Self:
+        """Fit as if to `n_samples` rows with this covariance, and this mean or else zero.
+
+        The matrix divides by n - `ddof`. A frame's column names are kept.
+        """
+        options = self._options(None, seed=seed_from(self.random_state))
+        matrix, names = frames.read(covariance)
+        with (output := spec_of(matrix)).exact():
+            moments = moments_from(matrix, n_samples, mean, options.ddof)
+            return self._take(
+                fit_moments(moments, options, output, names, warns=False), None
+            )
+
+    def impute(self, X: Any) -> Any:
+        """Return `X` with each gap at its expected value, given the rest of its row.
+
+        Observed entries are kept. A column that was missing throughout the fit is NaN.
+        """
+        model = self._model()
+        function = partial(imputation.filling, model, imputation.imputed)
+        rows = self._map(
+            partial(imputation.blanking, model, function), X, model.d, fill=False
+        )
+        return self._as_rows(rows, X, self._output("inverse_transform"))
+
+    @fitted
+    def n_iter_(self) -> int:
+        """The steps that EM took; 0 for an exact fit."""
+        return self._model().n_iter
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return self.missing == "em"
+
+    def _take(self, model: Model, grid: xarray.Grid | None) -> Self:
         check_whitening(model, self._whitening())
-        self._state = model
+        self._state, self._grid = model, grid
         return self
 
-    def _options(self, **more: Any) -> Options:
+    def _options(self, grid: Any = ..., **more: Any) -> Options:
+        one_of("missing", self.missing, ("raise", "em"))
         solver = one_of("svd_solver", self.svd_solver, SOLVERS)
         solver = "krylov" if solver in ("randomized", "arpack") else solver
-        return super()._options(solver=solver, tol=amount("tol", self.tol), **more)
+        return super()._options(
+            grid, solver=solver, tol=amount("tol", self.tol), **more
+        )
 
-    def _model(self) -> Model:
-        model: Model = self._fitted()
+    def _with_model(self, model: Model) -> Model:
         return model
 
     def _moved(self, spec: ArraySpec) -> Model:

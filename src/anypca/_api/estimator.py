@@ -1,14 +1,13 @@
 """What `PCA` and `IncrementalPCA` share: everything that follows from a fitted model."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self, overload
 
-from .._analysis import likelihood
+from .._analysis import imputation, likelihood
 from .._analysis.summary import Summary, summarise
 from .._backends import (
     Array,
@@ -22,19 +21,19 @@ from .._backends import (
 )
 from .._core.model import Model
 from .._data import DataMatrix
-from .._errors import NotFittedError
 from .._fit.project import check_whitening, transform, transform_again
-from .._interop import frames
+from .._interop import frames, xarray
 from .._interop.equinox import NoPytree
-from .._interop.sklearn import Protocol, checked_names
+from .._interop.sklearn import checked_names
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
-from .._options import Count, Options, Whiten, Whitening, axis, flag
+from .._options import Count, Options, Whiten, Whitening, axis, flag, weights_of
+from .attributes import Attributes
 from .projection import Projection, of_model
 from .rows import over_rows
 
 
-class Estimator(Protocol, NoPytree, ABC):
+class Estimator(Attributes, NoPytree, ABC):
     n_components: Count
     whiten: Whiten
     whiten_eps: float
@@ -44,16 +43,16 @@ class Estimator(Protocol, NoPytree, ABC):
     ddof: float
     feature_axis: int | None
     verbose: bool
-    _state: Any = None  # replaced in one assignment, so a failure leaves it whole
+    feature_weight: Any = None
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
 
     @abstractmethod
-    def _model(self) -> Model: ...
+    def _moved(self, spec: ArraySpec) -> Any: ...
 
     @abstractmethod
-    def _moved(self, spec: ArraySpec) -> Any: ...
+    def _with_model(self, model: Model) -> Any: ...
 
     @abstractmethod
     def _record(self) -> Record: ...
@@ -73,11 +72,13 @@ class Estimator(Protocol, NoPytree, ABC):
     def fit_transform(self, X: Any, y: Any = ..., sample_weight: Any = ...) -> Any: ...
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Return `fit(X, y, sample_weight).transform(X)`."""
-        before = self._state
+        before = self._state, self._grid
         try:
-            return self.fit(X, y, sample_weight).transform(X)
+            # A subclass's `fit` may take no weights.
+            self.fit(*((X, y) if sample_weight is None else (X, y, sample_weight)))
+            return self.transform(X)
         except BaseException:
-            self._state = before
+            self._state, self._grid = before
             raise
 
     @overload
@@ -93,7 +94,7 @@ class Estimator(Protocol, NoPytree, ABC):
         Gradients pass to `X`, and a Dask array stays lazy.
         """
         model, whitening = self._model(), self._whitening()
-        plain = self.feature_axis is None
+        plain = self.feature_axis is None and self._grid is None
         scores = transform_again(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)
@@ -103,7 +104,13 @@ class Estimator(Protocol, NoPytree, ABC):
             )
         if (library := self._output()) == "default":
             return scores
-        return frames.write(scores, self.get_feature_names_out(), library, X)
+        if whitening.kind == "zca" and library == "xarray":
+            return self._as_rows(scores, X, library)
+        if library != "xarray":
+            return frames.write(scores, self.get_feature_names_out(), library, X)
+        features = (("component", model.k, tuple(self._score_names())),)
+        taken = [dim for dim, _, _ in self._features()]
+        return xarray.write(scores, features, X, taken, self.feature_axis)
 
     @overload
     def inverse_transform(self, X: NDArray) -> NDArray: ...
@@ -114,13 +121,20 @@ class Estimator(Protocol, NoPytree, ABC):
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have the scores `X`, undoing whitening and scaling."""
         model, whitening = self._model(), self._whitening()
-        x, names = self._read(X)
+        scores = (
+            (("component", model.k, tuple(self._score_names())),)
+            if xarray.is_labelled(X)
+            else None
+        )
+        x, names = self._read(X, self._grid if whitening.kind == "zca" else scores)
         ours = tuple(self.get_feature_names_out()) if names else ()
         if names and not set(names).isdisjoint(ours):
             frames.check_names(names, ours)
         expected = model.d if whitening.kind == "zca" else model.k, self._name, "scores"
         function = partial(transform, model, whitening, "inverse")
-        return over_rows(function, model.d, expected, axis(self.feature_axis), names, x)
+        function = partial(imputation.blanking, model, function)
+        rows = over_rows(function, model.d, expected, axis(self.feature_axis), names, x)
+        return self._as_rows(rows, X, self._output("inverse_transform"))
 
     @overload
     def residual(self, X: NDArray) -> NDArray: ...
@@ -134,7 +148,9 @@ class Estimator(Protocol, NoPytree, ABC):
         It is computed in float32 or better, and rounded to the type of `X` only once.
         """
         model = self._model()
-        return self._map(partial(transform, model, Whitening(), "residual"), X, model.d)
+        function = partial(transform, model, Whitening(), "residual")
+        rows = self._map(partial(imputation.blanking, model, function), X, model.d)
+        return self._as_rows(rows, X, self._output("inverse_transform"))
 
     @overload
     def score_samples(self, X: NDArray) -> NDArray: ...
@@ -144,7 +160,10 @@ class Estimator(Protocol, NoPytree, ABC):
     def score_samples(self, X: Any) -> Any: ...
     def score_samples(self, X: Any) -> Array:
         """Return each sample's log-likelihood under probabilistic PCA."""
-        return self._map(partial(likelihood.log_density, self._model()), X, None)
+        model = self._model()
+        some = self._takes_gaps or model.n_dropped
+        density = (imputation if some else likelihood).log_density
+        return self._map(partial(density, model), X, None, fill=False)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of the samples."""
@@ -169,7 +188,7 @@ class Estimator(Protocol, NoPytree, ABC):
         """Return `pca0`, `pca1`, ...; with `whiten="zca"`, the names of the features."""
         names = checked_names(self, input_features)
         if self._whitening().kind != "zca":
-            names = [f"{self._name.lower()}{i}" for i in range(self.n_components_)]
+            names = self._score_names()
         return frames.name_array(names)
 
     def summary(self) -> Summary:
@@ -186,111 +205,63 @@ class Estimator(Protocol, NoPytree, ABC):
             moved._state = self._moved(spec)
         return moved
 
+    def align(self, reference: Any) -> Self:
+        """Return a copy whose signs agree with another fit's, or with a k × d array.
+
+        Components past the reference's keep theirs. A stream's next batch undoes this.
+        """
+        model, wide = self._model(), self._model().spec.factorization
+        if isinstance(reference, Estimator):
+            frames.check_names(reference._model().names, model.names)
+            grid, v = self._grid and reference._grid, reference._model().components
+            reference = xarray.write(v, grid, None, (), None) if grid else v
+        x, names = self._read(
+            getattr(reference, "components_", reference), self._grid, stores=False
+        )
+        frames.check_names(names, model.names)
+        if x.ndim != 2 or x.shape[1] != model.d:
+            raise ValueError(
+                f"reference has shape {tuple(x.shape)}, not (k, {model.d})."
+            )
+        other = copy.copy(self)
+        with model.spec.exact():
+            other._state = self._with_model(model.aligned(wide.asarray(x)))
+        return other
+
     def to_projection(self) -> Projection:
         """Return the fit as a frozen pytree, without a stream's d × d state."""
         model, whitening = self._model(), self._whitening()
         check_whitening(model, whitening)
+        check_no_absent(model, "Projection")
         return of_model(model, whitening, axis(self.feature_axis))
 
     def save(self, path: files.File) -> None:
         """Write the fit for `anypca.load`: to an open binary file, or a path atomically."""
-        self._options()
+        weights = self._options().feature_weight
         header, arrays = self._record()
         # `load` runs no user's code, so a subclass is saved as the class it extends.
         base: Any = next(c for c in type(self).__mro__ if c.__module__ == "anypca")
         params = {name: getattr(self, name) for name in base._defaults()}
-        params = records.plain_params(params, base._defaults())
-        output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        header |= {"params": params, "output": output}
+        params = records.plain_params(
+            params | {"feature_weight": weights}, base._defaults()
+        )
+        outputs = getattr(self, "_sklearn_output_config", {})
+        header |= {"params": params, "output": outputs.get("transform")}
+        later = {"grid": self._grid, "inverse_output": outputs.get("inverse_transform")}
+        header |= {key: value for key, value in later.items() if value}
         files.write(path, header | {"format": records.format_of(header)}, arrays)
 
     @property
-    def components_(self) -> Array:
-        """The directions, k × d: orthonormal, each with its largest entry positive."""
-        return self._derived(lambda m, _: m.components)
+    def _takes_gaps(self) -> bool:
+        return False
 
-    @property
-    def explained_variance_(self) -> Array:
-        """The variance along each component, falling."""
-        return self._derived(lambda m, _: m.variances)
-
-    @property
-    def explained_variance_ratio_(self) -> Array:
-        """Each variance's share of the total; zeros for constant data."""
-        return self._derived(lambda m, _: m.ratios)
-
-    @property
-    def singular_values_(self) -> Array:
-        """The singular values of the centred, scaled and weighted data."""
-        root = math.sqrt(self._model().weight - self._model().ddof)
-        return self._derived(lambda m, wide: wide.asarray(m.variances) ** 0.5 * root)
-
-    @property
-    def loadings_(self) -> Array:
-        """The components times their standard deviations, d × k."""
-        return self._derived(lambda m, _: m.loadings)
-
-    @property
-    def mean_(self) -> Array:
-        """What is subtracted from each feature; zeros with `center=False`."""
-        return self._derived(lambda m, _: m.mean)
-
-    @property
-    def scale_(self) -> Array | None:
-        """Each feature's standard deviation; None unless standardised.
-
-        A constant has 1, or its size if that is more and rounding makes it vary.
-        """
-        unscaled = self._model().scale is None
-        return None if unscaled else self._derived(lambda m, _: m.scale)
-
-    @property
-    def noise_variance_(self) -> float:
-        """The discarded variance, averaged over the d - k discarded directions."""
-        return self._model().noise_variance
-
-    @property
-    def n_components_(self) -> int:
-        """The number of components kept."""
-        return self._model().k
-
-    @property
-    def n_samples_(self) -> int | float:
-        """The number of samples, or the sum of their weights."""
-        weight: float = self._fitted().weight
-        return int(weight) if weight == int(weight) else weight
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of features."""
-        return int(self._fitted().d)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """The column names, if the fit was on a frame whose names are all text."""
-        names = self._fitted().names
-        if not names or not all(isinstance(name, str) for name in names):
-            raise AttributeError("feature_names_in_ needs a fit on named columns.")
-        return frames.name_array(names)
-
-    @property
-    def solver_(self) -> str:
-        """The solver that produced the result."""
-        return self._model().solver
-
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
-    def _fitted(self) -> Any:
-        if self._state is None:
-            raise NotFittedError(
-                f"This {self._name} is not fitted yet. Call fit first."
+    def _options(self, grid: Any = ..., **more: Any) -> Options:
+        """Check every parameter, and return those that decide a fit on a grid."""
+        if self.feature_weight is not None:
+            weights = xarray.spread(
+                self.feature_weight, self._grid if grid is ... else grid
             )
-        return self._state
-
-    def _options(self, **more: Any) -> Options:
-        """Check every parameter, and return those that decide a fit."""
+            more["feature_weight"] = weights_of(weights)
         self._whitening()
         axis(self.feature_axis)
         flag("copy", getattr(self, "copy", True))
@@ -301,28 +272,60 @@ class Estimator(Protocol, NoPytree, ABC):
     def _whitening(self) -> Whitening:
         return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
 
-    def _derived(self, function: Callable[[Model, ArraySpec], Array]) -> Array:
-        """Return a fresh array, so that no change to it can reach the fit."""
-        model = self._model()
-        spec = model.spec
-        with spec.exact():
-            return spec.copy(function(model, spec.factorization))
-
-    def _read(self, X: Any) -> tuple[Array, Any]:
+    def _read(
+        self,
+        X: Any,
+        grid: xarray.Grid | None,
+        *,
+        fitting: bool = False,
+        stores: bool = True,
+    ) -> tuple[Array, Any]:
+        """Return the numbers in `X` with the features of a grid, and a frame's names."""
         if type(X).__name__ == "FakeTensor":  # its stand-ins would end up in the cache
             raise TypeError(
                 "torch cannot export an estimator. Use anypca.torch.PCALayer, or "
                 "to_projection()."
             )
-        return frames.read(X, self.feature_axis, stores=True)
+        if grid:
+            X = (
+                xarray.matched(X, grid, self.feature_axis)
+                if xarray.is_labelled(X)
+                else X
+            )
+            X = xarray.flattened(X, xarray.shape_of(grid), fitting=fitting)
+        return frames.read(X, self.feature_axis, stores=stores)
+
+    def _as_rows(self, y: Array, X: Any, library: str) -> Any:
+        """Give results that have a value for each feature their shape, or their labels."""
+        features = self._features()
+        if library == "xarray":
+            taken = (
+                ["component"]
+                if "component" in getattr(X, "dims", ())
+                else [dim for dim, _, _ in features]
+            )
+            return xarray.write(y, features, X, taken, self.feature_axis)
+        if library != "default":
+            labels = self._fitted().names or checked_names(self, None)
+            return frames.write(y, labels, library, X)
+        if len(features) == 1:
+            return y
+        return y.reshape((*y.shape[:-1], *xarray.shape_of(features)))
 
     def _map(
-        self, function: Callable[[DataMatrix], Array], X: Any, width: int | None
+        self,
+        function: Callable[[DataMatrix], Array],
+        X: Any,
+        width: int | None,
+        *,
+        fill: bool = True,
     ) -> Array:
         """Apply a function to rows like the fitted ones; it yields `width` values each."""
-        state, (x, names) = self._fitted(), self._read(X)
+        state, (x, names) = self._fitted(), self._read(X, self._grid)
+        if fill and self._takes_gaps:
+            function = partial(imputation.filling, self._model(), function)
         if names:
-            frames.check_names(names, state.names)
+            frames.check_names(names, state.names, lenient=True)
         expected = state.d, self._name, "features"
         return over_rows(function, width, expected, axis(self.feature_axis), names, x)
 
@@ -353,6 +356,14 @@ class Estimator(Protocol, NoPytree, ABC):
         vars(self).update(state)
         if self._state:
             self._restore(*self._state)
+
+
+def check_no_absent(model: Model, what: str) -> None:
+    if model.absent is not None:
+        raise ValueError(
+            f"A {what} takes no gaps, and this fit has columns that are missing "
+            "throughout. Drop them, and fit again."
+        )
 
 
 def checked_model(fitted: Estimator) -> Model:

@@ -1,5 +1,6 @@
 """The streaming estimator."""
 
+import math
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
@@ -8,17 +9,19 @@ from threading import RLock
 from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
-from .._backends import ArraySpec, TorchSpec, memory, spec_of
+from .._backends import ArraySpec, TorchSpec, is_dask, memory, spec_of
 from .._core.model import Model
 from .._data import DataMatrix, matrix_of
 from .._errors import NotFittedError, check_enough, check_width, warn
 from .._fit.one_pass import error_bound
 from .._fit.project import check_whitening
 from .._fit.stream import Intake, Stream, sketch_size_for, start
-from .._interop import frames
+from .._interop import frames, xarray
 from .._interop.sources import source_of
+from .._interop.stores import Store
 from .._io import records
-from .._options import Count, Options, Whiten, axis, count, product_bits
+from .._options import Count, Options, Whiten, amount, axis, count, product_bits
+from .attributes import fitted
 from .estimator import Estimator
 
 # Feeding takes turns. The locks are kept here, as none can be copied or pickled.
@@ -42,6 +45,8 @@ class IncrementalPCA(Estimator):
     sketch_size : "auto" or int
         How many directions to keep in place of the d × d covariance. "auto" keeps it
         whole up to 16,384 features, and max(256, 8 * n_components) directions beyond.
+    half_life : float or None
+        A row's weight halves for each `half_life` rows that follow it.
 
     Examples
     --------
@@ -55,6 +60,7 @@ class IncrementalPCA(Estimator):
     __module__ = "anypca"  # the name that pickles record
     _state: Stream | None
     sketch_size: int | Literal["auto"] = "auto"
+    half_life: float | None = None
 
     def __init__(
         self,
@@ -67,9 +73,11 @@ class IncrementalPCA(Estimator):
         standardize: bool = False,
         ddof: float = 1,
         feature_axis: int | None = None,
+        feature_weight: Any = None,
         batch_size: int | None = None,
         compute_dtype: Any = None,
         sketch_size: int | Literal["auto"] = "auto",
+        half_life: float | None = None,
         copy: bool = True,
         verbose: bool = False,
     ) -> None:
@@ -81,25 +89,35 @@ class IncrementalPCA(Estimator):
         self.standardize = standardize
         self.ddof = ddof
         self.feature_axis = feature_axis
+        self.feature_weight = feature_weight
         self.batch_size = batch_size
         self.compute_dtype = compute_dtype
         self.sketch_size = sketch_size
+        self.half_life = half_life
         self.copy = copy
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Start a new stream with all of `X`, and solve it."""
-        options = self._options()
+        grid = xarray.grid_of(X, axis(self.feature_axis))
+        options = self._options(grid)
         with self._progress("block") as bar:
-            stream = self._extended(None, X, sample_weight, bar).settled()
+            stream = self._extended(None, X, sample_weight, grid, bar).settled()
         if not stream.weight:
             check_enough(sample_weight is not None, 0, options.ddof)
         stream.check_solvable(options)
         check_whitening(stream.model(options), self._whitening())
-        return self._take(stream, None)
+        return self._take(stream, None, grid)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add one batch. A bad one raises and leaves no trace."""
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        check_input: bool = True,
+    ) -> Self:
+        """Add one batch. A bad one raises and leaves no trace, whatever `check_input`."""
         number = self._state.batches if self._state else 0
         return self._add(f"batch {number} of the stream", X, sample_weight)
 
@@ -141,17 +159,17 @@ class IncrementalPCA(Estimator):
                 stream = mine or start(
                     theirs.output, theirs.d, None, theirs.sketch_size
                 )
-                self._take(stream.joined(theirs), mine)
+                self._take(stream.joined(theirs), mine, self._grid or other._grid)
         return self
 
-    @property
+    @fitted
     def error_bound_(self) -> float:
         """The most that any explained variance may be off, in the same units."""
         model, stream = self._model(), self._settled()
         with stream.output.exact():
             return error_bound(stream.moments(), model)
 
-    @property
+    @fitted
     def n_samples_seen_(self) -> int | float:
         """The number of samples so far, or the sum of their weights."""
         return self.n_samples_
@@ -159,16 +177,17 @@ class IncrementalPCA(Estimator):
     def _add(self, label: str, X: Any, sample_weight: Any) -> Self:
         with _LOCKS.setdefault(self, RLock()):
             before = self._state
-            self._options()
+            grid = self._grid or xarray.grid_of(X, axis(self.feature_axis))
+            self._options(grid)
             try:
-                stream = self._extended(before, X, sample_weight)
+                stream = self._extended(before, X, sample_weight, grid)
             except (ValueError, TypeError) as error:
                 kinds = memory.WorkspaceError, TypeError, ValueError
                 kind = next(kind for kind in kinds if isinstance(error, kind))
                 raise kind(f"{error} Nothing was added from {label}.") from error
-            return self._take(stream, before)
+            return self._take(stream, before, grid)
 
-    def _take(self, stream: Stream, before: Stream | None) -> Self:
+    def _take(self, stream: Stream, before: Stream | None, grid: Any) -> Self:
         if (
             stream.lossy
             and self.sketch_size == "auto"
@@ -180,28 +199,50 @@ class IncrementalPCA(Estimator):
                 "exact ones, call PCA.fit on a memmap, HDF5, zarr or Dask array. Setting "
                 "sketch_size accepts this."
             )
-        self._state = stream
+        self._state, self._grid = stream, grid
         return self
 
     def _extended(
-        self, stream: Stream | None, X: Any, sample_weight: Any, bar: Any = None
+        self,
+        stream: Stream | None,
+        X: Any,
+        sample_weight: Any,
+        grid: Any,
+        bar: Any = None,
     ) -> Stream:
-        x, names = frames.read(X, self.feature_axis, stores=True)
-        intake = Intake(self._options(), product_bits(self.compute_dtype))
+        x, names = self._read(X, grid, fitting=True)
+        intake = Intake(
+            self._options(grid), product_bits(self.compute_dtype), self.half_life
+        )
         source = source_of(x, self.feature_axis, sample_weight)
+        if source and self.half_life and not is_dask(x):
+            source = Store(x, self.feature_axis, sample_weight, fitting=True)
         with (spec := source.spec if source else spec_of(x)).exact():
             if not source:
                 data = matrix_of(x, self.feature_axis, names, fitting=True)
                 stream = self._checked(stream, spec, data.d, names)
                 return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
             stream = self._checked(stream, spec, source.d, names)
-        if bar is not None:
-            bar.reset(total=source.pieces)
+            tick = (
+                int if bar is None else (bar.reset(total=source.pieces), bar.update)[1]
+            )
+            if isinstance(source, Store):  # its pieces come in order, as batches would
+
+                def feed(data: DataMatrix) -> None:
+                    nonlocal stream
+                    stream = stream and stream.add(data.replace(names=names), intake)
+
+                number = stream.batches + 1
+                source.reduce(feed, lambda *_: None, tick)
+                return replace(stream, batches=number)
+        if self.half_life:
+            raise ValueError(
+                "half_life needs rows in order. Feed a Dask array's blocks in turn."
+            )
         each = partial(_of_piece, intake, stream.sketch_size, names)
-        batch = source.reduce(
-            each, Stream.joined, bar.update if bar is not None else int
+        return stream.joined(
+            replace(source.reduce(each, Stream.joined, tick), batches=1)
         )
-        return stream.joined(replace(batch, batches=1))
 
     def _checked(
         self, stream: Stream | None, spec: ArraySpec, d: int, names: Any
@@ -217,7 +258,9 @@ class IncrementalPCA(Estimator):
             return start(spec, d, names, size)
         frames.check_names(names, stream.names)
         check_width(d, stream.d, self._name)
-        if not stream.weight:  # an empty batch does not decide the library or type
+        if not (
+            stream.waiting or stream.weight
+        ):  # an empty batch does not decide the library or type
             stream = replace(stream, like=spec.zeros(0))
         return stream if stream.names or not names else replace(stream, names=names)
 
@@ -230,16 +273,22 @@ class IncrementalPCA(Estimator):
             "ddof": options.ddof,
             "number of features": stream.d if stream else None,
             "being sketched": bool(stream.sketch_size) if stream else None,
+            "half_life": self.half_life or math.inf,
+            "coordinates": self._grid,
             "feature names": stream.names if stream else None,
         }
 
-    def _options(self, **more: Any) -> Options:
+    def _options(self, grid: Any = ..., **more: Any) -> Options:
         product_bits(self.compute_dtype)
         if self.batch_size is not None:
             count("batch_size", self.batch_size)
         if not isinstance(self.sketch_size, str) or self.sketch_size != "auto":
             count("sketch_size", self.sketch_size)
-        return super()._options(**more)
+        if self.half_life is not None and not amount("half_life", self.half_life):
+            raise ValueError(
+                "half_life=0 would forget every row. Use None, or a count of rows."
+            )
+        return super()._options(grid, **more)
 
     def _settled(self) -> Stream:
         stream: Stream = self._fitted().settled()
@@ -252,6 +301,11 @@ class IncrementalPCA(Estimator):
         except ValueError as error:
             raise NotFittedError(f"The stream cannot be solved yet. {error}") from None
         return stream.model(options)
+
+    def _with_model(self, model: Model) -> Stream:
+        stream = replace(self._settled())
+        stream.solved[self._options()] = model
+        return stream
 
     def _moved(self, spec: ArraySpec) -> Stream:
         return self._settled().to(spec)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._io import files
+from .._io import files, records
 from .batch import PCA
 from .incremental import IncrementalPCA
 
@@ -23,7 +23,10 @@ def load(path: files.File) -> Any:
         estimator = _CLASSES[header["class"]](**header["params"])
         estimator._options()
         estimator._restore(header, arrays)
-        return estimator.set_output(transform=header["output"])
+        estimator._grid, inverse = records.to_grid(header), header.get("inverse_output")
+        return estimator.set_output(
+            transform=header["output"], inverse_transform=inverse
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"Cannot load {path}: its content is not valid ({error})."

@@ -96,21 +96,29 @@ def as_array(x: Any, name: str = "X") -> Array:
 
 
 def _as_numpy(x: Any, name: str) -> Array:
-    # np.ma is slow to import, and only a subclass can be masked.
-    if type(x) is not np.ndarray and hasattr(x, "_mask") and np.ma.is_masked(x):
-        first = tuple(np.argwhere(np.ma.getmaskarray(x))[0].tolist())
-        raise ValueError(
-            f"{name} has masked values, the first at index {first}. Fill them, or "
-            "drop those rows."
-        )
+    rows = x if isinstance(x, list | tuple) else ()
     try:
-        array = np.asarray(x)
+        # np.ma is slow to import, so it is left alone unless there is a mask.
+        array = (
+            np.ma.array(x)
+            if any(hasattr(r, "_mask") for r in rows)
+            else np.asanyarray(x)
+        )
+        if (
+            array.dtype == object
+            and array.ndim == 1
+            and len(array)
+            and np.ndim(array[0])
+        ):
+            array = np.array(array.tolist())  # a column that holds a vector in each row
     except (ValueError, RuntimeError, TypeError) as error:
         raise ValueError(
             f"{name} cannot be read as one rectangular array ({error}). Give every "
             "row the same length, and stack a list of tensors first."
         ) from error
-    if array.dtype != object:
+    if hasattr(array, "_mask") and np.ma.is_masked(array):
+        array = np.where(np.ma.getmaskarray(array), np.nan, np.asarray(array))
+    if (array := np.asarray(array)).dtype != object:
         return array
     if array.ndim == 0:
         raise TypeError(
@@ -120,7 +128,8 @@ def _as_numpy(x: Any, name: str) -> Array:
     if any(isinstance(value, str | bytes) for value in array.flat):
         return array.astype(str)
     try:
-        return array.astype(np.float64)
+        null = np.frompyfunc(lambda value: type(value).__name__ == "NAType", 1, 1)
+        return np.where(null(array).astype(bool), np.nan, array).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} must hold only real numbers: {error}. Drop it, or encode it as "

@@ -1,6 +1,7 @@
 """Random numbers, which the standard lacks. No global state is read."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,3 +31,12 @@ def seed_from(state: object) -> int:
         f"random_state={state!r} is not None, an integer of at least 0, or a NumPy "
         "Generator or RandomState."
     )
+
+
+def wishart_roots(seed: int, count: int, rows: int, columns: int) -> Iterator[Array]:
+    """Yield matrices R with RᵀR distributed as that of so many standard normal rows."""
+    rng, size = np.random.default_rng([seed, 0x40B2]), min(rows, columns)
+    for _ in range(count):
+        root = np.triu(rng.standard_normal((size, columns)))  # Bartlett's decomposition
+        np.fill_diagonal(root, np.sqrt(rng.chisquare(rows - np.arange(size))))
+        yield root

@@ -1,10 +1,12 @@
 """The result of a fit."""
 
-from dataclasses import dataclass, field, fields
+import math
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from .._backends import Array, ArraySpec, spec_of
 from .._options import Names
+from .scaling import DROPPED
 from .spectrum import nonzero
 
 
@@ -41,6 +43,12 @@ class Model:
     ddof: float
     solver: str
     names: Names | None
+    # With feature weights, `scale` holds them too, and is `DROPPED` where one is zero.
+    deviations: Array | None = None  # then (d,) from standardising alone, or else empty
+    n_dropped: int = 0
+    absent: Array | None = None  # (d,): 1 for a column that was missing throughout
+    n_iter: int = 0  # of EM
+    thresholds: Array | None = None  # (k,), of parallel analysis
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     smooth = None
 
@@ -57,13 +65,34 @@ class Model:
         return int(self.components.shape[-1])
 
     @property
+    def dimension(self) -> int:
+        return self.d - self.n_dropped
+
+    @property
+    def in_use(self) -> Array:
+        """1 for each column that has any weight."""
+        return (
+            self.spec.asarray(self.scale != DROPPED)
+            if self.n_dropped
+            else self.spec.ones(self.d)
+        )
+
+    @property
+    def standard_deviations(self) -> Array | None:
+        if self.deviations is None:
+            return self.scale
+        return self.deviations if self.deviations.shape[0] else None
+
+    @property
     def complete(self) -> bool:
         """Say whether all components were asked for, yet there are fewer than d."""
-        return int(self.weight) <= self.k < self.d and not self.residual_variance
+        return (
+            int(self.weight) <= self.k < self.dimension and not self.residual_variance
+        )
 
     @property
     def noise_variance(self) -> float:
-        return self.residual_variance / max(1, self.d - self.k)
+        return self.residual_variance / max(1, self.dimension - self.k)
 
     @property
     def ratios(self) -> Array:
@@ -74,6 +103,24 @@ class Model:
     @property
     def loadings(self) -> Array:
         return self.components.mT * self.spec.xp.sqrt(self.variances)[..., None, :]
+
+    def blanked(self, x: Array) -> Array:
+        return (
+            x
+            if self.absent is None
+            else self.spec.xp.where(self.absent > 0, math.nan, x)
+        )
+
+    def aligned(self, reference: Array) -> "Model":
+        """Flip each component that points away from its row of a float64 reference."""
+        wide, count = self.spec.factorization, min(self.k, reference.shape[0])
+        xp, v = wide.xp, wide.asarray(self.components)
+        dots = xp.sum(
+            xp.where(v[:count, :] != 0, v[:count, :] * reference[:count, :], 0.0),
+            axis=1,
+        )
+        away = xp.concat([dots, wide.zeros(self.k - count)])[:, None] < 0
+        return replace(self, components=self.spec.copy(xp.where(away, -v, v)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cache may hold arrays of a device that the receiver lacks.

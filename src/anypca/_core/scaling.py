@@ -8,6 +8,9 @@ from .._options import Options
 from .moments import Moments
 from .spectrum import nonzero
 
+# The scale of a column of no weight: it adds nothing, yet divides and multiplies safely.
+DROPPED = 2.0**60
+
 
 class Scaling(NamedTuple):
     """The map (x - origin - offset) * inv_scale, and the columns it yields, in float64."""
@@ -15,11 +18,14 @@ class Scaling(NamedTuple):
     origin: Array
     offset: Array
     inv_scale: Array  # 0 for a column that yields nothing
-    scale: Array | None  # standard deviations, 1 for a constant column
+    scale: Array | None  # standard deviations, 1 for a constant; over root weights
     rest: Array | None  # the mean that is left in, after scaling
     variances: Array
     rounding: Array  # the variance that rounding the input alone could give a column
     correction: float  # from dividing by the weight to dividing by weight - ddof
+    deviations: Array | None = (
+        None  # with feature weights: `scale` without them, or empty
+    )
 
 
 class ScalingStatus(NamedTuple):
@@ -62,6 +68,19 @@ def scaling_for(
     if rest is not None:
         rest = rest * inv_scale if options.standardize else rest
         variances = variances + rest * rest * correction
+    deviations = None
+    if options.feature_weight is not None:
+        roots = spec.asarray(spec.host.xp.array(options.feature_weight)) ** 0.5
+        inv_scale, variances, mask = (
+            inv_scale * roots,
+            variances * roots**2,
+            mask * xp.sign(roots),
+        )
+        rest, deviations = (
+            rest if rest is None else rest * roots,
+            mask[:0] if scale is None else scale,
+        )
+        scale = xp.where(roots > 0, (1.0 if scale is None else scale) / roots, DROPPED)
     # The largest variance of pure noise exceeds its average by this factor, squared.
     edge = eps * (1 + (origin.shape[-1] / moments.n_nonzero_weights) ** 0.5)
     rounding = (8 * edge) ** 2 * variances + (0.5 * edge * origin * inv_scale) ** 2
@@ -75,7 +94,7 @@ def scaling_for(
         else xp.stack([xp.min(scale, axis=-1), xp.max(scale, axis=-1)], axis=-1),
     )
     parts = origin, offset, inv_scale, scale, rest, variances, rounding, correction
-    return Scaling(*parts), status
+    return Scaling(*parts, deviations), status
 
 
 def scaled_covariance(moments: Moments, scaling: Scaling) -> Array:

@@ -35,9 +35,11 @@ class Source(Protocol):
 class Chunked(DataMatrix):
     """Each piece is a `Dense` or a `Sparse`, whose own passes run where the piece is."""
 
-    def __init__(self, source: Source, names: Any, bar: Any) -> None:
+    def __init__(
+        self, source: Source, names: Any, bar: Any, prepare: Any = None
+    ) -> None:
         self.source, self.spec, self.names, self.bar = source, source.spec, names, bar
-        self.n, self.d = source.n or 0, source.d
+        self.n, self.d, self.prepare = source.n or 0, source.d, prepare
         self.checksums: list[int] = []  # of each pass so far; all replacements share it
 
     @property
@@ -54,7 +56,7 @@ class Chunked(DataMatrix):
         if self.bar is not None:
             self.bar.reset(total=self.source.pieces)
             self.bar.set_postfix_str(f"pass {len(self.checksums) + 1}")
-        each = partial(_with_checksum, function, self.names)
+        each = partial(_with_checksum, function, self.names, self.prepare)
         tick = (lambda _: None) if self.bar is None else self.bar.update
         checksum, result = self.source.reduce(each, partial(_both, combine), tick)
         self.checksums.append(checksum)
@@ -72,6 +74,9 @@ class Chunked(DataMatrix):
         each = partial(_weighted, function, by, self.spec.bits)
         return self.spec.factorization.asarray(self.over_pieces(each, _add))
 
+    def total(self, function: Callable[[DataMatrix], list[Array]]) -> Any:
+        return self.over_pieces(function, _add_each)
+
     def gram(self, *, transposed: bool, basis: Array | None = None) -> Array:
         return self.summed(partial(_gram, basis))
 
@@ -79,10 +84,16 @@ class Chunked(DataMatrix):
 # Dask must pickle these, and a spec cannot be.
 
 
-def _with_checksum(function: Any, names: Any, piece: DataMatrix) -> tuple[int, Any]:
+def _with_checksum(
+    function: Any, names: Any, prepare: Any, piece: DataMatrix
+) -> tuple[int, Any]:
     piece = piece.replace(names=names)
     with piece.spec.exact():
-        return piece.checksum(), function(piece) if piece.weights.n_nonzero else None
+        checksum, piece = (
+            piece.checksum(),
+            prepare(piece) if prepare and piece.n else piece,
+        )
+        return checksum, function(piece) if piece.weights.n_nonzero else None
 
 
 def _both(combine: Combine, a: tuple[int, Any], b: tuple[int, Any]) -> tuple[int, Any]:
@@ -102,6 +113,10 @@ def _weighted(function: Any, by: Any, bits: int, piece: DataMatrix) -> Array:
 def _add(a: Array, b: Array) -> Array:
     with spec_of(a).exact():
         return a + b
+
+
+def _add_each(a: list[Array], b: list[Array]) -> list[Array]:
+    return list(map(_add, a, b))
 
 
 def _gram(basis: Array, piece: DataMatrix) -> Array:

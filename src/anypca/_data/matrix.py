@@ -10,6 +10,7 @@ from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
 from .._core.pca import Centring, centre
+from .._errors import GapsError
 from .._options import Names
 from . import blocks
 from .weights import Weights, checked_weights
@@ -139,6 +140,10 @@ class DataMatrix:
         count = self.workers(spans, bytes_each)
         sums = threads.share(lambda mine: work(counted(mine), Buffer()), spans, count)
         return sums[0] if count == 1 else add_up(self.spec, sums)
+
+    def total(self, function: Callable[["DataMatrix"], list[Array]]) -> Any:
+        """Add up a function's arrays over the pieces, of which data in memory has one."""
+        return function(self)
 
     # Passes that solvers ask for.
 
@@ -285,12 +290,20 @@ class DataMatrix:
                 row, column = (int(axis[0]) for axis in xp.nonzero(bad))
                 at = HOST.xp.unravel_index(span.start + row, self.shape[:-1])
                 index = tuple(map(int, at))
-                nan = xp.isnan(x[row, column])
-                return ValueError(
-                    f"X contains {'NaN (a missing value)' if nan else 'infinity'}, "
-                    f"first at row {index if index[1:] else index[0]}, column "
-                    f"{self.names[column] if self.names else column!r}. Drop those rows "
-                    "or impute the values."
+                name = self.names[column] if self.names else column
+                where = (
+                    f"first at row {index if index[1:] else index[0]}, column {name!r}"
+                )
+                if not xp.isnan(x[row, column]):
+                    return ValueError(f"X contains infinity, {where}. Drop or mask it.")
+                gaps = (
+                    xp.isnan(spec.asarray(flat.read(s))) & (flat.sqrt_weights(s) > 0)
+                    for s in flat.spans()
+                )
+                count = sum(int(xp.count_nonzero(each)) for each in gaps)
+                return GapsError(
+                    f"X contains NaN: {count:,} missing value(s), null or masked, {where}. "
+                    "Drop those rows, impute them, or use PCA(missing='em')."
                 )
         return None
 

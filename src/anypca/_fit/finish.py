@@ -5,7 +5,7 @@ from dataclasses import replace
 from .._backends import HOST, Array, ArraySpec, highest, lowest
 from .._core.accuracy import along
 from .._core.model import Model
-from .._core.scaling import split
+from .._core.scaling import DROPPED, split
 from .._core.spectrum import filled, orthonormal, signed, tie_margins
 from .._errors import out_of_range
 from .._options import Names
@@ -29,19 +29,23 @@ def finish(
     errors, wanted = status.errors[..., :found], problem.shape.k or found
     values, real = _without_noise(status.values, errors, problem.rank, wanted)
     floor = padded(HOST, errors + status.rounding[..., :found], wanted, -1)
-    k = kept_count(problem, values[..., :wanted], floor)
+    k, thresholds = kept_count(problem, values[..., :wanted], floor)
     kept, floor = values[..., :k], floor[..., :k]
 
     vectors = spectrum.vectors[..., : min(k, found), :]
     if missing := 0 if real is None else max(0, k - int(lowest(real))):
         null = wide.asarray(np.arange(k) >= real) > 0
         vectors = filled(wide, padded(wide, vectors, k, -2), null, missing)
+    d = problem.options.dimension(problem.shape.d)
+    live = wide.asarray(scaling.scale != DROPPED) if d < problem.shape.d else None
+    vectors = vectors if live is None else vectors * live
     if missing or spectrum.transposed:
         # A filler overlaps little with few others; a blurred direction may do anything.
         least = 1e3 * floor + (1e3 * problem.output.eps) ** 2 * kept[..., :1]
-        few = not missing or 2 * k <= problem.shape.d
+        few = not missing or 2 * k <= d
         clear = few and ((kept > least) | (kept == 0)).all()
         vectors = orthonormal(wide, vectors, nearly=clear)
+        vectors = vectors if live is None else vectors * live
         # Until now they leaked into large columns, and took on those columns' rounding.
         rounding = HOST.asarray(along(vectors, scaling.rounding))
         status = status._replace(rounding=rounding)
@@ -63,6 +67,11 @@ def finish(
         problem.options.ddof,
         solver,
         names,
+        scaling.deviations
+        if scaling.deviations is None
+        else spec.copy(scaling.deviations),
+        problem.shape.d - d,
+        thresholds=thresholds if thresholds is None else spec.copy(thresholds),
     )
     model.cache.update(spectrum=(kept, floor), errors=errors, rank=problem.rank)
     return model
@@ -135,6 +144,13 @@ def moved(model: Model, spec: ArraySpec) -> Model:
         raise error
     exact = HOST.asarray(model.mean), HOST.asarray(model.mean_lo)
     mean, mean_lo = map(spec.copy, split(spec.bits, *exact))
-    names = "components", "variances", "noise_floor", "scale", "feature_deviations"
+    names: tuple[str, ...] = (
+        "components",
+        "variances",
+        "noise_floor",
+        "scale",
+        "feature_deviations",
+    )
+    names += "deviations", "absent", "thresholds"
     arrays = {n: spec.copy(x) for n in names if (x := getattr(model, n)) is not None}
     return replace(model, mean=mean, mean_lo=mean_lo, **arrays)

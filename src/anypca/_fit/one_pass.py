@@ -18,7 +18,12 @@ from .rank import known_count
 
 
 def fit_moments(
-    moments: Moments, options: Options, output: ArraySpec, names: Names | None
+    moments: Moments,
+    options: Options,
+    output: ArraySpec,
+    names: Names | None,
+    *,
+    warns: bool = True,
 ) -> Model:
     n, d, wide = moments.n_nonzero_weights, moments.origin.shape[-1], moments.spec
     k = known_count(options, n, moments.weight, d)
@@ -28,7 +33,8 @@ def fit_moments(
     problem = run.posed(None, moments, options, output, shape)
     first = solve.Attempt("covariance_eigh", wide).posing(problem)
     model = run.solved(solve.step, first, names, output)
-    _warn_of_doubt(model, moments.eps)
+    if warns:
+        _warn_of_doubt(model, moments.eps)
     return model
 
 
@@ -56,7 +62,9 @@ def _fit_sketch(
 ) -> Model:
     sketch, spec, asked = moments.sketch, output.accumulation, options.n_components
     assert sketch is not None
-    if asked == "mle" or (isinstance(asked, int) and asked > sketch.size):
+    if (asked and options.needs_all) or (
+        isinstance(asked, int) and asked > sketch.size
+    ):
         raise ValueError(
             f"n_components={asked!r} needs more than the {sketch.size} directions that "
             "this sketch keeps. Ask for fewer, or start again with a larger sketch_size."

@@ -31,18 +31,15 @@ class Survey(NamedTuple):
     )
 
 
-def fit(source: Source, options: Options, names: Names | None, bar: Any) -> Model:
+def fit(
+    source: Source, names: Names | None, bar: Any, options: Options, prepare: Any = None
+) -> Model:
+    """Fit the pieces, each after it has passed through `prepare` if that is given."""
     output, asked = source.spec, options.n_components
     if source.d > plan.NARROW:
         source = source.counted()
     n, d = source.d if source.n is None else source.n, source.d
-    k = (
-        min(n, d)
-        if asked in (None, "mle")
-        else asked
-        if isinstance(asked, int)
-        else None
-    )
+    k = min(n, d) if options.needs_all else asked if isinstance(asked, int) else None
     stored = (
         n * d // 20 + 1 if source.sparse else None
     )  # a guess; no pass has been made
@@ -53,8 +50,10 @@ def fit(source: Source, options: Options, names: Names | None, bar: Any) -> Mode
         run.check_workspace(
             solve.Attempt(whole.direct, output), whole, n * d * output.bits / 8
         )
-        return run.fit(source.whole().replace(names=names, bar=bar), options, output)
-    data, surveys = Chunked(source, names, bar), dict[str, Survey]()
+        return in_memory(
+            source.whole().replace(names=names, bar=bar), output, options, prepare
+        )
+    data, surveys = Chunked(source, names, bar, prepare), dict[str, Survey]()
 
     def step(attempt: solve.Attempt) -> Any:
         if attempt.problem is None:
@@ -73,6 +72,12 @@ def fit(source: Source, options: Options, names: Names | None, bar: Any) -> Mode
     # A second pass would cost more than float64 products do in the first.
     spec = output.for_products() if solver == "krylov" else output.accumulation
     return run.solved(step, solve.Attempt(solver, spec), names, output)
+
+
+def in_memory(
+    data: DataMatrix, output: ArraySpec, options: Options, prepare: Any = None
+) -> Model:
+    return run.fit(prepare(data) if prepare else data, options, output)
 
 
 def _survey(data: Chunked, shape: Shape, options: Options, krylov: bool) -> Survey:

@@ -56,10 +56,23 @@ def added(
     return including(_refined(data, rough or moments_of(data, None, full=True))), margin
 
 
+def _units(moments: Moments, options: Options) -> Array:
+    """Return what each column is multiplied by."""
+    wide = moments.spec
+    roots = wide.asarray(
+        HOST.xp.sqrt(options.feature_weight or HOST.ones(moments.origin.shape[-1]))
+    )
+    return (
+        roots * nonzero(wide, moments.variances) ** -0.5
+        if options.standardize
+        else roots
+    )
+
+
 def _rounding(moments: Moments, options: Options) -> float:
     """Return the most that rounding may have moved an eigenvalue of the scatter."""
-    largest = (
-        1.0 if options.standardize else float(moments.spec.xp.max(moments.variances))
+    largest = float(
+        moments.spec.xp.max(moments.variances * _units(moments, options) ** 2)
     )
     cluster = 1 + math.sqrt(moments.origin.shape[-1]) / 64
     return 32 * cluster * moments.eps * largest * moments.weight
@@ -68,11 +81,12 @@ def _rounding(moments: Moments, options: Options) -> float:
 def _allowed(moments: Moments, options: Options) -> float:
     """Return the rounding at which a wanted variance, or the rest, would be in doubt."""
     wide, matrix, asked = moments.spec, moments.covariance, options.n_components
-    variances, d = HOST.asarray(moments.variances), matrix.shape[-1]
+    unit, d = _units(moments, options), matrix.shape[-1]
+    variances, matrix = (
+        HOST.asarray(moments.variances * unit**2),
+        matrix * unit * unit[:, None],
+    )
     varying, total = int((variances > 0).sum()), float(variances.sum())
-    if options.standardize:
-        unit, total = nonzero(wide, moments.variances) ** -0.5, varying
-        matrix = matrix * unit * unit[:, None]
     if not varying:
         return 0.0
     k = min(asked, varying) if isinstance(asked, int) else varying

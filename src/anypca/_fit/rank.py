@@ -6,6 +6,7 @@ from functools import partial
 from .._backends import HOST, Array
 from .._options import Options
 from .._solvers import Problem
+from . import thresholds
 
 xp = HOST.xp  # the rules see only a spectrum, which is small
 
@@ -16,6 +17,7 @@ def known_count(options: Options, n_nonzero: int, weight: float, d: int) -> int 
     Rows are counted as their weights count them, and asking for too many is refused.
     """
     n, asked = max(n_nonzero, math.floor(weight)), options.n_components
+    d = options.dimension(d)
     if isinstance(asked, int) and asked > min(n, d):
         raise ValueError(
             f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
@@ -26,16 +28,43 @@ def known_count(options: Options, n_nonzero: int, weight: float, d: int) -> int 
             f"n_components='mle' needs at least as many samples as features, got "
             f"n_samples={n} and n_features={d}. Use a count, a fraction or 'kaiser'."
         )
-    if asked is None or asked == "mle":
+    if options.needs_all:
         return min(n, d)
     return asked if isinstance(asked, int) else None
 
 
-def kept_count(problem: Problem, values: Array, noise: Array) -> int:
-    """Return the count, given the needed variances and the rounding in each."""
-    asked, (_, d, k, *_) = problem.options.n_components, problem.shape
+def kept_count(
+    problem: Problem, values: Array, noise: Array
+) -> tuple[int, Array | None]:
+    """Return the count and any thresholds, given the variances and their rounding."""
+    options, moments = problem.options, problem.moments
+    if options.n_components not in ("parallel", "gavish-donoho"):
+        return _count(problem, values, noise), None
+    n = max(moments.n_nonzero_weights, math.floor(moments.weight))
+    freedom, variances = (
+        max(1, n - options.center),
+        HOST.asarray(problem.scaling.variances),
+    )
+    variances = variances[variances > 0]
+    if not len(variances):
+        return 1, None
+    if options.n_components == "gavish-donoho":
+        least = xp.maximum(
+            noise, thresholds.gavish_donoho(values, freedom, len(variances))
+        )
+        return max(1, int(xp.sum(values > least))), None
+    least = thresholds.parallel(variances, freedom, options.seed)
+    k = max(1, int(xp.cumprod(values[: len(least)] > least).sum()))
+    return k, least[:k]
+
+
+def _count(problem: Problem, values: Array, noise: Array) -> int:
+    asked, k = problem.options.n_components, problem.shape.k
+    d = problem.options.dimension(problem.shape.d)
     if asked == "kaiser":
         return max(1, problem.above_mean(values))
+    if asked == "rank":
+        return max(1, int(xp.sum(values > noise)))
     if asked == "mle":
         real = int(xp.sum(values > noise))
         return _minka(values, noise, problem.moments.weight) if real == d else real or 1

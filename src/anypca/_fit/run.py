@@ -52,7 +52,8 @@ def fit(
         return solve.step(attempt)
 
     tall, count = solver == "covariance_eigh", 1
-    large = tall and n * d >= plan.HALF_PRODUCT_ENTRIES and not options.standardize
+    scaled = options.standardize or options.feature_weight is not None
+    large = tall and n * d >= plan.HALF_PRODUCT_ENTRIES and not scaled
     first = solver, plan.product_spec(spec, solver), large and data.half_products()
     # Woken by a small `eigh`, BLAS's threads would spin through the next fit or transform.
     if tall and d <= _NARROW < n // 8:

@@ -27,7 +27,7 @@ from .finish import moved
 from .one_pass import fit_moments
 from .rank import known_count
 from .run import moments_of
-from .summaries import merged, with_sketch_of
+from .summaries import faded, merged, with_sketch_of
 
 MAX_FEATURES = 16_384  # of a d × d state that nobody asked for by name
 # Small batches wait until they have this many rows, so they share one d × d pass.
@@ -40,6 +40,7 @@ class Intake(NamedTuple):
 
     options: Options
     bits: int | None  # of the products; None resolves what the options ask for
+    half_life: float | None = None
 
 
 class Waiting(NamedTuple):
@@ -73,6 +74,8 @@ class Stream:
 
     @property
     def weight(self) -> float:
+        if self.waiting and self.waiting.key[1].half_life:
+            return self.settled().weight
         parts = self.local, self.shared, self.waiting
         return sum(part.weight for part in parts if part)
 
@@ -82,7 +85,8 @@ class Stream:
 
     def add(self, data: DataMatrix, intake: Intake) -> "Stream":
         """Return the stream with one more batch."""
-        check_total(self.weight + data.weights.total)
+        check_total(data.weights.total + (0 if intake.half_life else self.weight))
+        intake.options.dimension(data.d)
         # A reader may have measured the waiting batches already.
         stream: Stream = replace(
             vars(self).get("_settled", self), batches=self.batches + 1
@@ -103,7 +107,10 @@ class Stream:
         return stream._flushed() if enough else stream
 
     def _with(self, data: DataMatrix, intake: Intake) -> "Stream":
-        output, (options, bits), margin = self.output, intake, self.margin
+        output, (options, bits, half_life), margin = self.output, intake, self.margin
+        if half_life:
+            older, newer = self._faded(data, half_life)
+            return older._with(newer, intake._replace(half_life=None))
         wide, local = output.factorization, self.local
         with nullcontext() if data.spec.single is output.single else output.exact():
             if size := self.sketch_size:
@@ -122,6 +129,26 @@ class Stream:
             raise out_of_range("The variances", f"float{kind.bits}")
         extreme = mean > math.sqrt(output.huge) / 8
         return replace(self, local=local, margin=margin, extreme=extreme)
+
+    def _faded(self, data: DataMatrix, half_life: float) -> tuple["Stream", DataMatrix]:
+        """Weigh the rows so far, and those of a batch, by how many follow them."""
+        spec, count, w = (
+            data.spec.accumulation,
+            data.weights.n_nonzero,
+            data.weights.given,
+        )
+        w = spec.ones(data.n) if w is None else w[:, 0]
+        following = count - spec.xp.cumulative_sum(spec.asarray(w > 0))
+        w = spec.xp.reshape(w * 0.5 ** (following / half_life), data.shape[:-1])
+        share = 0.5 ** (count / half_life)
+        local, shared = (m and faded(m, share) for m in (self.local, self.shared))
+        margin = self.margin._replace(
+            allowed=self.margin.allowed * share,
+            wide_until=self.margin.wide_until * share,
+        )
+        return replace(self, local=local, shared=shared, margin=margin), data.weighted(
+            w
+        )
 
     def settled(self) -> "Stream":
         """Return the stream with no batch left waiting."""

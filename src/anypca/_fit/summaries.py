@@ -34,6 +34,15 @@ def merged(a: Moments | None, b: Moments | None) -> Moments | None:
     )
 
 
+def faded(moments: Moments, share: float) -> Moments | None:
+    """Return the moments of the same rows at a share of their weight, if any is left."""
+    if sketch := moments.sketch:
+        blocks = tuple(block * math.sqrt(share) for block in sketch.blocks)
+        sketch = sketch._replace(blocks=blocks, lost=sketch.lost * share)
+    weight = moments.weight * share
+    return moments._replace(weight=weight, sketch=sketch) if weight > 1e-300 else None
+
+
 def fingerprint(moments: Moments) -> bytes:
     """Return what is equal only for the moments of the same rows."""
     with moments.spec.exact():

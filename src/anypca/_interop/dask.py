@@ -10,7 +10,7 @@ import numpy as np
 from .._backends import HOST, Array, as_array, float_type, is_dask, spec_of, threads
 from .._data import DataMatrix, matrix_of
 from .._data.chunked import Combine
-from .._errors import feature_position
+from .._errors import feature_position, within
 
 _FAN_IN = 4
 
@@ -146,4 +146,4 @@ def _run(shared: list[Any], parts: list[Any], weights: Any, at: tuple[int, ...])
             matrix_of(_joined(parts, -1), -1, fitting=True).weighted(weights)
         )
     except ValueError as error:
-        raise ValueError(f"In chunk {at}: {error}") from error
+        raise within(f"chunk {at}", error) from error

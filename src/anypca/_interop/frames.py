@@ -1,6 +1,8 @@
 """Data frames in and out, through narwhals."""
 
+import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -8,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, as_array, is_dask, to_numpy
+from .._errors import warn
 from .._options import Names
 from . import dask
 from .stores import is_store
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def read(
@@ -26,6 +31,36 @@ def read(
         return (X if stores and is_store(X) else as_array(X)), None
     if hasattr(X, "to_dask_array"):
         return dask.from_frame(X, _numbers), read(X._meta, feature_axis)[1]
+    if feature_axis in (0, -2):
+        raise ValueError("A frame's features are its columns. Unset feature_axis.")
+    labels = list(
+        getattr(X, "column_names", None) or ([] if hasattr(X, "collect") else X.columns)
+    )
+    names = tuple(
+        n if type(n) is str else int(n) if isinstance(n, Integral) else str(n)
+        for n in labels
+    )
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        raise ValueError(
+            f"X has several columns named {twice!r}. Give each a unique name."
+        )
+    if _mostly_zero(X):
+        return _as_csr(X), names
+    kinds = set(getattr(X, "dtypes", ())) if names else set()
+    # NumPy's own types need no look at each column, of which there may be thousands.
+    if (
+        kinds
+        and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+        and not hasattr(X, "to_cupy")
+    ):
+        return X.to_numpy(
+            np.float32 if kinds == {np.dtype("f4")} else np.float64
+        ), names
+    return _through_narwhals(X)
+
+
+def _through_narwhals(X: Any) -> tuple[Array, Names | None]:
     import narwhals as nw
 
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -34,30 +69,57 @@ def read(
             f"X is a {type(X).__module__}.{type(X).__name__}, not a table in memory. "
             "Convert it, as with collect() or pyarrow.table(X)."
         )
-    if feature_axis in (0, -2):
-        raise ValueError("A frame's features are its columns. Unset feature_axis.")
     # Arrow and Parquet carry an unnamed pandas index as a column.
-    frame = frame.drop(n for n in frame.columns if str(n).startswith("__index_level_"))
-    if _mostly_zero(native := frame.to_native()):
-        labels = (int(n) if isinstance(n, Integral) else str(n) for n in native.columns)
-        return _as_csr(native), tuple(labels)
+    if index := [n for n in frame.columns if str(n).startswith("__index_level_")]:
+        frame = frame.drop(index)
     schema = frame.schema
-    for name, kind in schema.items():
-        if kind in (nw.Object, nw.Unknown):  # pandas' decimal, mixed and sparse columns
-            as_array(frame.get_column(name).to_numpy(), f"Column {name!r}")
-        elif not (kind.is_numeric() or kind == nw.Boolean):
-            raise ValueError(
-                f"Column {name!r} has type {kind}, and PCA needs numbers. Drop it, or "
-                "encode it as numbers (one-hot for text or categories)."
-            )
-    names = tuple(int(n) if isinstance(n, Integral) else str(n) for n in schema)
     kinds = set(schema.values())
-    if kinds - {nw.Float32()} and kinds - {nw.Float64()}:
-        frame = frame.select(nw.all().cast(nw.Float64))
-    native = frame.to_native()
-    if names and hasattr(native, "to_cupy"):  # cuDF stays on its GPU
-        return as_array(native.to_cupy(na_value=np.nan)), names
-    return as_array(frame.to_numpy() if names else np.empty((len(frame), 0))), names
+    if len(schema) == 1 and not (kind := next(iter(kinds))).is_numeric():
+        values = frame.get_column(frame.columns[0]).to_numpy()
+        if len(values) and np.ndim(values[0]):
+            return as_array(values), None
+    odd = {kind for kind in kinds if not (kind.is_numeric() or kind == nw.Boolean)}
+    for name, kind in schema.items() if odd else ():
+        if kind in odd:
+            frame = frame.with_columns(_as_numbers(nw, frame.get_column(name), kind))
+    names = tuple(int(n) if isinstance(n, Integral) else str(n) for n in schema)
+    if not names:
+        return np.empty((len(frame), 0)), names
+    on_gpu, dtype = (
+        hasattr(X, "to_cupy"),
+        np.float32 if kinds == {nw.Float32()} else np.float64,
+    )
+    if on_gpu or not all(kind.is_integer() or kind.is_float() for kind in kinds):
+        frame = (
+            frame if dtype is np.float32 else frame.select(nw.all().cast(nw.Float64))
+        )
+    if on_gpu:  # cuDF stays there
+        return as_array(frame.to_native().to_cupy(na_value=np.nan)), names
+    return as_array(frame.to_numpy()).astype(dtype, copy=False), names
+
+
+def _as_numbers(nw: Any, column: Any, kind: Any) -> Any:
+    """Return a column of objects as floats, or say what is wrong with it."""
+    name = f"Column {column.name!r}"
+    if kind in (nw.Object, nw.Unknown, nw.String):
+        values = column.to_list()
+        texts = [(at, v) for at, v in enumerate(values) if isinstance(v, str)]
+        words = [(at, v) for at, v in texts if not _NUMBER.fullmatch(v)]
+        if words and 2 * len(words) <= len(values):
+            raise ValueError(
+                f"{name} holds {words[0][1]!r} at row {words[0][0]}, among numbers. Read "
+                "it as missing, as with na_values or pandas.to_numeric(errors='coerce')."
+            )
+        if not texts:
+            numbers = as_array(np.fromiter(values, object), name)
+            if numbers.ndim == 1:
+                return nw.new_series(
+                    column.name, numbers, backend=column.implementation
+                )
+    raise ValueError(
+        f"{name} has type {kind}, and PCA needs numbers. Drop it, or encode it as numbers "
+        "(one-hot for text or categories); vectors in a column must be passed alone."
+    )
 
 
 def _numbers(frame: Any) -> Array:
@@ -66,7 +128,9 @@ def _numbers(frame: Any) -> Array:
 
 def _mostly_zero(frame: Any) -> bool:
     """Say whether most columns of a frame are pandas' sparse ones, and all are numbers."""
-    kinds = list(getattr(frame, "dtypes", ()))
+    kinds = list(frame.dtypes) if hasattr(type(frame), "sparse") else []
+    if not any(hasattr(kind, "fill_value") for kind in set(kinds)):
+        return False
     fills = [getattr(kind, "fill_value", None) for kind in kinds]
     sparse = sum(isinstance(fill, Real | np.bool_) and fill == 0 for fill in fills)
     return 2 * sparse > len(kinds) and all(kind.kind in "biuf" for kind in kinds)
@@ -90,9 +154,21 @@ def _as_csr(frame: Any) -> Any:
     )
 
 
-def check_names(found: Names | None, fitted: Names | None) -> None:
+def check_names(
+    found: Names | None, fitted: Names | None, *, lenient: bool = False
+) -> None:
     """Raise unless two frames have the same columns in the same order."""
     if found is None or fitted is None or found == fitted:
+        return
+    if (
+        lenient
+        and found == tuple(range(len(fitted)))
+        and all(type(n) is str for n in fitted)
+    ):
+        warn(
+            "X has no feature names, but the fit had; they are taken by position.",
+            UserWarning,
+        )
         return
     message = "The feature names should match those that were passed during fit.\n"
     groups = {
@@ -114,7 +190,7 @@ def name_array(names: Sequence[Any]) -> Array:
     return np.asarray(names, dtype=object)
 
 
-def write(values: Array, names: Sequence[str], library: Any, source: Any) -> Any:
+def write(values: Array, names: Sequence[Any], library: Any, source: Any) -> Any:
     """Return scores as a frame, with the pandas index of `source` if any."""
     if values.ndim != 2 or is_dask(values):
         raise ValueError(
@@ -123,7 +199,10 @@ def write(values: Array, names: Sequence[str], library: Any, source: Any) -> Any
         )
     import narwhals as nw
 
-    frame = nw.from_numpy(to_numpy(values), list(names), backend=library).to_native()
+    labels = [str(name) for name in names]
+    frame = nw.from_numpy(to_numpy(values), labels, backend=library).to_native()
+    if library == "pandas":
+        frame.columns = list(names)
     if library == "pandas" and nw.dependencies.is_pandas_dataframe(source):
         frame.index = source.index
     return frame

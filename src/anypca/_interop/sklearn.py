@@ -1,25 +1,45 @@
 """scikit-learn's estimator protocol, met without importing it."""
 
 import inspect
+import re
 import sys
 from typing import Any, Literal, Self, get_args
 
 from .._options import one_of
 
-Output = Literal["default", "pandas", "polars", "pyarrow"]
+Output = Literal["default", "pandas", "polars", "pyarrow", "xarray"]
 
 
 class Protocol:
     """Parameters, tags, output settings and metadata routing."""
 
+    _passed: tuple[str, ...] = ()  # what a subclass's `**kwargs` took
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if kwargs and cls.__module__ != "anypca":
+            self._passed = tuple(kwargs)
+        return self
+
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
-        parameters = inspect.signature(cls).parameters
-        return {name: each.default for name, each in parameters.items()}
+        """Return the constructor's parameters, with those that `**kwargs` passes up."""
+        found: dict[str, Any] = {}
+        for owner in (c for c in cls.__mro__ if "__init__" in vars(c)):
+            _, *parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
+            named = (
+                p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            )
+            found |= {p.name: p.default for p in named if p.name not in found}
+            if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+                break
+        return found
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments by name."""
-        return {name: getattr(self, name) for name in self._defaults()}
+        # A subclass may pass some up itself, and would get those twice from a clone.
+        own = {*inspect.signature(type(self).__init__).parameters, *self._passed}
+        return {name: getattr(self, name) for name in self._defaults() if name in own}
 
     def set_params(self, **params: Any) -> Self:
         """Change constructor arguments, and return the estimator."""
@@ -30,22 +50,38 @@ class Protocol:
                 f"parameters are: {', '.join(known)}."
             )
         vars(self).update(params)
+        if type(self).__module__ != "anypca":
+            self._passed = tuple({*self._passed, *params})
         return self
 
-    def set_output(self, *, transform: Output | None = None) -> Self:
-        """Make `transform` return `"pandas"`, `"polars"` or `"pyarrow"` frames.
+    def set_output(
+        self,
+        *,
+        transform: Output | None = None,
+        inverse_transform: Output | None = None,
+    ) -> Self:
+        """Make results `"pandas"`, `"polars"` or `"pyarrow"` frames, or `"xarray"`s.
 
-        `"default"` restores arrays, and None changes nothing.
+        `inverse_transform` covers all that return rows, with their names and index. With
+        `transform="xarray"`, `components_` and `mean_` are labelled too. `"default"`
+        restores arrays, and None changes nothing.
         """
-        if transform is not None:
-            # scikit-learn's clone carries an attribute of this name over.
-            library = one_of("transform", transform, get_args(Output))
-            self._sklearn_output_config = {"transform": library}
+        for method, library in {
+            "transform": transform,
+            "inverse_transform": inverse_transform,
+        }.items():
+            if library is not None:
+                # scikit-learn's clone carries an attribute of this name over.
+                before = getattr(self, "_sklearn_output_config", {})
+                chosen = {method: one_of(method, library, get_args(Output))}
+                self._sklearn_output_config: dict[str, str] = before | chosen
         return self
 
-    def _output(self) -> str:
-        if config := getattr(self, "_sklearn_output_config", None):
-            return str(config["transform"])
+    def _output(self, method: str = "transform") -> str:
+        if method in (config := getattr(self, "_sklearn_output_config", ())):
+            return str(config[method])  # type: ignore[call-overload]
+        if method != "transform":
+            return "default"
         get_config: Any = getattr(sys.modules.get("sklearn"), "get_config", dict)
         return str(get_config().get("transform_output", "default"))
 
@@ -94,7 +130,16 @@ def checked_names(fitted: Any, input_features: Any) -> Any:
     d, names = fitted.n_features_in_, getattr(fitted, "feature_names_in_", None)
     if input_features is None:
         return [f"x{i}" for i in range(d)] if names is None else names
-    if names is not None and list(input_features) != list(names):
+    # scikit-learn makes up names for columns whose labels are numbers, and passes those.
+    given = list(map(str, input_features))
+    if (
+        names is not None
+        and given != list(names)
+        and not (
+            all(re.fullmatch(r"[-+.\de]+", n) for n in names)
+            and all(re.fullmatch(r"x\d+", n) for n in given)
+        )
+    ):
         raise ValueError("input_features is not equal to feature_names_in_.")
     if len(input_features) != d:
         raise ValueError(

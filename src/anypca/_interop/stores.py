@@ -10,7 +10,7 @@ from .._data import DataMatrix, matrix_of
 from .._data.blocks import cut
 from .._data.chunked import Combine
 from .._data.weights import check_shape
-from .._errors import feature_position
+from .._errors import feature_position, within
 
 # A piece is whole chunks, of about the first size; past the second, a chunk is cut.
 PIECE_BYTES, LONGEST_PIECE_BYTES = 2**24, 2**28
@@ -49,7 +49,7 @@ class Store:
                 self.read(slice(0, min(64, samples[0]))), -1, fitting=False
             )
             line = 2 * (1 + (first.stored or 0) / max(1, first.n))
-        line, unit = max(1, line), _chunk_shape(x)[self.along]
+        line, unit = max(1, line), chunk_shape(x)[self.along]
         unit = math.ceil(unit / max(1, math.ceil(unit * line / LONGEST_PIECE_BYTES)))
         step = unit * max(1, int(PIECE_BYTES / line / unit))
         self.spans = cut(samples[0], step) or [slice(0, 0)]
@@ -92,7 +92,7 @@ class Store:
         return xp.moveaxis(whole, 0, along)
 
 
-def _chunk_shape(x: Any) -> Any:
+def chunk_shape(x: Any) -> Any:
     encoding = getattr(x, "encoding", {})
     found = x.chunking() if hasattr(x, "chunking") else getattr(x, "chunks", None)
     found = found or encoding.get("chunksizes") or encoding.get("chunks")
@@ -108,4 +108,6 @@ def _counted_from(span: slice) -> Iterator[None]:
     except ValueError as error:
         if not span.start or isinstance(error, MemoryError):
             raise
-        raise ValueError(f"Counting rows from {span.start:,}: {error}") from error
+        raise within(
+            f"the rows from {span.start:,}, counted from there", error
+        ) from error

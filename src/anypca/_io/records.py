@@ -21,7 +21,11 @@ Record = tuple[Header, Arrays]
 Table = dict[str, str]
 
 # Left out while at their defaults, so that a release from before them can read the file.
-_LATER_PARAMS = ("whiten_power", "sketch_size")
+_LATER_PARAMS = (
+    "whiten_power", "sketch_size", "feature_weight", "missing", "half_life",
+    "iterated_power", "n_oversamples", "power_iteration_normalizer",
+)  # fmt: skip
+_LATER_OUTPUTS = {"grid", "inverse_output"}
 _MODEL_VALUES = {
     "total": "total",
     "leftover": "residual_variance",
@@ -41,6 +45,13 @@ _MODEL_ARRAYS = {
     "scale": "scale",
     "feature_deviations": "feature_deviations",
 }
+# Only format 2 has these, and only where they are in use.
+_LATER_VALUES = {"n_dropped": "n_dropped", "n_iter": "n_iter"}
+_LATER_ARRAYS = {
+    "deviations": "deviations",
+    "absent": "absent",
+    "thresholds": "thresholds",
+}
 _MOMENT_VALUES = {"weight": "weight", "live": "n_nonzero_weights", "eps": "eps"}
 _MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
@@ -58,14 +69,21 @@ _OPTION_VALUES = {
 
 
 def from_model(model: Model) -> Record:
-    return _flatten("model", model, _MODEL_VALUES, _MODEL_ARRAYS)
+    later = {key: name for key, name in _LATER_VALUES.items() if getattr(model, name)}
+    return _flatten(
+        "model", model, _MODEL_VALUES | later, _MODEL_ARRAYS | _LATER_ARRAYS
+    )
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:
     record = header, {"model.scale": None} | arrays
     k, d = arrays["model.components"].shape
     shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}
-    return Model(**_gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d))
+    later = {name: header["model"].get(key, 0) for key, name in _LATER_VALUES.items()}
+    later |= {name: arrays.get(f"model.{key}") for key, name in _LATER_ARRAYS.items()}
+    return Model(
+        **_gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d), **later
+    )
 
 
 def from_stream(stream: Stream) -> Record:
@@ -84,8 +102,11 @@ def from_stream(stream: Stream) -> Record:
     if stream.sketch_size:
         records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
+        weighted = (
+            {"feature_weight": "feature_weight"} if options.feature_weight else {}
+        )
         records.append(from_model(model))
-        records.append(_flatten("solved_for", options, _OPTION_VALUES, {}))
+        records.append(_flatten("solved_for", options, _OPTION_VALUES | weighted, {}))
     header = {key: value for part, _ in records for key, value in part.items()}
     return header, {key: x for _, part in records for key, x in part.items()}
 
@@ -106,7 +127,10 @@ def to_stream(*record: Any) -> Stream:
     stream = Stream(**parts, sketch_size=size, loaded=frozenset(loaded))
     if "model" in header:
         options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))
-        stream.solved[options] = to_model(*record)
+        weights = header["solved_for"].get("feature_weight")
+        stream.solved[options._replace(feature_weight=weights and tuple(weights))] = (
+            to_model(*record)
+        )
     return stream
 
 
@@ -116,8 +140,17 @@ def picklable(record: Record) -> Record:
 
 def format_of(header: Header) -> int:
     """Return the oldest format that can hold a header."""
+    params = header["params"]
+    later = params.keys() & _LATER_PARAMS or header.keys() & _LATER_OUTPUTS
+    later = later or params["n_components"] in ("parallel", "gavish-donoho", "rank")
+    return 2 if later or header["output"] == "xarray" else int(header.get("format", 1))
+
+
+def to_grid(header: Header) -> Any:
+    grid = header.get("grid", ())
     return (
-        2 if header["params"].keys() & _LATER_PARAMS else int(header.get("format", 1))
+        tuple((dim, size, labels and tuple(labels)) for dim, size, labels in grid)
+        or None
     )
 
 
@@ -125,7 +158,7 @@ def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, 
     """Return a constructor's arguments as JSON holds them."""
 
     def plain(name: str, value: Any) -> Any:
-        if value is None or isinstance(value, bool | str):
+        if value is None or isinstance(value, bool | str | tuple):
             return value
         if isinstance(value, Real):
             return int(value) if isinstance(value, Integral) else float(value)

@@ -61,8 +61,9 @@ class Problem:
         return max(1, min(passed + 1, int(self.rank.item())))
 
     def above_mean(self, values: Array) -> int:
+        d = self.options.dimension(self.shape.d)
         # The margin keeps rounding from deciding a tie with the mean.
-        return int((values > (1 + 1e-6) * self.columns.total / self.shape.d).sum())
+        return int((values > (1 + 1e-6) * self.columns.total / d).sum())
 
     def count(self, values: Array) -> int:
         """Return how many of these pairs `n_components` asks about."""

@@ -1,8 +1,8 @@
 """Pictures of a fit on any backend. All but `to_rgb` need the `plot` extra."""
 
-from ._biplot import biplot
+from ._biplot import biplot, circle
 from ._charts import loadings, scree
 from ._rgb import to_rgb
 from ._scatter import scores
 
-__all__ = ["biplot", "loadings", "scores", "scree", "to_rgb"]
+__all__ = ["biplot", "circle", "loadings", "scores", "scree", "to_rgb"]

@@ -13,8 +13,11 @@ _BARS, _FEATURES, _COMPONENTS = 60, 40, 20
 
 
 def scree(fitted: Estimator, *, ax: Any = None) -> Any:
-    """Draw each component's share of the variance and the running sum; return `ax`."""
-    checked_model(fitted)
+    """Draw each component's share of the variance and the running sum; return `ax`.
+
+    After `n_components="parallel"` it also draws the share that noise would reach.
+    """
+    model = checked_model(fitted)
     shares = 100 * HOST.asarray(fitted.explained_variance_ratio_)
     ax, at = axes(ax, (6.4, 4.0)), np.arange(1, len(shares) + 1)
     few = len(shares) <= _BARS
@@ -23,6 +26,11 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     else:  # bars would be thinner than a pixel
         ax.fill_between(at, shares, step="mid", color="C0", label="each component")
     ax.plot(at, shares.cumsum(), ".-" if few else "-", color="C1", label="cumulative")
+    if model.thresholds is not None:
+        noise = 100 * HOST.asarray(model.thresholds) / model.total
+        ax.plot(
+            at, noise, "_--", color="C3", markersize=14, label="parallel analysis, 95%"
+        )
     ax.set(xlabel="Component", ylabel="Share of variance (%)", ylim=(0, 103))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.margins(x=0.01)

@@ -1,9 +1,11 @@
 """Samples as points, coloured by labels or values."""
 
 from collections.abc import Sequence
+from datetime import date
 from functools import partial
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from array_api_compat import is_array_api_obj
 
@@ -28,14 +30,17 @@ def scores(
 ) -> Any:
     """Draw the samples of `X` on two or three components; return `ax`.
 
-    `color` has one entry per sample. Text, or up to 20 distinct whole numbers, get a
-    legend; other numbers get a colour bar. Past 20,000 samples a random share is
-    drawn, with the most extreme ones and some of every group.
+    `color` has one entry per sample. Text, categories or up to 20 distinct whole numbers
+    get a legend; dates and other numbers get a colour bar. Past 20,000 samples a random
+    share is drawn, with the most extreme ones and some of every group.
     """
     check_components(fitted, components, (2, 3))
     points = _points(fitted, X, components)
-    values, names = _colours(color, len(points))
     solid = len(components) == 3
+    dates = None if color is None else _dates(color)
+    values, names = _colours(
+        color if dates is None else dates, len(points), dates is not None
+    )
     ax = axes(ax, (6.8, 5.2), solid=solid)
     shown = _thinned(points, values if names else None)
     crowd = max(1.0, len(shown) / 500)
@@ -52,14 +57,21 @@ def scores(
         _legend(ax, names)
     elif values is not None:
         dots.set_cmap(dots.get_cmap().with_extremes(bad="0.7"))
-        ax.figure.colorbar(dots, ax=ax, shrink=0.8).solids.set_alpha(1)
-    shares = HOST.asarray(fitted.explained_variance_ratio_)
-    for axis, i in zip("xyz", components, strict=False):
-        ax.set(**{f"{axis}label": f"PC{i + 1} ({shares[i]:.1%})"})
+        bar = ax.figure.colorbar(dots, ax=ax, shrink=0.8)
+        bar.solids.set_alpha(1)
+        if dates is not None:
+            bar.ax.yaxis_date()
+    name_axes(ax, fitted, components)
     if len(shown) < len(points):
         note = f"{len(shown):,} of {len(points):,} samples"
         ax.set_title(note, loc="right", size="small")
     return ax
+
+
+def name_axes(ax: Any, fitted: Estimator, components: Sequence[int]) -> None:
+    shares = HOST.asarray(fitted.explained_variance_ratio_)
+    for axis, i in zip("xyz", components, strict=False):
+        ax.set(**{f"{axis}label": f"PC{i + 1} ({shares[i]:.1%})"})
 
 
 def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) -> None:
@@ -89,7 +101,31 @@ def _on_host(x: Any) -> Array:
     return to_numpy(x) if is_array_api_obj(x) and not is_dask(x) else np.asarray(x)
 
 
-def _colours(color: Any, n: int) -> tuple[Array | None, list[str]]:
+def _dates(color: Any) -> Array | None:
+    """Return dates as matplotlib's numbers, or None if these are no dates."""
+    values = _on_host(color).ravel()
+    if values.dtype.kind != "M" and not any(isinstance(v, date) for v in values[:100]):
+        return None
+    from matplotlib import dates
+
+    number: Any = dates.date2num
+    if values.dtype.kind == "M":
+        return number(values)
+    return np.array(
+        [number(v) if isinstance(v, date) and v == v else np.nan for v in values]
+    )
+
+
+def _order(color: Any) -> list[str]:
+    """Return the categories of an ordered column, as text."""
+    if getattr(getattr(color, "dtype", None), "ordered", False):  # pandas
+        return [str(each) for each in color.dtype.categories]
+    series = nw.from_native(color, series_only=True, pass_through=True)
+    ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
+    return [str(each) for each in series.cat.get_categories()] if ordered else []
+
+
+def _colours(color: Any, n: int, scale: bool) -> tuple[Array | None, list[str]]:
     """Return a number for each sample and, if those number groups, their names."""
     if color is None:
         return None, []
@@ -98,13 +134,19 @@ def _colours(color: Any, n: int) -> tuple[Array | None, list[str]]:
     values = _on_host(color).ravel()
     if len(values) != n:
         raise ValueError(f"color has {len(values)} entries, but X has {n} samples.")
-    numeric = values.dtype.kind in "iuf"
+    order = {name: at for at, name in enumerate(_order(color))}
+    numeric = values.dtype.kind in "iuf" and not order
     groups, codes, sizes = np.unique(
         values if numeric else values.astype(str),
         return_inverse=True,
         return_counts=True,
     )
-    if numeric and (len(groups) > _GROUPS or (groups != groups.round()).any()):
+    if order:
+        ranks = np.argsort(
+            [order.get(group, len(order)) for group in groups], stable=True
+        )
+        groups, codes, sizes = groups[ranks], np.argsort(ranks)[codes], sizes[ranks]
+    if numeric and (scale or len(groups) > _GROUPS or (groups != groups.round()).any()):
         return values, []
     names = [label(int(group) if numeric else group) for group in groups]
     if len(groups) <= _GROUPS:

@@ -70,8 +70,9 @@ def all_reduce(
             total = merged(total, part)
     assert total is not None
     shared = total.to(stream.output)
+    grids = (report.description["coordinates"] for report in reports)
     after = replace(stream, names=names, local=None, shared=shared, loaded=frozenset())
-    return incremental._take(after, stream)
+    return incremental._take(after, stream, next(filter(None, grids), None))
 
 
 def _report(description: dict[str, Any], stream: Stream | None) -> _Report:

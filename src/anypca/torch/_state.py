@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.estimator import Estimator
+from .._api.estimator import Estimator, check_no_absent
 from .._backends import HOST
 from .._core.affine import fold, gain
 from .._core.scaling import split
@@ -60,6 +60,7 @@ def state_of(fitted: Estimator) -> dict[str, Tensor]:
     """Return a layer's `state_dict` for a fit, in float64 on the host."""
     whitening, position = fitted._whitening(), axis(fitted.feature_axis)
     check_whitening(fitted._model(), whitening)
+    check_no_absent(fitted._model(), "PCALayer")
     model = moved(fitted._model(), HOST)
     there = fold(HOST, steps_of(model, whitening, "forward", HOST))
     back = fold(HOST, steps_of(model, whitening, "inverse", HOST))

@@ -1,0 +1,62 @@
+"""Tables with gaps, and a frame of very many columns."""
+
+from functools import partial
+
+import data
+import numpy as np
+import pandas as pd
+from fit import ours, sklearn
+from harness import race
+from statsmodels.multivariate.pca import PCA as StatsmodelsPCA
+
+from anypca import PCA
+
+K = 5
+
+
+def holed(n: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows of five factors and noise with gaps, and their variances without."""
+    rng = np.random.default_rng(0)
+    loadings = rng.standard_normal((K, 100)) * np.linspace(2, 1, K)[:, None]
+    x = rng.standard_normal((n, K)) @ loadings + rng.standard_normal((n, 100))
+    return np.where(rng.random(x.shape) < share, np.nan, x), data.variances(x, K)
+
+
+def em(x: np.ndarray) -> np.ndarray:
+    return PCA(K, missing="em").fit(x).explained_variance_
+
+
+def fill_em(x: np.ndarray) -> np.ndarray:
+    fitted = StatsmodelsPCA(x, K, standardize=False, missing="fill-em")
+    return fitted.eigenvals / (len(x) - 1)
+
+
+def main() -> None:
+    for share in (0.2, 0.6):
+        x, right = holed(5_000, share)
+        contenders = {
+            "anypca": partial(em, x),
+            "statsmodels, fill-em": partial(fill_em, x),
+        }
+        race(
+            f"{share:.0%} missing, {data.label(x, K)}",
+            contenders,
+            data.worst_error(right),
+        )
+
+    def error(x: np.ndarray, right: np.ndarray) -> float:
+        return data.worst_error(right)(em(x))
+
+    contenders = {
+        f"anypca, {n:,} rows": partial(error, *holed(n, 0.2)) for n in (20_000, 200_000)
+    }
+    race("Ten times the rows, 20% missing", contenders, float)
+
+    counts = np.random.default_rng(0).poisson(np.exp(8 * data.falling(100, 20_000)))
+    frame = pd.DataFrame(counts).add_prefix("gene")
+    contenders = {
+        "anypca": partial(ours, frame, K),
+        "scikit-learn": partial(sklearn, frame, K),
+    }
+    title = f"A frame of counts, {data.label(counts, K)}"
+    race(title, contenders, data.worst_error(data.variances(counts, K)))

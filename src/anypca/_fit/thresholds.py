@@ -1,0 +1,43 @@
+"""Where the spectrum of pure noise ends, for two rules of `n_components`."""
+
+import math
+
+from .._backends import HOST, Array
+from .._backends.random import wishart_roots
+
+xp = HOST.xp
+_FEWEST, _MOST, _WORK = 10, 1000, 2e10  # draws, and the operations that they may take
+
+
+def parallel(variances: Array, freedom: int, seed: int) -> Array:
+    """Return the 95th percentile of each eigenvalue, were these columns independent.
+
+    J. Horn, "A rationale and test for the number of factors in factor analysis", 1965.
+    """
+    d, size = len(variances), min(len(variances), freedom)
+    count = int(min(_MOST, max(_FEWEST, _WORK / (size**2 * (d + 10 * size)))))
+    draws = []
+    for root in wishart_roots(seed, count, freedom, d):
+        # As in permuted data, each column has exactly its own variance.
+        root *= xp.sqrt(variances / (root * root).sum(axis=0))
+        draws.append(xp.linalg.eigvalsh(root @ root.T)[::-1])
+    if count >= 100:
+        return xp.quantile(draws, 0.95, axis=0)
+    return xp.mean(draws, axis=0) + 1.645 * xp.std(draws, axis=0, ddof=1)
+
+
+def gavish_donoho(values: Array, freedom: int, d: int) -> float:
+    """Return the variance above which a component lowers the error of a reconstruction.
+
+    M. Gavish and D. Donoho, "The optimal hard threshold for singular values is 4/√3", 2014.
+    """
+    beta = min(freedom, d) / max(freedom, d)
+    optimal = 2 * (beta + 1) + 8 * beta / (
+        beta + 1 + math.sqrt(beta**2 + 14 * beta + 1)
+    )
+    # The median of Marchenko and Pastur's law, integrated over the angle of its support.
+    angles = (xp.arange(4096) + 0.5) * math.pi / 4096
+    points = 1 + beta - 2 * math.sqrt(beta) * xp.cos(angles)
+    mass = xp.cumsum(xp.sin(angles) ** 2 / points)
+    median = xp.interp(mass[-1] / 2, mass, points)
+    return float(optimal / median * xp.median(values[: min(freedom, d)]))

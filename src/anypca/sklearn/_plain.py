@@ -1,0 +1,127 @@
+"""What both classes share: plain attributes, which every method reads afresh."""
+
+import copy
+import math
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import decomposition, get_config
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._backends import HOST, Array, spec_of
+from .._core.affine import Affine
+from .._core.model import Model
+from .._core.spectrum import nonzero
+from .._data import matrix_of
+from .._errors import check_width
+from .._fit.finish import spectrum_on_host
+from .._fit.project import checked
+
+# As they were before any patch.
+THEIRS = {name: getattr(decomposition, name) for name in ("PCA", "IncrementalPCA")}
+_PROBE = np.array([[1.0, 0, 2], [0, 3, 1], [4, 1, 0], [2, 2, 5]])
+_accepted: set[str] = set()
+
+
+def check_params(self: Any, name: str, X: Any, names: tuple[str, ...]) -> None:
+    """Let scikit-learn judge the parameters by a fit of four rows, and raise in its way."""
+    params, thin = {each: getattr(self, each) for each in names}, sparse.issparse(X)
+    if isinstance(asked := params["n_components"], Integral) and int(asked) > 1:
+        params["n_components"] = 1
+    if isinstance(params.get("random_state", 0), np.random.RandomState | None):
+        params["random_state"] = 0
+    if (key := repr((thin, params))) not in _accepted:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            THEIRS[name](**params).fit(
+                sparse.csr_matrix(_PROBE) if thin else _PROBE.copy()
+            )
+        _accepted.add(key)
+
+
+def validated(self: Any, X: Any, *, reset: bool) -> Array:
+    """Check `X` as scikit-learn does; NaN is left to the fit, which finds it for free."""
+    usual = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in "fd"
+    if usual:
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+    dispatched = get_config()["array_api_dispatch"] and hasattr(X, "__dlpack__")
+    xp = spec_of(X).xp if dispatched else np
+    options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
+    return validate_data(
+        self, X, reset=reset, dtype=[xp.float64, xp.float32], **options
+    )
+
+
+def set_attributes(self: Any, model: Model, k: int) -> None:
+    """Give an estimator the first k components of a model that nothing else holds."""
+    spec, (variances, floor) = model.spec, spectrum_on_host(model)
+    rest = model.residual_variance + float(variances[k:].sum())
+    self.components_, self.mean_ = model.components[:k, :], model.mean
+    self.explained_variance_ = model.variances[:k]
+    self.explained_variance_ratio_ = spec.asarray(variances[:k] / (model.total or 1.0))
+    self.singular_values_ = spec.asarray(
+        variances[:k] ** 0.5 * math.sqrt(model.weight - model.ddof)
+    )
+    self.noise_variance_, self.n_components_ = np.float64(rest / max(1, model.d - k)), k
+    self._noise_floor = floor[:k]
+
+
+class Plain:
+    def transform(self: Any, X: Any) -> Array:
+        """Return the scores of `X`, which is centred before any product."""
+        check_is_fitted(self)
+        x = validated(self, X, reset=False)
+        own = spec_of(self.components_)
+        if own.bits > spec_of(x).bits:  # scikit-learn's scores have the wider type
+            x = (
+                x.astype(np.float64)
+                if sparse.issparse(x)
+                else spec_of(x).accumulation.asarray(x)
+            )
+        data = matrix_of(x, None, fitting=False)
+        check_width(data.d, self.components_.shape[1], type(self).__name__)
+        spec, wide = data.spec.for_products(), own.factorization
+        data = data.replace(spec=spec)
+        with spec.exact():
+            matrix = wide.asarray(self.components_).T
+            if self.whiten:
+                variances = HOST.asarray(self.explained_variance_)
+                floor = getattr(self, "_noise_floor", ())
+                real = variances > (floor if len(floor) == len(variances) else 0)
+                matrix = matrix * wide.asarray(real / nonzero(HOST, variances) ** 0.5)
+            mean = (
+                spec.zeros(data.d) if self.mean_ is None else spec.asarray(self.mean_)
+            )
+            step = Affine(mean, spec.asarray(matrix), spec.zeros(matrix.shape[1]))
+            if not matrix.shape[1] and (error := data.first_bad_value()):
+                raise error
+            return checked(data, data.project([step]))
+
+    # scikit-learn scales these two by the variances again if `whiten` is set.
+
+    def get_covariance(self) -> Array:
+        """Return the model's covariance, which whitening does not change."""
+        return super(Plain, self._unwhitened()).get_covariance()  # type: ignore[misc]
+
+    def get_precision(self) -> Array:
+        """Return the inverse of `get_covariance()`."""
+        return super(Plain, self._unwhitened()).get_precision()  # type: ignore[misc]
+
+    def _unwhitened(self: Any) -> Any:
+        other = copy.copy(self)
+        other.whiten = False
+        return other
+
+    # skl2onnx looks a model up by its exact class, and then asks for these.
+
+    def onnx_converter(self) -> Any:
+        from skl2onnx.operator_converters.decomposition import convert_truncated_svd
+
+        return convert_truncated_svd
+
+    def onnx_shape_calculator(self) -> Any:
+        from skl2onnx.shape_calculators import svd
+
+        return svd.calculate_sklearn_truncated_svd_output_shapes

@@ -1,0 +1,135 @@
+"""Feature weights, a given covariance, fading streams, signs, and the rules for k."""
+
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from answers import SOLVERS, G, close, f4, falling, near, planted, reference, same_fit
+from backends import host
+
+from anypca import PCA, IncrementalPCA, load
+
+X = falling(60, 6)
+W = np.array([4, 0, 1, 0.25, 9, 1])
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_feature_weights(backend, standardize):
+    plain, options = reference(X, standardize=standardize), {"standardize": standardize}
+    right, options["feature_weight"] = reference(plain.z * W**0.5), backend(W)
+    fits = [PCA(**options, svd_solver=solver) for solver in SOLVERS[1:]]
+    fits += IncrementalPCA(**options), IncrementalPCA(**options, sketch_size=7)
+    for fitted in fits:
+        near(scores := fitted.fit_transform(backend(X)), right.scores(5), 1e-4)
+        near(fitted.inverse_transform(scores), np.where(W > 0, X, plain.mean), 1e-5)
+    if standardize:
+        close(fitted.scale_, plain.scale, 1e-5)
+    else:
+        assert fitted.scale_ is None
+    fitted = PCA(2, **options).fit(backend(X))
+    close(fitted.noise_variance_, right.variances[2:].sum() / 3, 1e-4)
+    fitted.save(file := io.BytesIO())
+    near(load(io.BytesIO(file.getvalue())).fit(X).transform(X), right.scores(2), 1e-4)
+
+
+@pytest.mark.parametrize("weights", [W[:5], -W, 0 * W, W * np.nan])
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_bad_feature_weights(estimator, weights):
+    with pytest.raises(ValueError, match="feature_weight"):
+        estimator(2, feature_weight=weights).fit(X)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"standardize": True, "ddof": 0}, {"center": False}]
+)
+def test_fit_covariance(backend, options):
+    matrix = np.cov(X.T, ddof=options.get("ddof", 1)).astype(f4)
+    fitted = PCA(3, **options).fit_covariance(
+        backend(matrix), 60, backend(X.mean(axis=0))
+    )
+    same_fit(fitted, PCA(3, **options).fit(X), 1e-5)
+    assert backend.holds(fitted.components_, f4)
+
+
+def test_a_matrix_that_is_no_covariance():
+    impossible = np.array([[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]])
+    for matrix, mean, cause in (
+        (np.triu(abs(impossible)), None, "not symmetric"),
+        (impossible * np.outer(*[[1e6, 1, 1e-6]] * 2), None, "semi-definite.*-0.8"),
+        (X, None, "square"),
+        (np.eye(3) * np.nan, None, "finite"),
+        (np.eye(3), [1, 2], "mean has shape"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            PCA().fit_covariance(matrix, 50, mean)
+
+
+@pytest.mark.parametrize("sketch_size", ["auto", 6])
+def test_half_life_whatever_the_batches(backend, sketch_size):
+    x, mask = X + np.arange(60, dtype=f4)[:, None] / 20, np.arange(60) % 5 > 0
+    right = reference(x[mask], 0.5 ** (np.arange(48)[::-1] / 10))
+    for cuts in ([], [1, 30]):
+        stream = IncrementalPCA(3, half_life=10, sketch_size=sketch_size)
+        for rows in np.split(np.arange(60), cuts):
+            stream.partial_fit(backend(x[rows]), sample_weight=mask[rows])
+            stream.save(io.BytesIO())
+        close(stream.explained_variance_, right.variances[:3], 1e-5)
+        near(stream.mean_, right.mean, 1e-5)
+        close(stream.n_samples_seen_, (1 - 0.5**4.8) / (1 - 0.5**0.1), 1e-5)
+
+
+def test_half_life_forgets_a_long_past():
+    stream = IncrementalPCA(2, half_life=4).partial_fit(1e3 * G(5000, 6))
+    rows = np.tile(X, (100, 1))
+    right = reference(rows[-600:], 0.5 ** (np.arange(600)[::-1] / 4))
+    close(stream.partial_fit(rows).explained_variance_, right.variances[:2], 1e-5)
+    with pytest.raises(ValueError, match="half_life"):
+        stream.merge(IncrementalPCA().fit(X))
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_align(backend, estimator):
+    fitted, right = estimator(3).fit(backend(X)), reference(X)
+    turned = fitted.align(right.components[:2] * [[-1], [1]] + 0.1 * G(2, 6))
+    near(turned.transform(backend(X)), right.scores(3) * [-1, 1, 1], 1e-4)
+    near(fitted.transform(backend(X)), right.scores(3), 1e-4)
+    again = pickle.loads(pickle.dumps(PCA(4).fit(X[5:]).align(turned)))
+    assert (again.components_[:3] * host(turned.components_)).sum(axis=1).min() > 0.5
+    with pytest.raises(ValueError, match=r"not \(k, 6\)"):
+        fitted.align(np.eye(5))
+
+
+@pytest.mark.parametrize("rule", ["parallel", "gavish-donoho", "rank"])
+@pytest.mark.parametrize("shape", [(200, 30), (40, 150)], ids=str)
+def test_a_planted_rank_is_recovered(backend, rule, shape):
+    x = planted(*shape, [9, 8, 7, 6]) + (rule != "rank") * G(*shape, 7)
+    for estimator in (PCA, IncrementalPCA):
+        assert estimator(rule).fit(backend(x.astype(f4))).n_components_ == 4
+
+
+def test_noise_passes_the_parallel_threshold_once_in_twenty():
+    threshold = PCA("parallel", standardize=True).fit(G(50, 8))._model().thresholds[0]
+    firsts = [np.linalg.eigvalsh(np.corrcoef(G(8, 50, s)))[-1] for s in range(2000)]
+    assert 0.025 < np.mean(firsts > threshold) < 0.08
+
+
+def test_the_published_gavish_donoho_factor():
+    from anypca._fit.thresholds import gavish_donoho
+
+    close(gavish_donoho(np.ones(50), 50, 50) ** 0.5, 2.858, 1e-3)
+
+
+def test_format_2():
+    rows = np.loadtxt(SAVED / "rows.csv", delimiter=",")
+    right = reference(rows[:, :3] * [1, 2, 3]).scores(2)
+    rows[:, 3] = np.nan
+    saved = (
+        load(SAVED / "pca-2.safetensors"),
+        pickle.loads((SAVED / "pca-2.pickle").read_bytes()),
+    )
+    for fitted in saved:
+        near(fitted.transform(rows.reshape(-1, 2, 2)), right, 1e-12)
+        assert np.isnan(fitted.mean_[3])

@@ -1,0 +1,187 @@
+"""`anypca.sklearn`, beside the classes that it stands in for."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from answers import G, close, f4, falling, near, planted, reference
+
+sklearn = pytest.importorskip("sklearn")
+pd = pytest.importorskip("pandas")
+
+from scipy import sparse  # noqa: E402
+from sklearn import decomposition  # noqa: E402
+from sklearn.utils.estimator_checks import check_estimator  # noqa: E402
+
+from anypca import sklearn as ours  # noqa: E402
+
+X = falling(60, 6, float)
+SAVED = Path(__file__).parent / "saved"
+names = pytest.mark.parametrize("name", ["PCA", "IncrementalPCA"])
+
+
+def pair(name, *args, **options):
+    return [getattr(module, name)(*args, **options) for module in (ours, decomposition)]
+
+
+@names
+def test_it_is_one_of_theirs(name):
+    mine, theirs = pair(name)
+    assert isinstance(mine, type(theirs))
+    assert mine.get_params() == theirs.get_params()
+    assert str(mine.get_metadata_routing()) == str(theirs.get_metadata_routing())
+    assert name in mine._repr_html_()
+    results = check_estimator(mine, on_skip=None, on_fail=None)
+    assert not [
+        (r["check_name"], r["exception"]) for r in results if r["status"] == "failed"
+    ]
+
+
+INPUTS = {
+    "array": X,
+    "single": X.astype(f4),
+    "half": X.astype("f2"),
+    "lists": (9 * X).astype(int).tolist(),
+    "sparse": sparse.csr_matrix(X * (X > 0)),
+    "float labels": pd.DataFrame(X, columns=np.arange(6) / 2),
+    "names": pd.DataFrame(X, columns=list("abcdef")),
+    "mixed labels": pd.DataFrame(X, columns=[0, *"bcdef"]),
+    "nan": X * np.r_[np.nan, np.ones(5)],
+    "vector": X[0],
+    "no rows": X[:0],
+    "stack": X.reshape(3, 20, 6),
+    "text": X.astype(str) + "x",
+    "complex": X * 1j,
+}
+OPTIONS = [
+    *(
+        {"n_components": k}
+        for k in (None, 0, 2, np.int64(3), 6, 7, -1, 0.8, 1.0, "mle", "x")
+    ),
+    {"n_components": 2, "whiten": True},
+    {"whiten": "zca"},
+    {"svd_solver": "arpack"},
+    {"svd_solver": "arpack", "n_components": 6},
+    {"svd_solver": "randomized", "n_components": 0.5},
+    {"svd_solver": "gram"},
+    {
+        "svd_solver": "full",
+        "iterated_power": 3,
+        "random_state": np.random.RandomState(0),
+    },
+    {"n_oversamples": 0},
+    {"batch_size": 0},
+]
+
+
+def outcome(estimator, x):
+    try:
+        return estimator.fit(x)
+    except Exception as error:
+        return error
+
+
+@names
+@pytest.mark.parametrize("form", INPUTS)
+def test_the_same_results_and_the_same_refusals(name, form):
+    x, known = INPUTS[form], pair(name)[1].get_params().keys()
+    tol = 1e-4 if form == "single" else 1e-8
+    for options in (each for each in OPTIONS if each.keys() <= known):
+        options = options if name == "PCA" else {"batch_size": 60} | options
+        mine, theirs = (outcome(each, x) for each in pair(name, **options))
+        if isinstance(theirs, Exception):
+            assert isinstance(mine, type(theirs)), (options, mine, theirs)
+            continue
+        assert not isinstance(mine, Exception), (options, mine)
+        public = [key for key in vars(theirs) if key.endswith("_") and key[0] != "_"]
+        assert sorted(public) == sorted(key for key in vars(mine) if key.endswith("_"))
+        found, right = mine.transform(x), theirs.transform(x)
+        assert found.shape == right.shape
+        if right.size:
+            near(found, right, tol)
+            assert mine.noise_variance_ == pytest.approx(
+                theirs.noise_variance_, tol, 1e-14
+            )
+            for key in set(public) - {"feature_names_in_", "noise_variance_"}:
+                near(getattr(mine, key), getattr(theirs, key), tol)
+            assert name != "PCA" or found.dtype == right.dtype
+
+
+@names
+def test_attributes_are_plain(name):
+    fitted = pair(name, 2, whiten=True)[0].fit(X)
+    scores = fitted.transform(X)
+    fitted.components_[0] *= -1
+    fitted.explained_variance_ = fitted.explained_variance_ * [1, 4]
+    near(fitted.transform(X), scores * [-1, 0.5], 1e-12)
+    built = pair(name)[0]
+    built.components_, built.mean_ = np.eye(6)[:2], np.ones(6)
+    near(built.transform(X), X[:, :2] - 1, 1e-12)
+
+
+@names
+def test_names_and_unfitted_use(name):
+    fitted = pair(name, 2)[0].set_output(transform="pandas")
+    with pytest.raises(sklearn.exceptions.NotFittedError):
+        fitted.transform(X)
+    assert list(fitted.fit_transform(INPUTS["names"])) == [
+        f"{name.lower()}{i}" for i in "01"
+    ]
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert isinstance(fitted.transform(X), pd.DataFrame)
+
+
+@names
+def test_right_where_theirs_is_wrong(name):
+    x = (falling(900, 8) + 1e4).astype(f4)
+    fitted, right = pair(name, 3, whiten=True)[0].fit(x), reference(x)
+    close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    near(fitted.transform(x), right.scores(3, True), 2e-3)  # `mean_` is a float32
+    near(fitted.get_covariance(), right.covariance(3), 1e-5)
+    near(fitted.get_precision(), np.linalg.inv(right.covariance(3)), 1e-4)
+    flat = planted(30, 4, [2, 1])
+    assert not pair(name, 3, whiten=True)[0].fit_transform(flat)[:, 2].any()
+
+
+def test_partial_fit():
+    mine, theirs = pair("IncrementalPCA")
+    for each in (mine, theirs):
+        each.partial_fit(X[:20]).partial_fit(X[20:21].copy(), None, False)
+        with pytest.raises(TypeError, match="sparse"):
+            each.partial_fit(INPUTS["sparse"])
+        with pytest.raises(ValueError, match="changed from 6 to 2"):
+            copy.copy(each).set_params(n_components=2).partial_fit(X)
+        with pytest.raises(ValueError, match="first partial_fit"):
+            type(each)(3).partial_fit(X[:2])
+    adopted = ours.IncrementalPCA()
+    vars(adopted).update(vars(theirs))
+    for each in (mine, adopted):
+        near(each.partial_fit(X[21:]).transform(X), reference(X).scores(6), 1e-10)
+        near(each.var_, X.var(axis=0), 1e-10)
+
+
+def test_patching():
+    before = decomposition.PCA, decomposition.IncrementalPCA
+    early = decomposition.PCA(2).fit(X)
+    with ours.patch():
+        assert decomposition.IncrementalPCA is ours.IncrementalPCA
+        with ours.patch():
+            pass
+        saved = pickle.dumps([decomposition.PCA(2).fit(G(9, 6)).fit(X), early])
+    assert (decomposition.PCA, decomposition.IncrementalPCA) == before
+    mine, theirs = pickle.loads(saved)
+    assert (type(mine), type(theirs)) == (ours.PCA, before[0])
+    near(mine.transform(X), theirs.transform(X), 1e-10)
+    ours.patch()
+    ours.unpatch()
+    assert decomposition.PCA is before[0]
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")  # under another scikit-learn
+def test_pickles_of_the_first_release():
+    rows = np.loadtxt(SAVED / "rows.csv", delimiter=",")
+    batch, stream = pickle.loads((SAVED / "sklearn-1.pickle").read_bytes())
+    for each in (batch, stream.partial_fit(rows[9:])):  # the stream has the rows before
+        near(each.transform(rows), reference(rows).scores(2), 1e-10)
