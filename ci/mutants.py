@@ -15,7 +15,7 @@ MUTANTS = (
     ("1 half", "_data/matrix.py", "return y if y.dtype == dtype else spec.xp.astype(y, dtype)", "return y", "settings"),
     ("2 small", "_core/accuracy.py", "5e-9 if bits == 64 else 5e-5", "1e9", "properties"),
     ("2 mean", "_core/affine.py", "- 4 * spread", "- 4e30 * spread", "faults"),
-    ("2 stream", "_fit/stream.py", "values < bound *", "values < 0 *", "stream"),
+    ("2 stream", "_fit/one_pass.py", "if doubtful.any():", "if False:", "stream"),
     ("2 gives up", "_solvers/krylov.py", "if found is None:", "if True:", "solvers"),
     ("2 tol", "_solvers/krylov.py", "options.tol or ", "", "solvers"),
     ("2 lanes", "_backends/strips.py", "lanes[...] = 0", "pass", "kernels"),
@@ -37,6 +37,13 @@ MUTANTS = (
     ("7 in", "_backends/torch.py", "enabled=False", "enabled=True", "settings"),
     ("7 tf32", "_backends/torch.py", "self.accumulation if lowered else self", "self", "settings"),
     ("7 out", "_backends/threads.py", " or not _alone():", ":", "threads"),
+    ("2 widen", "_fit/precision.py", "(allowed := _allowed(both, options)) / 2", "(allowed := math.inf)", "stream"),
+    ("2 bound", "_core/sketch.py", "(dropped + 64", "(0 * dropped + 64", "properties"),
+    ("2 changed", "_data/chunked.py", "if checksum != self.checksums[0]", "if False", "stores"),
+    ("2 locked", "_solvers/krylov.py", "= 1e-6, 1e-11", "= -1, 1e-11", "sparse"),
+    ("2 em", "_core/ppca.py", " + lift.T @ spread @ lift", "", "gaps"),
+    ("2 ties", "_core/derivatives.py", "return linear + half + half.mT", "return linear", "whitening"),
+    ("6 nan", "_fit/stacks.py", "good = good & traced.in_range(output, rows, found, axes)", "pass", "tracing"),
     ("lean", "_backends/strips.py", "_NARROWEST = 8, 128", "_NARROWEST = 1, 128", "budgets"),
     ("jacobi", "_backends/torch.py", "if many and", "if False and", "budgets"),
 )  # fmt: skip
@@ -57,7 +64,7 @@ def noticed(file: str, old: str, new: str, tests: str) -> bool:
             *ROOT.glob(f"tests/*/test_{tests}.py"),
         ]
         run = subprocess.run(
-            [*command, "--backends", "numpy,torch-as-h100,torch-as-rtx"],
+            [*command, "--backends", "numpy,torch-cpu,torch-as-h100,torch-as-rtx"],
             cwd=ROOT,
             env=os.environ | {"PYTHONPATH": folder},
             capture_output=True,

@@ -81,7 +81,8 @@ def test_dates_are_a_scale_and_categories_keep_their_order(plt):
         assert "2024" in [tick.get_text() for tick in bar.get_yticklabels()]
     order = ["low", "mid", "high"]
     ranks = pd.Series(pd.Categorical(order[::-1] * 30, order, ordered=True))
-    assert legend(ax := plot.scores(fitted, X, ranks)) == order
+    ax = plot.scores(fitted, X, ranks)
+    assert legend(ax) == order
     dots = ax.collections[0]
     first = abs(dots.get_offsets().data - fitted.transform(X)[0]).sum(axis=1).argmin()
     near(

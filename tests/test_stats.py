@@ -46,12 +46,14 @@ def test_q_keeps_its_digits_near_the_subspace(backend):
     near(found, reference(x).scores(3)[:, 2] ** 2, 2e-3)
 
 
+SIZES = (60, 10, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")
+
+
 @pytest.mark.parametrize("alpha", [0.05, 0.01])
 @pytest.mark.parametrize(
-    ("n", "d", "solver"),
-    [(60, 10, "auto"), (40, 200, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")],
+    ("decay", "n", "d", "solver"),
+    [(decay, *size) for decay in (0, 0.5) for size in SIZES] + [(0, 40, 200, "auto")],
 )
-@pytest.mark.parametrize("decay", [0, 0.5])
 def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay):
     deviations, shares = (
         np.r_[

@@ -17,8 +17,8 @@ Call = Callable[[], Any]
 ROUNDS = 7
 # Idle BLAS and OpenMP threads spin for a while, which would slow the next contender.
 PAUSE = 0.2
-# Quick calls are repeated to fill a sample; slow ones get only three samples.
-SAMPLE_SECONDS, SLOW_SECONDS = 0.1, 4.0
+# Quick calls are repeated to fill a sample; slow ones get three samples, or just one.
+SAMPLE_SECONDS, SLOW_SECONDS, SLOWEST_SECONDS = 0.1, 1.0, 5.0
 _failed: list[str] = []
 
 
@@ -87,11 +87,14 @@ def race(
         except Exception as cause:  # one contender must not stop the others
             failed[name] = f"{type(cause).__name__}: {cause}"[:300]
     contenders = {name: call for name, call in contenders.items() if name not in failed}
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    samples = {n: [warm_up[n]] * (warm_up[n] > SLOWEST_SECONDS) for n in contenders}
     for round_ in range(ROUNDS):
         for name, call in contenders.items():
             guess = min([warm_up[name], *samples[name]])
-            if round_ < 3 or guess < SLOW_SECONDS:
+            if (
+                guess < (SLOWEST_SECONDS if round_ < 3 else SLOW_SECONDS)
+                or not samples[name]
+            ):
                 repeats = max(1, int(SAMPLE_SECONDS / guess))
                 samples[name].append(timed(call, repeats)[0])
     results = {

@@ -3,6 +3,7 @@
 `pytest --scale 100` runs a hundred times as many cases.
 """
 
+import io
 import warnings
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from backends import host
 from sliced import Sliced
 from sparse_input import sparse_maker
 
-from anypca import PCA, IncrementalPCA, pca
+from anypca import PCA, IncrementalPCA, Projection, load, pca
 
 pytestmark = pytest.mark.every_backend
 
@@ -322,5 +323,61 @@ def test_projection_and_likelihood(backend, cases, estimator):
         near(
             fitted.score_samples(x), right.log_density(case.k).reshape(4, -1), 10 * tol
         )
+
+    each(cases, run)
+
+
+def test_later_options_together(backend, cases):
+    """Cross weights, masks, fading, sketches and partial whitening, through a file."""
+
+    def run(rng, notes):
+        case = draw(rng, backend, shapes=[(40, 6)], depth=0.2)
+        case.x += (case.x.std(axis=0) * G(40, 6, rng.integers(99))).astype(case.x.dtype)
+        x, w, k = case.x, np.ones(40) if case.weights is None else case.weights, 2
+        columns = pick(rng, (None, rng.lognormal(0, 1, 6), np.arange(6) % 4))
+        whitening = {"whiten": pick(rng, (True, "zca")), "whiten_power": rng.random()}
+        options = case.options | whitening | {"feature_weight": columns}
+        roots = np.ones(6) if columns is None else np.sqrt(columns)
+        route = pick(rng, ("batch", "mask", "matrix", "stream", "sketch", "traced"))
+        notes.extend([case, route, options])
+        if route in ("stream", "sketch"):
+            size = 6 if route == "sketch" else "auto"
+            fitted = IncrementalPCA(k, half_life=60, sketch_size=size, **options)
+            for rows in np.split(np.arange(40), 2):
+                fitted.partial_fit(backend(x[rows]), sample_weight=w[rows])
+            w = w * 0.5 ** (((w > 0).sum() - (w > 0).cumsum()) / 60)
+        elif route == "mask":
+            x, roots[5] = np.where(np.arange(6) == 5, np.nan, x), 0
+            fitted = PCA(k, missing="em", **options).fit(backend(x), sample_weight=w)
+        elif route == "matrix":
+            plain = reference(x, w)
+            matrix = (plain.z.T * w) @ plain.z / (w.sum() - options["ddof"])
+            fitted = PCA(k, **options).fit_covariance(
+                backend(matrix), w.sum(), plain.mean
+            )
+        elif route == "traced":
+            del options["feature_weight"]
+            roots, stack = np.ones(6), backend(x[None])
+            fitted = Projection.from_data(stack, k, sample_weight=w[None], **options)
+        else:
+            fitted = PCA(k, **options).fit(backend(x), sample_weight=w)
+        z = reference(case.x, w, **case.options).z * roots
+        right = reference(z, w, center=False, ddof=options["ddof"])
+        if route == "traced":
+            variances, v = (
+                host(fitted.explained_variance)[0],
+                host(fitted.components)[0],
+            )
+        else:
+            fitted.save(file := io.BytesIO())
+            fitted = load(io.BytesIO(file.getvalue()))
+            variances, v = fitted.explained_variance_, fitted.components_
+        tol = PROMISE[x.dtype.type]
+        close(variances, right.variances[:k], tol)
+        turned = v @ right.components.T * np.sqrt(right.variances)
+        near(turned @ turned.T, np.diag(right.variances[:k]), tol)
+        scores = z @ v.T / right.variances[:k] ** whitening["whiten_power"]
+        scores = scores @ v if whitening["whiten"] == "zca" else scores
+        near(host(fitted.transform(backend(x))).reshape(40, -1), scores, 10 * tol)
 
     each(cases, run)
