@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # What is broken, in which file, from what to what, and the tests that must fail.
 MUTANTS = (
-    ("1 type", "_api/estimator.py", "return spec.copy(function(", "return spec.factorization.copy(function(", "estimators"),
+    ("1 type", "_api/attributes.py", "return spec.copy(function(", "return spec.factorization.copy(function(", "estimators"),
     ("1 half", "_data/matrix.py", "return y if y.dtype == dtype else spec.xp.astype(y, dtype)", "return y", "settings"),
     ("2 small", "_core/accuracy.py", "5e-9 if bits == 64 else 5e-5", "1e9", "properties"),
     ("2 mean", "_core/affine.py", "- 4 * spread", "- 4e30 * spread", "faults"),
@@ -25,11 +25,11 @@ MUTANTS = (
     ("3 ties", "_core/spectrum.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
     ("3 seed", "_solvers/krylov.py", "seed=options.seed", "seed=0", "solvers"),
     ("3 global", "_backends/random.py", "    reach =", "    np.random.random()\n    reach =", "solvers"),
-    ("4 noise", "_core/affine.py", "variances > spec.asarray(model.noise_floor)", "variances > -1", "faults"),
+    ("4 noise", "_core/affine.py", "variances > spec.asarray(fit.noise_floor)", "variances > -1", "faults"),
     ("4 constant", "_core/scaling.py", "varies = spread > blur", "varies = spread > 0", "faults"),
     ("4 range", "_fit/project.py", "if doubtful and", "if False and", "refusals"),
     ("5 blocks", "_data/blocks.py", "return cut(length, step - step % RUN)", "return cut(length, length)", "memory"),
-    ("5 wide", "_solvers/costs.py", "if self.n >= self.d else", "if True else", "faults"),
+    ("5 wide", "_solvers/costs.py", "if self.n >= self.d or", "if True or", "faults"),
     ("5 device", "_data/blocks.py", "2**27, 3 * 2**29, 1 / 6", "2**27, 2**33, 1 / 2", "budgets"),
     ("6 fit", "_api/batch.py", "x, names = frames", "self._state = None; x, names = frames", "refusals"),
     ("6 save", "_io/files.py", 'with draft.open("xb")', 'with (draft := target).open("wb")', "saving"),
@@ -45,7 +45,7 @@ MUTANTS = (
     ("2 ties", "_core/derivatives.py", "return linear + half + half.mT", "return linear", "whitening"),
     ("6 nan", "_fit/stacks.py", "good = good & traced.in_range(output, rows, found, axes)", "pass", "tracing"),
     ("lean", "_backends/strips.py", "_NARROWEST = 8, 128", "_NARROWEST = 1, 128", "budgets"),
-    ("jacobi", "_backends/torch.py", "if many and", "if False and", "budgets"),
+    ("jacobi", "_backends/torch.py", "old = many and", "old = False and", "budgets"),
 )  # fmt: skip
 
 
