@@ -73,6 +73,7 @@ OPTIONS = [
     },
     {"n_oversamples": 0},
     {"batch_size": 0},
+    {"batch_size": 3, "n_components": 5},
 ]
 
 
@@ -85,6 +86,7 @@ def outcome(estimator, x):
 
 @names
 @pytest.mark.parametrize("form", INPUTS)
+@pytest.mark.filterwarnings("ignore:(Mean of empty|invalid value):RuntimeWarning")
 def test_the_same_results_and_the_same_refusals(name, form):
     x, known = INPUTS[form], pair(name)[1].get_params().keys()
     tol = 1e-4 if form == "single" else 1e-8
@@ -160,6 +162,14 @@ def test_partial_fit():
     for each in (mine, adopted):
         near(each.partial_fit(X[21:]).transform(X), reference(X).scores(6), 1e-10)
         near(each.var_, X.var(axis=0), 1e-10)
+
+
+def test_partial_fit_goes_on_from_edited_attributes():
+    mine, theirs = (each.partial_fit(X[:30]) for each in pair("IncrementalPCA"))
+    for each in (mine, theirs):
+        each.mean_ += 10
+        each.partial_fit(X[30:])
+    near(mine.transform(X), theirs.transform(X), 1e-10)
 
 
 def test_patching():

@@ -1,6 +1,7 @@
 """`pca` and `Projection` under every tracer, and their derivatives."""
 
 import io
+import traceback
 from functools import partial
 
 import numpy as np
@@ -222,4 +223,4 @@ def test_equinox(backend):
     near(run(net, backend(x)), reference(x).scores(2), 1e-4)
     with pytest.raises(Exception, match="Error at leaf") as caught:
         eqx.tree_serialise_leaves(io.BytesIO(), net)
-    assert "to_projection" in str(caught.value.__cause__)
+    assert "Keep its to_projection" in "".join(traceback.format_exception(caught.value))

@@ -92,7 +92,11 @@ def test_wide_data_sends_only_blocks_to_the_client(backend, known):
         return results
 
     x, w = da.from_array(backend(WIDE), (100, 1000), asarray=False), np.arange(600) % 3
-    x, w = (x, w) if known else (x[da.from_array(w, 100) > 0], None)
+    x, w = (
+        (x, w)
+        if known
+        else (x[da.from_array(backend(w > 0), 100, asarray=False)], None)
+    )
     right = reference(WIDE, np.arange(600) % 3 > 0 if w is None else w)
     with da.core.config.set(scheduler=scheduler):
         fitted = PCA(3).fit(x, sample_weight=w)

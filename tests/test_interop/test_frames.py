@@ -117,6 +117,19 @@ def test_rows_come_back_with_their_labels(frame, library):
     assert library.__name__ != "pandas" or rows.index.equals(table.index)
 
 
+def test_a_series_in_another_order_is_refused():
+    table = pytest.importorskip("pandas").DataFrame(COLUMNS)
+    same_fit(
+        PCA(feature_weight=1 / table.var()).fit(table),
+        PCA(feature_weight=1 / X.var(axis=0, ddof=1)).fit(X),
+        1e-9,
+    )
+    with pytest.raises(ValueError, match="feature_weight is not labelled as"):
+        PCA(feature_weight=table.var()[::-1]).fit(table)
+    with pytest.raises(ValueError, match="mean is not labelled as"):
+        PCA().fit_covariance(table.cov(), 30, table.mean()[::-1])
+
+
 def test_a_pandas_index_in_arrow_is_no_feature():
     pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
     table = pa.Table.from_pandas(pd.DataFrame(COLUMNS, index=np.arange(30) ** 2))

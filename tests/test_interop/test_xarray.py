@@ -64,6 +64,11 @@ def test_batches_are_matched_too():
         stream.transform(FIELD.rename(lat="y"))
 
 
+def test_a_coordinate_with_a_gap():
+    field = FIELD.assign_coords(lat=[np.nan, 1, 2])
+    near(PCA(2).fit_transform(field), reference(X).scores(2), 1e-9)
+
+
 def test_a_masked_field():
     sea = FIELD.where(FIELD.lat > 0)
     fitted = PCA(2, missing="em").set_output(inverse_transform="xarray").fit(sea)

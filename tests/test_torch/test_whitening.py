@@ -58,7 +58,7 @@ def test_pooling_fewer_components_of_maps(backend, whiten):
     for part in (x[:1], x[1:9], x[9:]):
         layer(part)
     assert layer.num_rows_tracked == 120
-    near(layer.eval()(x), right, 1e-4)
+    near(layer.eval()(x).view(12, -1), right.reshape(12, -1), 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,8 @@ class PCA(Estimator):
         """
         options = self._options(None, seed=seed_from(self.random_state))
         matrix, names = frames.read(covariance)
+        frames.check_labels(mean, names, "mean")
+        frames.check_labels(self.feature_weight, names, "feature_weight")
         with (output := spec_of(matrix)).exact():
             moments = moments_from(matrix, n_samples, mean, options.ddof)
             return self._take(

@@ -293,7 +293,11 @@ class Estimator(Attributes, NoPytree, ABC):
                 else X
             )
             X = xarray.flattened(X, xarray.shape_of(grid), fitting=fitting)
-        return frames.read(X, self.feature_axis, stores=stores)
+        x, names = frames.read(X, self.feature_axis, stores=stores)
+        frames.check_labels(
+            self.feature_weight, names if fitting else None, "feature_weight"
+        )
+        return x, names
 
     def _as_rows(self, y: Array, X: Any, library: str) -> Any:
         """Give results that have a value for each feature their shape, or their labels."""

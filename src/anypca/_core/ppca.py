@@ -77,7 +77,7 @@ def maximised(
     step = xp.linalg.solve(second[:, :m, :m] + unseen, cross[..., None])[..., 0]
     noise = (xp.sum(squares) + xp.sum(pull * w) - xp.sum(step * cross)) / xp.sum(counts)
     # Letting t have any mean and covariance, folded into W, makes the steps far longer.
-    w, mean = w + step[:, :q], overall[q, :q] / overall[q, q] * center
+    w, mean = w + step[:, :q], overall[q, :q] / overall[q, q] * int(center)
     covariance = overall[:q, :q] / overall[q, q] - mean[:, None] * mean
     offset = by.offset + step[:, q] + w @ mean if center else by.offset
     return w @ xp.linalg.cholesky(covariance), offset, noise

@@ -73,8 +73,8 @@ def tie_margins(spec: ArraySpec, values: Array, k: int, bits: int) -> Array:
     That is the rounding of a `bits` fit, which grows as a value nears another.
     """
     xp, kept = spec.xp, values[..., :k]
-    first = kept[..., :1]
-    edges = xp.concat([2 * first, values[..., : k + 1], 0 * first], axis=-1)
+    first, m = kept[..., :1], min(k + 1, values.shape[-1])
+    edges = xp.concat([2 * first, values[..., :m], 0 * first], axis=-1)
     gaps = edges[..., :-1] - edges[..., 1:]
     nearest = xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1])
     crowding = xp.maximum(kept / (10 * nearest + spec.tiny), 1.0)

@@ -303,7 +303,7 @@ class DataMatrix:
                 count = sum(int(xp.count_nonzero(each)) for each in gaps)
                 return GapsError(
                     f"X contains NaN: {count:,} missing value(s), null or masked, {where}. "
-                    "Drop those rows, impute them, or use PCA(missing='em')."
+                    "Drop those rows, impute them, or use anypca.PCA(missing='em')."
                 )
         return None
 

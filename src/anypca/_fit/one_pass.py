@@ -62,13 +62,14 @@ def _fit_sketch(
 ) -> Model:
     sketch, spec, asked = moments.sketch, output.accumulation, options.n_components
     assert sketch is not None
+    too_small = ValueError(
+        f"n_components={asked!r} needs more than the {sketch.size} directions that this "
+        "sketch keeps. Ask for fewer, or start again with a larger sketch_size."
+    )
     if (asked and options.needs_all) or (
         isinstance(asked, int) and asked > sketch.size
     ):
-        raise ValueError(
-            f"n_components={asked!r} needs more than the {sketch.size} directions that "
-            "this sketch keeps. Ask for fewer, or start again with a larger sketch_size."
-        )
+        raise too_small
     shape = shape._replace(k=shape.k and min(shape.k, sketch.size))
     problem = run.posed(None, moments, options, output, shape)
     scaling, rows = problem.scaling, spec.xp.concat(sketch.blocks)
@@ -85,6 +86,10 @@ def _fit_sketch(
     model = run.solved(
         solve.step, solve.Attempt("gram", spec).posing(problem), names, output
     )
+    seen = spectrum_on_host(model)[0].sum() / (model.total or 1.0)
+    short = isinstance(asked, float) and seen < asked
+    if sketch.lossy and (short or model.k > sketch.size):
+        raise too_small
     if sketch.lossy:  # the sketch knows the total, but not how the rest of it is shared
         rest = max(
             model.residual_variance, model.total - spectrum_on_host(model)[0].sum()

@@ -61,13 +61,14 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> tuple[Results, int]:
         return _plain(matrix_of(x, -1, fitting=True).weighted(w), job)
     if not stack:
         return _with_gradients(x, w, job)
-    x = x if tracked or w is not None else output.fastest_view(x)
+    large = math.prod(x.shape[-2:]) > _LARGEST_MATRIX
+    x = x if tracked or large or w is not None else output.fastest_view(x)
     spec, (n, d), count = spec_of(x), x.shape[-2:], math.prod(stack)
     w = w if w is None else xp.reshape(w, (count, n))
     step = min(_DEVICE_CHUNK // (n * d), _DEVICE_BATCH)
     step = _HOST_CHUNK // (n * d) if spec.hardware.on_host else step
     # Weights differ by matrix, which only the traced fit can batch, and it needs float64.
-    alone = n * d > _LARGEST_MATRIX or (w is not None and spec.accumulation.bits == 32)
+    alone = large or (w is not None and spec.accumulation.bits == 32)
     spans = blocks.cut(count, 1 if alone else count if tracked else max(1, step))
 
     def part(span: slice) -> tuple[Results, int]:

@@ -57,24 +57,19 @@ def scaled(
 ) -> Scaled:
     """Centre, scale and weigh rows that were rounded to `eps`."""
     xp, x, n = spec.xp, spec.asarray(x), x.shape[-2]
-    anchor, r, counts = spec.detach(x)[..., :1, :], spec.ones(n, 1), (n, n)
-    mass: Any = n
+    anchor, r = spec.detach(x)[..., :1, :], spec.ones(n, 1)
+    counts: Any = n, n
     if w is not None:
         kept, heaviest = w > 0, xp.argmax(w, axis=-1, keepdims=True)
         anchor = spec.take_rows(spec.detach(x), heaviest)
         x = xp.where(kept[..., None], x, anchor)
-        mass, count = (
-            xp.sum(spec.asarray(v), axis=-1, keepdims=True) for v in (w, kept)
+        counts = tuple(
+            xp.sum(v, axis=-1, keepdims=True) for v in (w, spec.asarray(kept))
         )
-        r, counts = (
-            xp.where(kept, xp.sqrt(nonzero(spec, w)), 0.0)[..., None],
-            (mass, count),
-        )
+        r = xp.where(kept, xp.sqrt(nonzero(spec, w)), 0.0)[..., None]
     # Measured from one of the rows, a constant column's mean is exact.
-    rough = spec.detach(x) - anchor
-    shares = spec.detach(r * r).mT / xp.sum(
-        spec.detach(r * r).mT, axis=-1, keepdims=True
-    )
+    rough, shares, mass = spec.detach(x) - anchor, spec.detach(r * r).mT, counts[0]
+    shares = shares / xp.sum(shares, axis=-1, keepdims=True)
     peak = xp.max(xp.abs(rough), axis=-2)
     unit = 1 / xp.clip(nonzero(spec, peak), spec.tiny**0.9, spec.huge**0.9)
     by = Centring((anchor + shares @ rough)[..., 0, :], None, unit)
@@ -82,11 +77,11 @@ def scaled(
     sums = xp.sum(z * z, axis=-2), xp.sum(z * r, axis=-2)
     moments, _ = from_sums(spec, *sums, mass, by, counts, spec.eps)
     scaling, status = scaling_for(moments, options, eps)
-    inv_scale = scaling.inv_scale * (spec.ones(1) * (mass - options.ddof)) ** -0.5
+    # Unless it is standardised, a constant column has derivatives like any other.
+    inv_scale = scaling.inv_scale if options.standardize else spec.ones(1)
+    inv_scale = inv_scale * (mass - options.ddof) ** -0.5
     z = centre(spec, x, Centring(scaling.origin, scaling.offset, inv_scale)) * r
-    rank = xp.minimum(
-        status.n_varying, spec.ones(1) * (counts[1] - int(options.center))
-    )
+    rank = xp.minimum(status.n_varying, counts[1] - float(options.center))
     return Scaled(z, scaling, status.total, rank)
 
 

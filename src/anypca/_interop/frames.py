@@ -74,14 +74,18 @@ def _through_narwhals(X: Any) -> tuple[Array, Names | None]:
         frame = frame.drop(index)
     schema = frame.schema
     kinds = set(schema.values())
-    if len(schema) == 1 and not (kind := next(iter(kinds))).is_numeric():
+    if len(schema) == 1 and not next(iter(kinds)).is_numeric():
         values = frame.get_column(frame.columns[0]).to_numpy()
         if len(values) and np.ndim(values[0]):
             return as_array(values), None
     odd = {kind for kind in kinds if not (kind.is_numeric() or kind == nw.Boolean)}
-    for name, kind in schema.items() if odd else ():
-        if kind in odd:
-            frame = frame.with_columns(_as_numbers(nw, frame.get_column(name), kind))
+    if odd:
+        columns = (
+            frame.get_column(name) for name, kind in schema.items() if kind in odd
+        )
+        frame = frame.with_columns(
+            _as_numbers(nw, each, each.dtype) for each in columns
+        )
     names = tuple(int(n) if isinstance(n, Integral) else str(n) for n in schema)
     if not names:
         return np.empty((len(frame), 0)), names
@@ -89,10 +93,9 @@ def _through_narwhals(X: Any) -> tuple[Array, Names | None]:
         hasattr(X, "to_cupy"),
         np.float32 if kinds == {nw.Float32()} else np.float64,
     )
-    if on_gpu or not all(kind.is_integer() or kind.is_float() for kind in kinds):
-        frame = (
-            frame if dtype is np.float32 else frame.select(nw.all().cast(nw.Float64))
-        )
+    plain = all(kind.is_integer() or kind.is_float() for kind in kinds) and not on_gpu
+    if not plain and dtype is np.float64 and kinds != {nw.Float64()}:
+        frame = frame.select(nw.all().cast(nw.Float64))
     if on_gpu:  # cuDF stays there
         return as_array(frame.to_native().to_cupy(na_value=np.nan)), names
     return as_array(frame.to_numpy()).astype(dtype, copy=False), names
@@ -102,8 +105,9 @@ def _as_numbers(nw: Any, column: Any, kind: Any) -> Any:
     """Return a column of objects as floats, or say what is wrong with it."""
     name = f"Column {column.name!r}"
     if kind in (nw.Object, nw.Unknown, nw.String):
-        values = column.to_list()
-        texts = [(at, v) for at, v in enumerate(values) if isinstance(v, str)]
+        values = column.to_numpy()
+        cells = () if values.dtype.kind in "biuf" else enumerate(values.tolist())
+        texts = [(at, v) for at, v in cells if isinstance(v, str)]
         words = [(at, v) for at, v in texts if not _NUMBER.fullmatch(v)]
         if words and 2 * len(words) <= len(values):
             raise ValueError(
@@ -111,7 +115,7 @@ def _as_numbers(nw: Any, column: Any, kind: Any) -> Any:
                 "it as missing, as with na_values or pandas.to_numeric(errors='coerce')."
             )
         if not texts:
-            numbers = as_array(np.fromiter(values, object), name)
+            numbers = as_array(values, name)
             if numbers.ndim == 1:
                 return nw.new_series(
                     column.name, numbers, backend=column.implementation
@@ -183,6 +187,17 @@ def check_names(
     if not any(groups.values()):
         message += "Feature names must be in the same order as they were in fit.\n"
     raise ValueError(message + "Select the fitted columns, in their order.")
+
+
+def check_labels(values: Any, names: Names | None, what: str) -> None:
+    """Raise if a series, with a value for each column, is labelled in another order."""
+    if names and hasattr(values, "iloc"):
+        labels = tuple(map(str, values.index))
+        if labels not in (tuple(map(str, names)), tuple(map(str, range(len(names))))):
+            raise ValueError(
+                f"{what} is not labelled as the columns are. Select its values in their "
+                "order, or pass a plain array."
+            )
 
 
 def name_array(names: Sequence[Any]) -> Array:

@@ -104,14 +104,20 @@ def write(y: Array, features: Grid, source: Any, taken: Any, axis: int | None) -
         coords = {n: c for n, c in source.coords.items() if set(c.dims) <= set(dims)}
     elif hasattr(source, "columns") and hasattr(source, "index"):
         coords = {"sample": np.asarray(source.index)}
-    coords |= {dim: list(labels) for dim, _, labels in features if labels is not None}
+    coords |= {
+        dim: [math.nan if x is None else x for x in labels]
+        for dim, _, labels in features
+        if labels is not None
+    }
     dims[at:at] = [dim for dim, _, _ in features]
     return xarray.DataArray(y, coords, dims)
 
 
 def _coordinates(x: Any, dim: Any) -> tuple[Any, ...] | None:
-    """Return labels as a file can hold them: numbers, or else text."""
+    """Return labels as a file can hold them: finite numbers or None, or else text."""
     if dim not in x.coords:
         return None
     labels = x[dim].values
-    return tuple(labels.tolist() if labels.dtype.kind in "biuf" else map(str, labels))
+    if labels.dtype.kind not in "biuf":
+        return tuple(map(str, labels))
+    return tuple(label if math.isfinite(label) else None for label in labels.tolist())

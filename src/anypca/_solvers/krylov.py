@@ -28,14 +28,14 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
     empty = wide.zeros(0), wide.zeros(0, data.d), wide.zeros(0)
     known, v, known_errors = (x[:j, ...] for x in (locked or empty)[:3])
     before, first = HOST.asarray(known), list[Array]()
-    rest = max(total - before.sum(), HOST.eps * total)
+    rest = max(total - float(before.sum()), HOST.eps * total)
 
     def apply(block: Array) -> Array:
         image = operator(block - (block @ v.mT) @ v if j else block)
         if j:
             image = (image - (image @ v.mT) @ v) * (total / rest)
         if not first:
-            first.append(wide.copy(image[:16, :]))
+            first.append(wide.copy(image[: min(16, image.shape[0]), :]))
         return image
 
     def resolved(values: Array) -> int:
@@ -72,7 +72,7 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
     values, vectors = found.values * rest, found.vectors
     errors = operator.eps * (16 * rest / data.d + 2 * values[:1]) * xp.ones_like(values)
     if j:  # the products themselves are rounded beside the first of all
-        blur = operator.eps * before[0] ** 0.5
+        blur = operator.eps * float(before[0]) ** 0.5
         errors += 2 * blur * xp.sqrt(xp.abs(values)) + (8 * blur) ** 2
         values, vectors = xp.concat([known, values]), xp.concat([v, vectors])
         errors = xp.concat([known_errors, errors])

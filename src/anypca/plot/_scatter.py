@@ -5,7 +5,6 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from array_api_compat import is_array_api_obj
 
@@ -60,7 +59,10 @@ def scores(
         bar = ax.figure.colorbar(dots, ax=ax, shrink=0.8)
         bar.solids.set_alpha(1)
         if dates is not None:
-            bar.ax.yaxis_date()
+            from matplotlib import dates as calendar
+
+            bar.locator = calendar.AutoDateLocator()  # type: ignore[no-untyped-call]
+            bar.formatter = calendar.ConciseDateFormatter(bar.locator)  # type: ignore[no-untyped-call]
     name_axes(ax, fitted, components)
     if len(shown) < len(points):
         note = f"{len(shown):,} of {len(points):,} samples"
@@ -118,11 +120,9 @@ def _dates(color: Any) -> Array | None:
 
 def _order(color: Any) -> list[str]:
     """Return the categories of an ordered column, as text."""
-    if getattr(getattr(color, "dtype", None), "ordered", False):  # pandas
-        return [str(each) for each in color.dtype.categories]
-    series = nw.from_native(color, series_only=True, pass_through=True)
-    ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
-    return [str(each) for each in series.cat.get_categories()] if ordered else []
+    kind = getattr(color, "dtype", None)
+    ordered = getattr(kind, "ordered", type(kind).__name__ == "Enum")  # pandas, polars
+    return [str(each) for each in getattr(kind, "categories", ())] if ordered else []
 
 
 def _colours(color: Any, n: int, scale: bool) -> tuple[Array | None, list[str]]:

@@ -49,7 +49,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         with output.exact():
             data = matrix_of(x, None, fitting=True)
             model = run.fit(data, options, output)
-            set_attributes(self, model, int(asked) if counted else model.k)
+            set_attributes(self, model, int(asked) if counted else model.k, output)
         self.n_samples_ = n
         return self
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._api import incremental
-from .._backends import Array
+from .._backends import HOST, Array
 from ._plain import THEIRS, Plain, check_params, set_attributes, validated
 
 _PARAMS = tuple(THEIRS["IncrementalPCA"]().get_params())
@@ -25,6 +25,11 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         x = validated(self, X, reset=True)
         self.batch_size_ = self.batch_size or 5 * x.shape[1]
         k = self.n_components or min(*x.shape, self.batch_size_)
+        if self.batch_size_ < k <= x.shape[0] - self.batch_size_:
+            raise ValueError(
+                f"batch_size={self.batch_size_} is less than n_components={k}."
+            )
+        k = k if k > x.shape[1] else min(k, x.shape[0])
         return self._add(incremental.IncrementalPCA(k), x)
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
@@ -46,7 +51,9 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
                 f"Number of input features has changed from {k} to {self.n_components} "
                 "between calls to partial_fit. Keep n_components as it was, or call fit."
             )
-        stream = copy.copy(getattr(self, "_stream", None)) or self._from_attributes()
+        stream = copy.copy(getattr(self, "_stream", None))
+        if not (stream and self._is_unedited(stream)):
+            stream = self._from_attributes()
         return self._add(stream.set_params(n_components=k), x)
 
     def transform(
@@ -69,9 +76,23 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         seen = stream.partial_fit(x).n_samples_seen_
         # One row has no variance, where scikit-learn's is NaN.
         model = stream.set_params(ddof=int(seen > 1))._model()
-        set_attributes(self, copy.deepcopy(model), k)
-        self.var_, self.n_samples_seen_, self._stream = stream.var_, round(seen), stream
+        set_attributes(self, model, k, HOST)  # scikit-learn's are float64 too
+        self.var_, self.n_samples_seen_, self._stream = (
+            HOST.copy(stream.var_),
+            round(seen),
+            stream,
+        )
         return self
+
+    def _is_unedited(self, stream: Any) -> bool:
+        """Say whether the attributes are still the stream's, but for their signs."""
+        names = "components_", "singular_values_"
+        pairs = [(abs(getattr(self, n)), abs(getattr(stream, n))) for n in names]
+        pairs += (
+            (self.mean_, stream.mean_),
+            (self.n_samples_seen_, stream.n_samples_seen_),
+        )
+        return all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs)
 
     def _from_attributes(self) -> Any:
         """Return a stream of rows that have the mean and the components that were set."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import decomposition, get_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._backends import HOST, Array, spec_of
+from .._backends import HOST, Array, ArraySpec, spec_of
 from .._core.affine import Affine
 from .._core.model import Model
 from .._core.spectrum import nonzero
@@ -54,17 +54,23 @@ def validated(self: Any, X: Any, *, reset: bool) -> Array:
     )
 
 
-def set_attributes(self: Any, model: Model, k: int) -> None:
-    """Give an estimator the first k components of a model that nothing else holds."""
-    spec, (variances, floor) = model.spec, spectrum_on_host(model)
+def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:
+    """Give an estimator the first k components of a model, as arrays of its own."""
+    variances, floor = spectrum_on_host(model)
     rest = model.residual_variance + float(variances[k:].sum())
-    self.components_, self.mean_ = model.components[:k, :], model.mean
-    self.explained_variance_ = model.variances[:k]
+    self.components_, self.mean_ = (
+        spec.copy(model.components[:k, :]),
+        spec.copy(model.mean),
+    )
+    self.explained_variance_ = spec.copy(variances[:k])
     self.explained_variance_ratio_ = spec.asarray(variances[:k] / (model.total or 1.0))
     self.singular_values_ = spec.asarray(
         variances[:k] ** 0.5 * math.sqrt(model.weight - model.ddof)
     )
-    self.noise_variance_, self.n_components_ = np.float64(rest / max(1, model.d - k)), k
+    self.noise_variance_, self.n_components_ = (
+        np.dtype(f"float{spec.bits}").type(rest / max(1, model.d - k)),
+        k,
+    )
     self._noise_floor = floor[:k]
 
 

@@ -89,7 +89,8 @@ class BatchWhitening(WideModule):
         """Return `x` whitened, in its own type."""
         function = self._train_on if self.training else self._evaluate
         expected = self.n_features, "BatchWhitening", "features"
-        return along(self.feature_axis, function, x, self.running_mean.dtype, expected)
+        y = along(self.feature_axis, function, x, self.running_mean.dtype, expected)
+        return y.contiguous() if x.is_contiguous() else y  # models go on to `view` it
 
     def extra_repr(self) -> str:
         sizes = f"{self.n_features}, {self.n_components}"
