@@ -44,8 +44,7 @@ class Shape(NamedTuple):
         """How many vectors Lanczos adds a step: narrow converges, wide computes."""
         k = self.k or _GUESS
         if self.chunked:
-            # Sparse products are slow, so they take the narrowest block that will do.
-            return max((2 if self.stored and self.bits == 32 else 3) * k, 64)
+            return max((2 if self.bits == 32 else 3) * k, 64)
         if not self.on_host:
             return 16 if k <= 16 else 32
         return 4 if k <= 4 else 8 if k <= 24 else 16 if k <= 128 else 32
