@@ -83,6 +83,9 @@ def lowest(session: nox.Session) -> None:
         bounds += extras[extra]
     pins = [bound.replace(">=", "==") for bound in bounds]
     session.install("-e", ".", *pins, "pandas", *requirements("test"))
+    session.env["SCIPY_ARRAY_API"] = (
+        "1"  # or that scikit-learn's checks cannot be imported
+    )
     pytest(session, "--require", "torch-cpu")
 
 

@@ -27,6 +27,9 @@ def pair(name, *args, **options):
 
 
 @names
+@pytest.mark.filterwarnings(
+    "ignore:An ill-conditioned"
+)  # one check inverts a singular fit
 def test_it_is_one_of_theirs(name):
     mine, theirs = pair(name)
     assert isinstance(mine, type(theirs))

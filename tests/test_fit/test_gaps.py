@@ -114,6 +114,12 @@ def test_a_land_mask_is_exact(backend, k, rows):
         close(fitted.score_samples(backend(x)), right.score_samples(x[:, sea]), 1e-3)
 
 
+def test_a_land_mask_is_exact_whatever_the_rounding_of_weights(backend):
+    x = backend(np.c_[X[:40, :5], np.full(40, np.nan)].astype(f4))
+    for seed in range(10):
+        assert not em().fit(x, sample_weight=np.exp(2 * G(1, 40, seed)[0])).n_iter_
+
+
 def test_a_land_mask_and_gaps_survive_saving():
     x = np.c_[np.full(400, np.nan), HOLED]
     fitted, right = em().fit(x), em().fit(HOLED)

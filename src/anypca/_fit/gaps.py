@@ -42,8 +42,8 @@ def fit(exact: Fit, total: Total, options: Options, output: ArraySpec) -> Model:
     except GapsError:
         pass
     wide = output.factorization
-    means, variances, counts, rows = _columns(total, wide)
-    absent, weight = counts == 0, float(rows.max())
+    means, variances, counts, missing = _columns(total, wide)
+    absent, weight = counts == 0, float((counts + missing).max())
     if absent.all():
         raise ValueError(
             "X has no observed value at all. Check its mask or fill value."
@@ -56,7 +56,7 @@ def fit(exact: Fit, total: Total, options: Options, output: ArraySpec) -> Model:
     if absent.any():
         options = options._replace(feature_weight=tuple((given * ~absent).tolist()))
     rough = partial(_filled_with, means)
-    if counts[~absent].min() >= weight * (1 - 1e-12):
+    if not missing[~absent].any():
         model = exact(options, rough)
     else:
         model = _by_em(exact, total, options, output, (means, variances, weight))
@@ -176,10 +176,10 @@ def least_noise(spec: ArraySpec) -> float:
 
 
 def _columns(total: Total, wide: ArraySpec) -> tuple[Array, ...]:
-    """Return each column's observed mean, variance and weight, and that of all rows."""
+    """Return each column's observed mean, variance and weight, and its missing weight."""
     means: Any = 0.0
     for _ in range(2):  # measured about the first mean, the second is exact
-        counts, sums, squares, rows = map(
+        counts, sums, squares, missing = map(
             HOST.asarray, total(partial(_observed, means))
         )
         offset = sums / nonzero(HOST, counts)
@@ -188,7 +188,7 @@ def _columns(total: Total, wide: ArraySpec) -> tuple[Array, ...]:
         raise ValueError(
             "X contains infinity, or values too large to square. Mask them."
         )
-    return means, variances, counts, rows
+    return means, variances, counts, missing
 
 
 def _blocks(data: DataMatrix, by: Centring, held: int) -> Iterator[tuple[Array, ...]]:
@@ -215,8 +215,7 @@ def observed_part(spec: ArraySpec, x: Array, by: Centring) -> tuple[Array, Array
 def _observed(shift: Any, data: DataMatrix) -> list[Array]:
     blocks = _blocks(data, Centring(HOST.zeros(data.d) + shift), 0)
     terms = (
-        [(w.T @ y)[0, :] for y in (seen, z, z * z, data.spec.xp.ones_like(w))]
-        for z, seen, w in blocks
+        [(w.T @ y)[0, :] for y in (seen, z, z * z, 1 - seen)] for z, seen, w in blocks
     )
     return add_up(data.spec, terms)
 
