@@ -60,7 +60,7 @@ class Protocol:
         transform: Output | None = None,
         inverse_transform: Output | None = None,
     ) -> Self:
-        """Make results `"pandas"`, `"polars"` or `"pyarrow"` frames, or `"xarray"`s.
+        """Make results `"pandas"`, `"polars"` or `"pyarrow"` frames, or `"xarray"`.
 
         `inverse_transform` covers all that return rows, with their names and index. With
         `transform="xarray"`, `components_` and `mean_` are labelled too. `"default"`
