@@ -35,7 +35,7 @@ SHOWN = ("numpy", "torch", "cupy", "jax", "triton", "cuml", "dask", "array-api-c
 TESTS = {
     "torch on CUDA": ("torch-cuda", "torch-as-h100", "not test_one_rank"),
     "CuPy": ("cupy", "cupy-stand-in", "not test_dask"),
-    "JAX on CUDA": ("jax-cuda", "jax", "not test_dask"),
+    "JAX on CUDA": ("jax-cuda", "jax-portable", "not test_dask"),
     "NCCL, a group of one": ("torch-cuda", "torch-cpu", "test_one_rank"),
     "Dask over CuPy chunks": ("cupy", "cupy-stand-in", "test_dask"),
 }
@@ -90,23 +90,8 @@ def _stop(process: subprocess.Popen) -> None:
 
 def prepare() -> None:
     shutil.rmtree(WHEELS, ignore_errors=True)
-    pure = [
-        "--only-binary=:all:",
-        "--platform=any",
-        "--python-version=3.11",
-        "--no-deps",
-    ]
-    download = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "-q",
-        *pure,
-        "-d",
-        WHEELS,
-        *PURE,
-    ]
+    pure = "--only-binary=:all:", "--platform=any", "--python-version=3.11", "--no-deps"
+    download = sys.executable, "-m", "pip", "download", "-q", *pure, "-d", WHEELS, *PURE
     subprocess.run(download, check=True)
     example = [sys.executable, ROOT / "docs/examples/embeddings.py"]
     if subprocess.call(

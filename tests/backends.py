@@ -19,7 +19,7 @@ USUAL = (
     "dpnp",
 )  # fmt: skip
 # These differ from the others in few places, so by default they run only where marked.
-NAMES = (*USUAL, "torch-portable", "torch-as-mps")
+NAMES = (*USUAL, "torch-portable", "torch-as-mps", "jax-portable")
 
 
 class Missing(Exception):
@@ -80,10 +80,11 @@ def find(name):
         return _torch(name, module, variant)
     if library == "jax":
         try:
-            device = module.devices(variant or "cpu")[0]
+            device = module.devices("cuda" if variant == "cuda" else "cpu")[0]
         except RuntimeError as error:
             raise Missing(f"JAX has no {variant} device") from error
-        return Backend(name, lambda x: module.numpy.asarray(x, device=device), False)
+        active = cards.jax_portable if variant == "portable" else nullcontext
+        return Backend(name, lambda x: module.device_put(x, device), False, active)
     if library == "strict":
         wide = variant == "device"
         device = module.Device("device1" if wide else "no_float64")

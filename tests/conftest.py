@@ -1,5 +1,6 @@
 """Run each test on every backend that is installed, or on those asked for."""
 
+import gc
 import os
 import threading
 from contextlib import suppress
@@ -55,6 +56,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = items[:: config.option.one_in]
 
 
+def pytest_runtest_teardown():
+    # What torch and JAX cache is millions of objects, which each collection would walk.
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_report_header(config):
     return f"backends: {', '.join(backend.name for backend in config.backends)}"
 
@@ -63,15 +70,18 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marker, option = metafunc.definition.get_closest_marker, metafunc.config.option
         only = marker("only").args if marker("only") else ("",)
-        every = marker("every_backend") or option.backends or option.scale > 1
-        chosen = [
-            backend
-            for backend in metafunc.config.backends
-            if backend.name.startswith(only) and (every or backend.name in USUAL + only)
-        ]
+        names = USUAL + only
+        if option.backends or option.scale > 1:
+            names = NAMES
+        elif every := marker("every_backend"):
+            names = [name for name in NAMES if name != every.kwargs.get("but")]
+        installed = metafunc.config.backends
+        chosen = [b for b in installed if b.name.startswith(only) and b.name in names]
         # With `--dist loadgroup`, one worker runs JAX's tests and compiles each shape once.
         marks = {"jax": [pytest.mark.xdist_group("jax")]}
-        each = [pytest.param(b, id=b.name, marks=marks.get(b.name, ())) for b in chosen]
+        each = [
+            pytest.param(b, id=b.name, marks=marks.get(b.library, ())) for b in chosen
+        ]
         metafunc.parametrize("backend", each, indirect=True)
 
 
@@ -93,6 +103,15 @@ def dtype(request, backend):
     if request.param is np.float64 and not backend.has_float64:
         pytest.skip("this backend has no float64")
     return request.param
+
+
+@pytest.fixture
+def cases(request, backend):
+    """Yield generators; backends that compile or copy every step take fewer."""
+    count = {"numpy": 30, "jax": 3, "jax-portable": 1}.get(backend.name, 6)
+    count *= request.config.option.scale
+    start = sum(request.node.name.encode())
+    return (np.random.default_rng([start, case]) for case in range(count))
 
 
 @pytest.fixture

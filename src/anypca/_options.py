@@ -4,7 +4,7 @@ import math
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, get_args
 
-from ._backends import HOST, as_array
+from ._backends import HOST, Array, as_array
 
 Names = tuple[str | int, ...]
 Whiten = bool | Literal["zca"]
@@ -44,6 +44,10 @@ class Options(NamedTuple):
                 "features. Give one for each."
             )
         return d - self.feature_weight.count(0.0)
+
+    def roots(self, d: int) -> Array:
+        """Return what `feature_weight` multiplies each of d columns by, on the host."""
+        return HOST.xp.sqrt(self.feature_weight or HOST.ones(d))
 
     @classmethod
     def checked(

@@ -122,9 +122,8 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
     """
     k, extra = checked_model(fitted).k, frames.read(columns)[0]
     white = _of_rows(fitted, X, lambda _, white, __: white, k)
-    rows = matrix_of(
-        white.compute() if is_dask(white) else white, fitted.feature_axis, fitting=False
-    )
+    white = white.compute() if is_dask(white) else white
+    rows = matrix_of(white, fitted.feature_axis, fitting=False)
     spec, xp = rows.spec.accumulation, rows.spec.xp
     if extra.shape[0] != rows.n:
         raise ValueError(
@@ -167,9 +166,8 @@ def table(
         "cos2": cos2,
     }
     values = HOST.copy(makers[one_of("what", what, tuple(makers))](fitted))
-    frame = pandas.DataFrame(
-        values, list(model.names or feature_labels(model)), fitted._score_names()
-    )
+    labels = list(model.names or feature_labels(model))
+    frame = pandas.DataFrame(values, labels, fitted._score_names())
     return frame.T if what == "components" else frame
 
 

@@ -1,4 +1,4 @@
-"""CPU tensors that anypca takes for a GPU's, so its off-host code sees real values."""
+"""CPU arrays that anypca takes for a GPU's, so its off-host code sees real values."""
 
 import warnings
 from contextlib import ExitStack, contextmanager
@@ -6,7 +6,8 @@ from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from anypca._backends import TorchSpec, arrays
+from anypca._backends import ArraySpec, TorchSpec, arrays
+from anypca._backends.jax import JaxSpec
 
 from .tensor_cores import truncated_product
 
@@ -36,6 +37,11 @@ def _add_half_products():
         for key in ("CPU", "Meta"):
             library.impl("baddbmm.dtype_out", baddbmm, key, allow_override=True)
     return library
+
+
+def jax_portable():
+    """Keep JAX's CPU arrays from being viewed as NumPy, as a GPU's cannot be."""
+    return patch.object(JaxSpec, "fastest_view", ArraySpec.fastest_view)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """`pca()` on stacks, and gradients."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from answers import PROMISE, G, close, f4, falling, near, planted, reference
@@ -68,7 +70,8 @@ def test_gradcheck(wide_backend, name, options):
     import torch
 
     x = wide_backend(INPUTS[name]).requires_grad_()
-    assert torch.autograd.gradcheck(lambda x: tuple(pca(x, 2, **options))[:4], x)
+    check = partial(torch.autograd.gradcheck, fast_mode="-as-" in wide_backend.name)
+    assert check(lambda x: tuple(pca(x, 2, **options))[:4], x)
 
 
 @in_torch
@@ -80,8 +83,9 @@ def test_second_derivatives(wide_backend, name):
         return tuple(pca(x, 2, standardize=True, whiten=True))
 
     x = wide_backend(INPUTS[name]).requires_grad_()
-    assert torch.autograd.gradcheck(results, x)
-    assert torch.autograd.gradgradcheck(lambda x: results(x)[:4], x)
+    fast = "-as-" in wide_backend.name  # a stand-in differs only in the fit's numbers
+    assert torch.autograd.gradcheck(results, x, fast_mode=fast)
+    assert torch.autograd.gradgradcheck(lambda x: results(x)[:4], x, fast_mode=fast)
 
 
 @in_torch

@@ -61,6 +61,8 @@ def test_every_solver_finds_nan(backend, solver):
         (np.zeros((3, 2), "datetime64[s]"), "datetime64"),
         (iter([X]), "fit_batches"),
         (None, "NoneType"),
+        ("rows.h5", "Open the file"),
+        ({"rows": X}, "a dict of arrays.*X\\[key"),
         (X * 1e200, "do not fit in float64"),
         (X * 1e-200, "do not fit in float64"),
     ],

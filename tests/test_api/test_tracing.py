@@ -34,7 +34,7 @@ def tracers(backend):
     [{"whiten": True}, {"whiten": "zca", "standardize": True, "center": False}],
     ids=["plain", "scaled"],
 )
-def test_results_with_masks(backend, dtype, shape, options):
+def test_results_with_masks(backend, dtype, shape, options, request):
     x = np.stack([falling(*shape, dtype, seed) * 10.0**seed for seed in range(3)])
     w = np.random.default_rng(0).integers(1, 4, x.shape[:2]) * (
         np.arange(shape[0]) != 2
@@ -45,7 +45,9 @@ def test_results_with_masks(backend, dtype, shape, options):
         frozen = Projection.from_data(x, 3, sample_weight=w, **options)
         return *pca(x, 3, sample_weight=w, **options), frozen.transform(x)
 
-    for traced in tracers(backend):
+    # Compiling takes seconds, so all eight crossings are left to the stress session.
+    compiles = request.config.option.scale > 1 or (dtype is f4) == (shape[0] == 30)
+    for traced in tracers(backend)[: 1 + compiles]:
         found = traced(results)(backend(x), backend(w))
         assert all(backend.holds(y, dtype) for y in found)
         for i, tol in enumerate([PROMISE[dtype]] * 3):
@@ -224,3 +226,10 @@ def test_equinox(backend):
     with pytest.raises(Exception, match="Error at leaf") as caught:
         eqx.tree_serialise_leaves(io.BytesIO(), net)
     assert "Keep its to_projection" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_an_estimator_says_what_to_trace_instead(backend, estimator):
+    traced = tracers(backend)[0](lambda x: estimator(2).fit_transform(x))
+    with pytest.raises(TypeError, match="Projection.from_data"):
+        traced(backend(G(9, 4)[None]))

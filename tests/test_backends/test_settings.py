@@ -11,6 +11,7 @@ from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import ArraySpec, spec_of
+from anypca._data import matrix_of
 
 X = falling(600, 64) + 3
 RIGHT = reference(X)
@@ -279,3 +280,12 @@ def test_an_export_leaves_the_estimator_usable():
     with pytest.raises(TypeError, match="Use anypca.torch.PCALayer"):
         torch.export.export(Net(), (x,))
     near(fitted.transform(x), RIGHT.scores(3), 1e-4)
+
+
+@pytest.mark.only("jax")
+def test_only_a_whole_cpu_array_of_jax_is_viewed(backend):
+    x = backend(np.ones((20, 4)))
+    viewed = type(matrix_of(x, None, fitting=True).x) is np.ndarray
+    assert viewed == (backend.name == "jax")
+    for other in (x.astype("float16"), x.astype(int)):
+        assert backend.holds(matrix_of(other, None, fitting=True).x)

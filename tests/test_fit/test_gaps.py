@@ -10,7 +10,6 @@ from backends import host
 from sliced import Sliced
 
 from anypca import PCA, load, stats
-from anypca._fit import gaps
 
 X = planted(400, 12, [6, 4]) + 0.5 * G(400, 12, 5) + 10
 GAPS = np.random.default_rng(1).random(X.shape) < 0.25
@@ -171,7 +170,7 @@ def test_data_with_no_noise_is_completed():
 
 
 def test_a_fit_that_has_not_converged_warns(monkeypatch):
-    monkeypatch.setattr(gaps, "MOST_STEPS", 2)
+    monkeypatch.setattr("anypca._fit.em.MOST_STEPS", 2)
     with pytest.warns(RuntimeWarning, match="not converged in 2 steps"):
         assert em().fit(HOLED).n_iter_ == 2
 

@@ -3,104 +3,20 @@
 `pytest --scale 100` runs a hundred times as many cases.
 """
 
-import io
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from answers import PROMISE, SOLVERS, G, close, f4, f8, near, planted, reference
+from answers import PROMISE, SOLVERS, G, close, f8, near
 from backends import host
+from cases import REACH, SHAPES, draw, each, pick
 from sliced import Sliced
 from sparse_input import sparse_maker
 
-from anypca import PCA, IncrementalPCA, Projection, load, pca
+from anypca import PCA, IncrementalPCA, pca
 
-pytestmark = pytest.mark.every_backend
-
-# The least deviation, beside the first, that the promise covers.
-REACH = {f4: 1e-4, f8: 1e-7}
-SHAPES = [
-    (2, 1),
-    (3, 7),
-    (12, 12),
-    (90, 6),
-    (25, 160),
-    (700, 40),
-    (300, 260),
-    (5000, 9),
-]
-
-
-@pytest.fixture
-def cases(request, backend):
-    """Yield generators; backends that compile or copy every step take fewer."""
-    count = {"numpy": 60, "jax": 2}.get(backend.name, 12) * request.config.option.scale
-    start = sum(request.node.name.encode())
-    return (np.random.default_rng([start, case]) for case in range(count))
-
-
-def pick(rng, choices):
-    return choices[rng.integers(len(choices))]
-
-
-@dataclass
-class Case:
-    x: np.ndarray
-    weights: np.ndarray | None
-    k: int
-    options: dict
-
-    def __repr__(self):
-        weighted = self.weights is not None
-        return f"{self.x.shape} {self.x.dtype} k={self.k} {weighted=} {self.options}"
-
-    def reference(self):
-        return reference(self.x, self.weights, **self.options)
-
-
-def draw(rng, backend, *, weighted=True, shapes=SHAPES, depth=1.0):
-    dtype = pick(rng, (f4, f8)) if backend.has_float64 else f4
-    n, d = pick(rng, shapes)
-    rank = min(n - 1, d)
-    rank = pick(rng, (rank, rank, rng.integers(1, rank + 1)))
-    i, least = np.arange(rank), REACH[dtype] ** depth
-    deviations = pick(
-        rng,
-        (
-            (i + 1) ** -0.5,
-            np.ones(rank),
-            np.geomspace(1, 1.1 * least, rank),
-            0.5 ** (i // rng.integers(2, 30)),
-            np.where(i < rng.integers(1, 5), 1, 2 * least * (1 - i / rank / 3)),
-        ),
-    )
-    x = planted(n, d, deviations, rng.integers(2**31))
-    x *= pick(rng, (1, 1, 10 ** (depth * rng.uniform(-1.5, 1.5, d))))
-    offset = pick(rng, (0, 1, 30, 1e4 if dtype is f4 else 1e8)) ** depth
-    x += offset * x.std() * rng.standard_normal(d)
-    x *= 10 ** pick(rng, (0, 0, rng.uniform(-6, 6)))
-    weights = pick(
-        rng,
-        (
-            None,
-            None,
-            rng.integers(0, 4, n),
-            rng.lognormal(0, 2, n),
-            rng.random(n) < 0.6,
-        ),
-    )
-    if weights is None or not weighted or weights.sum() < 3 or (weights > 0).sum() < 2:
-        weights = None
-    live = n if weights is None else np.count_nonzero(weights)
-    most = min(live, d)
-    options = {
-        "center": rng.random() < 0.75,
-        "standardize": rng.random() < 0.3,
-        "ddof": pick(rng, (0, 1)),
-    }
-    k = pick(rng, (most, rng.integers(1, most + 1), min(most, rng.integers(1, 12))))
-    return Case(x.astype(dtype), weights, int(k), options)
+# It would compile for every shape here; test_crossings and test_sharding have few.
+pytestmark = pytest.mark.every_backend(but="jax-portable")
 
 
 def check(case, variances, components, ratios, scores):
@@ -141,16 +57,6 @@ def exact_enough(case, variance):
     """Say whether a variance stands clear of the rounding of the input itself."""
     scale = case.reference().scale
     return variance > 10 * ((np.spacing(case.x) / scale) ** 2).max(axis=0).sum()
-
-
-def each(cases, run):
-    for number, rng in enumerate(cases):
-        notes = []
-        try:
-            run(rng, notes)
-        except Exception as error:
-            error.add_note(f"case {number}: {notes}")
-            raise
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -323,61 +229,5 @@ def test_projection_and_likelihood(backend, cases, estimator):
         near(
             fitted.score_samples(x), right.log_density(case.k).reshape(4, -1), 10 * tol
         )
-
-    each(cases, run)
-
-
-def test_later_options_together(backend, cases):
-    """Cross weights, masks, fading, sketches and partial whitening, through a file."""
-
-    def run(rng, notes):
-        case = draw(rng, backend, shapes=[(40, 6)], depth=0.2)
-        case.x += (case.x.std(axis=0) * G(40, 6, rng.integers(99))).astype(case.x.dtype)
-        x, w, k = case.x, np.ones(40) if case.weights is None else case.weights, 2
-        columns = pick(rng, (None, rng.lognormal(0, 1, 6), np.arange(6) % 4))
-        whitening = {"whiten": pick(rng, (True, "zca")), "whiten_power": rng.random()}
-        options = case.options | whitening | {"feature_weight": columns}
-        roots = np.ones(6) if columns is None else np.sqrt(columns)
-        route = pick(rng, ("batch", "mask", "matrix", "stream", "sketch", "traced"))
-        notes.extend([case, route, options])
-        if route in ("stream", "sketch"):
-            size = 6 if route == "sketch" else "auto"
-            fitted = IncrementalPCA(k, half_life=60, sketch_size=size, **options)
-            for rows in np.split(np.arange(40), 2):
-                fitted.partial_fit(backend(x[rows]), sample_weight=w[rows])
-            w = w * 0.5 ** (((w > 0).sum() - (w > 0).cumsum()) / 60)
-        elif route == "mask":
-            x, roots[5] = np.where(np.arange(6) == 5, np.nan, x), 0
-            fitted = PCA(k, missing="em", **options).fit(backend(x), sample_weight=w)
-        elif route == "matrix":
-            plain = reference(x, w)
-            matrix = (plain.z.T * w) @ plain.z / (w.sum() - options["ddof"])
-            fitted = PCA(k, **options).fit_covariance(
-                backend(matrix), w.sum(), plain.mean
-            )
-        elif route == "traced":
-            del options["feature_weight"]
-            roots, stack = np.ones(6), backend(x[None])
-            fitted = Projection.from_data(stack, k, sample_weight=w[None], **options)
-        else:
-            fitted = PCA(k, **options).fit(backend(x), sample_weight=w)
-        z = reference(case.x, w, **case.options).z * roots
-        right = reference(z, w, center=False, ddof=options["ddof"])
-        if route == "traced":
-            variances, v = (
-                host(fitted.explained_variance)[0],
-                host(fitted.components)[0],
-            )
-        else:
-            fitted.save(file := io.BytesIO())
-            fitted = load(io.BytesIO(file.getvalue()))
-            variances, v = fitted.explained_variance_, fitted.components_
-        tol = PROMISE[x.dtype.type]
-        close(variances, right.variances[:k], tol)
-        turned = v @ right.components.T * np.sqrt(right.variances)
-        near(turned @ turned.T, np.diag(right.variances[:k]), tol)
-        scores = z @ v.T / right.variances[:k] ** whitening["whiten_power"]
-        scores = scores @ v if whitening["whiten"] == "zca" else scores
-        near(host(fitted.transform(backend(x))).reshape(40, -1), scores, 10 * tol)
 
     each(cases, run)

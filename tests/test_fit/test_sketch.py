@@ -76,7 +76,7 @@ def test_refusals():
     sketch = IncrementalPCA(2, sketch_size=5).fit(X)
     for call, cause in (
         (lambda: IncrementalPCA(6, sketch_size=5).fit(X), "larger sketch_size"),
-        (lambda: IncrementalPCA("mle", sketch_size=5).fit(X), "larger sketch_size"),
+        (lambda: IncrementalPCA("mle", sketch_size=5).fit(X), "whole spectrum"),
         (lambda: IncrementalPCA(0.99, sketch_size=5).fit(X), "larger sketch_size"),
         (lambda: IncrementalPCA(sketch_size=0).fit(X), "sketch_size=0"),
         (lambda: sketch.merge(IncrementalPCA().fit(X)), "being sketched"),

@@ -39,7 +39,7 @@ def test_unknown_chunk_sizes(estimator):
     fitted = estimator(2).fit(x, sample_weight=abs(x[:, 1]) * 9)
     right = reference(kept, abs(kept[:, 1]) * 9)
     near(fitted.transform(x).compute(), right.scores(2), 1e-4)
-    with pytest.raises(ValueError, match="chunked like X"):
+    with pytest.raises(ValueError, match="same partitions"):
         fitted.fit(x, sample_weight=np.ones(len(kept)))
 
 
@@ -68,6 +68,10 @@ def test_refusals():
     with pytest.raises(ValueError, match=r"chunk \(2,\).*NaN.*row 1, column 2"):
         PCA(2).fit(da.from_array(bad, (50, 6)))
     x = da.from_array(X, (50, 6))
+    with pytest.raises(ValueError, match="one chunk.*NaN.*row 1, column 2"):
+        PCA(2).fit(x).transform(da.from_array(bad, (50, 6))).compute()
+    with pytest.raises(ValueError, match=r"block.compute\(\)"):
+        IncrementalPCA(2, half_life=50).fit(x)
     with pytest.raises(TypeError, match="Use PCA"):
         pca(x, 2)
     with pytest.raises(MemoryError, match="count of at most"):

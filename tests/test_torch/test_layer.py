@@ -208,6 +208,8 @@ def test_refusals():
     ):
         with pytest.raises(ValueError, match=cause):
             call()
+    with pytest.raises(TypeError, match="takes a torch tensor; got ndarray"):
+        layer(X)
 
 
 def test_a_bad_state_changes_nothing():

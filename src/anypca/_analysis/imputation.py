@@ -11,8 +11,8 @@ from .._core.model import Model
 from .._core.pca import Centring
 from .._data import DataMatrix
 from .._data.blocks import cut
-from .._data.filled import Filled
-from .._fit.gaps import least_noise, observed_part
+from .._data.filled import Filled, observed_part
+from .._fit.em import least_noise
 from .._fit.project import cached, checked
 from .likelihood import check_regular
 
@@ -21,29 +21,20 @@ def filling(
     model: Model, function: Callable[[DataMatrix], Array], data: DataMatrix
 ) -> Array:
     """Apply a function to rows with each gap at its expected value."""
-    return function(
-        data
-        if data.is_sparse and not _any_gap(data.spec, data.x)
-        else Filled(data, partial(_fill, model))
-    )
+    whole = data.is_sparse and not _any_gap(data.spec, data.x)
+    return function(data if whole else Filled(data, partial(_fill, model)))
 
 
 def imputed(data: DataMatrix) -> Array:
-    return checked(
-        data, data.map(lambda rows, span, *_: rows.spec.copy(rows.read(span)), data.d)
-    )
+    copies = data.map(lambda rows, span, *_: rows.spec.copy(rows.read(span)), data.d)
+    return checked(data, copies)
 
 
 def blanking(
     model: Model, function: Callable[[DataMatrix], Array], data: DataMatrix
 ) -> Array:
     """Apply a function that gives rows, and put NaN in the columns that were never seen."""
-    y, spec = function(data), data.spec
-    return (
-        y
-        if model.absent is None
-        else spec.xp.where(spec.asarray(model.absent) > 0, math.nan, y)
-    )
+    return model.blanked(function(data))
 
 
 def log_density(model: Model, data: DataMatrix) -> Array:
@@ -90,7 +81,7 @@ def _in_parts(spec: ArraySpec, function: Any, x: Array, k: int) -> Array:
     return spec.xp.concat([function(x[span, :]) for span in spans])
 
 
-def _factors(model: Model, spec: ArraySpec) -> tuple[Centring, ppca.Factors]:
+def _factors(model: Model, spec: ArraySpec) -> tuple[Any, ppca.Factors]:
     """Return the model as factors of rows that are scaled to a total variance of 1."""
     wide, unit = model.spec.factorization, model.total or 1.0
     values = HOST.asarray(model.variances) / unit
@@ -101,6 +92,5 @@ def _factors(model: Model, spec: ArraySpec) -> tuple[Centring, ppca.Factors]:
     if model.scale is not None:
         inv_scale = inv_scale / wide.asarray(model.scale)
     by = Centring(*map(spec.copy, (model.mean, model.mean_lo, inv_scale)))
-    return by, ppca.Factors(
-        loadings, spec.zeros(model.d), max(float(noise), least_noise(spec))
-    )
+    noise = max(float(noise), least_noise(spec))
+    return by, ppca.Factors(loadings, spec.zeros(model.d), noise)

@@ -74,10 +74,7 @@ def map_parts(
 
 def on_device(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
     """Return the centring, the components and the inverse deviations of their scores."""
-    found: tuple[Centring, Array, Array] = cached(
-        model, spec, "parts", lambda: _moved(model, spec)
-    )
-    return found
+    return cached(model, spec, "parts", lambda: _moved(model, spec))
 
 
 def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:

@@ -65,11 +65,10 @@ def strongest(loadings: Array, count: int) -> list[int]:
 def _variances(model: Model) -> Table:
     variances = HOST.asarray(model.variances)
     shares = HOST.asarray(model.ratios)
+    columns = zip(variances, shares, shares.cumsum(), strict=True)
     rows = [
-        [f"PC{i + 1}", f"{v**0.5:.5g}", f"{v:.5g}", f"{share:.2%}", f"{so_far:.2%}"]
-        for i, (v, share, so_far) in enumerate(
-            zip(variances, shares, shares.cumsum(), strict=True)
-        )
+        [f"PC{i}", f"{v**0.5:.5g}", f"{v:.5g}", f"{share:.2%}", f"{so_far:.2%}"]
+        for i, (v, share, so_far) in enumerate(columns, 1)
     ]
     if len(rows) > _COMPONENTS:
         rows[_COMPONENTS - 2 : -1] = [["..."] * 5]

@@ -145,9 +145,11 @@ class Attributes(Protocol):
         maps = xarray.write(y, self._features(), None, (), None)
         if y.ndim == 1:
             return maps
-        return maps.rename(sample="component").assign_coords(
-            component=self._score_names()
-        )
+        names = self._score_names()
+        return maps.rename(sample="component").assign_coords(component=names)
+
+    def _score_grid(self) -> xarray.Grid:
+        return (("component", self.n_components_, tuple(self._score_names())),)
 
     def _score_names(self) -> list[str]:
         return [f"{self._name.lower()}{i}" for i in range(self.n_components_)]

@@ -130,12 +130,10 @@ class PCA(Estimator):
                 exact: gaps.Fit = partial(passes.fit, source, names, bar)
             else:
                 data = matrix_of(x, self.feature_axis, names, fitting=True)
-                data = (data if bar is None else data.replace(bar=bar)).weighted(
-                    sample_weight
-                )
+                data = data.replace(bar=bar).weighted(sample_weight)
                 exact = partial(passes.in_memory, data, output)
             if self._takes_gaps:
-                return self._take(gaps.fit(exact, data.total, options, output), grid)
+                return self._take(gaps.fit(exact, data, options, output), grid)
             return self._take(exact(options, None), grid)
 
     def fit_covariance(
@@ -151,9 +149,8 @@ class PCA(Estimator):
         frames.check_labels(self.feature_weight, names, "feature_weight")
         with (output := spec_of(matrix)).exact():
             moments = moments_from(matrix, n_samples, mean, options.ddof)
-            return self._take(
-                fit_moments(moments, options, output, names, warns=False), None
-            )
+            model = fit_moments(moments, options, output, names, warns=False)
+            return self._take(model, None)
 
     def impute(self, X: Any) -> Any:
         """Return `X` with each gap at its expected value, given the rest of its row.
@@ -162,9 +159,8 @@ class PCA(Estimator):
         """
         model = self._model()
         function = partial(imputation.filling, model, imputation.imputed)
-        rows = self._map(
-            partial(imputation.blanking, model, function), X, model.d, fill=False
-        )
+        function = partial(imputation.blanking, model, function)
+        rows = self._map(function, X, model.d, fill=False)
         return self._as_rows(rows, X, self._output("inverse_transform"))
 
     @fitted
@@ -185,9 +181,8 @@ class PCA(Estimator):
         one_of("missing", self.missing, ("raise", "em"))
         solver = one_of("svd_solver", self.svd_solver, SOLVERS)
         solver = "krylov" if solver in ("randomized", "arpack") else solver
-        return super()._options(
-            grid, solver=solver, tol=amount("tol", self.tol), **more
-        )
+        tol = amount("tol", self.tol)
+        return super()._options(grid, solver=solver, tol=tol, **more)
 
     def _with_model(self, model: Model) -> Model:
         return model

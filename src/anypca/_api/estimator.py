@@ -15,6 +15,7 @@ from .._backends import (
     ArrayT,
     NDArray,
     is_dask,
+    library_of,
     spec_like,
     spec_of,
     to_numpy,
@@ -99,18 +100,16 @@ class Estimator(Attributes, NoPytree, ABC):
         if scores is None:
             check_whitening(model, whitening)
             width = model.d if whitening.kind == "zca" else model.k
-            scores = self._map(
-                partial(transform, model, whitening, "forward"), X, width
-            )
+            function = partial(transform, model, whitening, "forward")
+            scores = self._map(function, X, width)
         if (library := self._output()) == "default":
             return scores
         if whitening.kind == "zca" and library == "xarray":
             return self._as_rows(scores, X, library)
         if library != "xarray":
             return frames.write(scores, self.get_feature_names_out(), library, X)
-        features = (("component", model.k, tuple(self._score_names())),)
         taken = [dim for dim, _, _ in self._features()]
-        return xarray.write(scores, features, X, taken, self.feature_axis)
+        return xarray.write(scores, self._score_grid(), X, taken, self.feature_axis)
 
     @overload
     def inverse_transform(self, X: NDArray) -> NDArray: ...
@@ -121,11 +120,7 @@ class Estimator(Attributes, NoPytree, ABC):
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have the scores `X`, undoing whitening and scaling."""
         model, whitening = self._model(), self._whitening()
-        scores = (
-            (("component", model.k, tuple(self._score_names())),)
-            if xarray.is_labelled(X)
-            else None
-        )
+        scores = self._score_grid() if xarray.is_labelled(X) else None
         x, names = self._read(X, self._grid if whitening.kind == "zca" else scores)
         ours = tuple(self.get_feature_names_out()) if names else ()
         if names and not set(names).isdisjoint(ours):
@@ -215,9 +210,8 @@ class Estimator(Attributes, NoPytree, ABC):
             frames.check_names(reference._model().names, model.names)
             grid, v = self._grid and reference._grid, reference._model().components
             reference = xarray.write(v, grid, None, (), None) if grid else v
-        x, names = self._read(
-            getattr(reference, "components_", reference), self._grid, stores=False
-        )
+        reference = getattr(reference, "components_", reference)
+        x, names = self._read(reference, self._grid, stores=False)
         frames.check_names(names, model.names)
         if x.ndim != 2 or x.shape[1] != model.d:
             raise ValueError(
@@ -242,9 +236,8 @@ class Estimator(Attributes, NoPytree, ABC):
         # `load` runs no user's code, so a subclass is saved as the class it extends.
         base: Any = next(c for c in type(self).__mro__ if c.__module__ == "anypca")
         params = {name: getattr(self, name) for name in base._defaults()}
-        params = records.plain_params(
-            params | {"feature_weight": weights}, base._defaults()
-        )
+        params["feature_weight"] = weights
+        params = records.plain_params(params, base._defaults())
         outputs = getattr(self, "_sklearn_output_config", {})
         header |= {"params": params, "output": outputs.get("transform")}
         later = {"grid": self._grid, "inverse_output": outputs.get("inverse_transform")}
@@ -258,16 +251,14 @@ class Estimator(Attributes, NoPytree, ABC):
     def _options(self, grid: Any = ..., **more: Any) -> Options:
         """Check every parameter, and return those that decide a fit on a grid."""
         if self.feature_weight is not None:
-            weights = xarray.spread(
-                self.feature_weight, self._grid if grid is ... else grid
-            )
+            grid = self._grid if grid is ... else grid
+            weights = xarray.spread(self.feature_weight, grid)
             more["feature_weight"] = weights_of(weights)
         self._whitening()
         axis(self.feature_axis)
         flag("copy", getattr(self, "copy", True))
-        return Options.checked(
-            self.n_components, self.center, self.standardize, self.ddof, **more
-        )
+        asked = self.n_components, self.center, self.standardize, self.ddof
+        return Options.checked(*asked, **more)
 
     def _whitening(self) -> Whitening:
         return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
@@ -286,28 +277,26 @@ class Estimator(Attributes, NoPytree, ABC):
                 "torch cannot export an estimator. Use anypca.torch.PCALayer, or "
                 "to_projection()."
             )
+        if grid and xarray.is_labelled(X):
+            X = xarray.matched(X, grid, self.feature_axis)
         if grid:
-            X = (
-                xarray.matched(X, grid, self.feature_axis)
-                if xarray.is_labelled(X)
-                else X
-            )
             X = xarray.flattened(X, xarray.shape_of(grid), fitting=fitting)
         x, names = frames.read(X, self.feature_axis, stores=stores)
-        frames.check_labels(
-            self.feature_weight, names if fitting else None, "feature_weight"
-        )
+        if fitting:
+            frames.check_labels(self.feature_weight, names, "feature_weight")
+            if (library := library_of(x)).is_traced(library.detach(x)):
+                raise TypeError(
+                    "An estimator cannot be fitted under jit, vmap or compile, where X "
+                    "has no values. Use anypca.pca or Projection.from_data."
+                )
         return x, names
 
     def _as_rows(self, y: Array, X: Any, library: str) -> Any:
         """Give results that have a value for each feature their shape, or their labels."""
         features = self._features()
         if library == "xarray":
-            taken = (
-                ["component"]
-                if "component" in getattr(X, "dims", ())
-                else [dim for dim, _, _ in features]
-            )
+            of_scores = "component" in getattr(X, "dims", ())
+            taken = ["component"] if of_scores else [dim for dim, _, _ in features]
             return xarray.write(y, features, X, taken, self.feature_axis)
         if library != "default":
             labels = self._fitted().names or checked_names(self, None)
@@ -374,7 +363,7 @@ def checked_model(fitted: Estimator) -> Model:
     """Return the model of what a user passed as a fitted estimator."""
     if not isinstance(fitted, Estimator):
         raise TypeError(
-            "The first argument must be a fitted anypca.PCA or IncrementalPCA, not a "
+            "The first argument must be a fitted anypca.PCA or IncrementalPCA; got "
             f"{type(fitted).__module__}.{type(fitted).__name__}."
         )
     return fitted._model()

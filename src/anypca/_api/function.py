@@ -79,9 +79,8 @@ def pca(
     """
     options = n_components, center, standardize, ddof
     y = fitted(X, sample_weight, options, (whiten, whiten_eps, whiten_power), True)
-    return PCAResult(
-        y["scores"], y["components"], y["variances"], y["ratios"], y["mean"]
-    )
+    names = "scores", "components", "variances", "ratios", "mean"
+    return PCAResult(*(y[name] for name in names))
 
 
 def fitted(
@@ -89,9 +88,7 @@ def fitted(
 ) -> stacks.Results:
     """Return the arrays of a fit by name, given the arguments as users gave them."""
     settings, arrays = (options, whitening, scores), (X,) if w is None else (X, w)
-    if not isinstance(
-        options[0], int | None
-    ):  # a compiler must break its graph for these
+    if not isinstance(options[0], int | None):  # a compiler must break its graph
         return _fitted(False, settings, *arrays)
     results: stacks.Results = _fitted_as_one(settings, *arrays)
     return results

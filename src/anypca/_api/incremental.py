@@ -1,24 +1,24 @@
 """The streaming estimator."""
 
 import math
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from threading import RLock
 from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
-from .._backends import ArraySpec, TorchSpec, is_dask, memory, spec_of
+from .._backends import ArraySpec, memory, spec_of
 from .._core.model import Model
-from .._data import DataMatrix, matrix_of
+from .._data import matrix_of
 from .._errors import NotFittedError, check_enough, check_width, warn
 from .._fit.one_pass import error_bound
+from .._fit.pieces import with_pieces
 from .._fit.project import check_whitening
 from .._fit.stream import Intake, Stream, sketch_size_for, start
 from .._interop import frames, xarray
+from .._interop.loaders import features_of
 from .._interop.sources import source_of
-from .._interop.stores import Store
 from .._io import records
 from .._options import Count, Options, Whiten, amount, axis, count, product_bits
 from .attributes import fitted
@@ -32,7 +32,7 @@ class IncrementalPCA(Estimator):
     """PCA in one pass, over batches of any size: exact in d × d memory, or sketched.
 
     Batches only accumulate. The solve happens when a result is first read, so the
-    options that `PCA` describes can be changed afterwards with no second pass.
+    options that it shares with `PCA` can be changed afterwards with no second pass.
 
     Parameters
     ----------
@@ -45,6 +45,7 @@ class IncrementalPCA(Estimator):
     sketch_size : "auto" or int
         How many directions to keep in place of the d × d covariance. "auto" keeps it
         whole up to 16,384 features, and max(256, 8 * n_components) directions beyond.
+        It is settled when a stream starts.
     half_life : float or None
         A row's weight halves for each `half_life` rows that follow it.
 
@@ -102,7 +103,8 @@ class IncrementalPCA(Estimator):
         grid = xarray.grid_of(X, axis(self.feature_axis))
         options = self._options(grid)
         with self._progress("block") as bar:
-            stream = self._extended(None, X, sample_weight, grid, bar).settled()
+            stream = self._extended(None, X, sample_weight, grid, options, bar)
+        stream = stream.settled()
         if not stream.weight:
             check_enough(sample_weight is not None, 0, options.ddof)
         stream.check_solvable(options)
@@ -138,7 +140,7 @@ class IncrementalPCA(Estimator):
                 total = len(iterable)
         with self._progress("batch", total) as bar:
             for number, batch in enumerate(iterable):
-                self._add(f"batch {number}", _features_of(batch), None)
+                self._add(f"batch {number}", features_of(batch), None)
                 if bar is not None:
                     bar.update()
         return self
@@ -156,9 +158,8 @@ class IncrementalPCA(Estimator):
         if theirs := other._state:
             with _LOCKS.setdefault(self, RLock()):
                 mine = self._state
-                stream = mine or start(
-                    theirs.output, theirs.d, None, theirs.sketch_size
-                )
+                size = theirs.sketch_size
+                stream = mine or start(theirs.output, theirs.d, None, size)
                 self._take(stream.joined(theirs), mine, self._grid or other._grid)
         return self
 
@@ -178,9 +179,9 @@ class IncrementalPCA(Estimator):
         with _LOCKS.setdefault(self, RLock()):
             before = self._state
             grid = self._grid or xarray.grid_of(X, axis(self.feature_axis))
-            self._options(grid)
+            options = self._options(grid)
             try:
-                stream = self._extended(before, X, sample_weight, grid)
+                stream = self._extended(before, X, sample_weight, grid, options)
             except (ValueError, TypeError) as error:
                 kinds = memory.WorkspaceError, TypeError, ValueError
                 kind = next(kind for kind in kinds if isinstance(error, kind))
@@ -188,11 +189,8 @@ class IncrementalPCA(Estimator):
             return self._take(stream, before, grid)
 
     def _take(self, stream: Stream, before: Stream | None, grid: Any) -> Self:
-        if (
-            stream.lossy
-            and self.sketch_size == "auto"
-            and not (before and before.lossy)
-        ):
+        newly = stream.lossy and not (before and before.lossy)
+        if newly and self.sketch_size == "auto":
             warn(
                 f"With {stream.d:,} features this stream keeps {stream.sketch_size} "
                 "directions, so its results are now approximate; see error_bound_. For "
@@ -208,41 +206,20 @@ class IncrementalPCA(Estimator):
         X: Any,
         sample_weight: Any,
         grid: Any,
+        options: Options,
         bar: Any = None,
     ) -> Stream:
         x, names = self._read(X, grid, fitting=True)
-        intake = Intake(
-            self._options(grid), product_bits(self.compute_dtype), self.half_life
-        )
-        source = source_of(x, self.feature_axis, sample_weight)
-        if source and self.half_life and not is_dask(x):
-            source = Store(x, self.feature_axis, sample_weight, fitting=True)
-        with (spec := source.spec if source else spec_of(x)).exact():
-            if not source:
-                data = matrix_of(x, self.feature_axis, names, fitting=True)
-                stream = self._checked(stream, spec, data.d, names)
-                return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
-            stream = self._checked(stream, spec, source.d, names)
-            tick = (
-                int if bar is None else (bar.reset(total=source.pieces), bar.update)[1]
-            )
-            if isinstance(source, Store):  # its pieces come in order, as batches would
-
-                def feed(data: DataMatrix) -> None:
-                    nonlocal stream
-                    stream = stream and stream.add(data.replace(names=names), intake)
-
-                number = stream.batches + 1
-                source.reduce(feed, lambda *_: None, tick)
-                return replace(stream, batches=number)
-        if self.half_life:
-            raise ValueError(
-                "half_life needs rows in order. Feed a Dask array's blocks in turn."
-            )
-        each = partial(_of_piece, intake, stream.sketch_size, names)
-        return stream.joined(
-            replace(source.reduce(each, Stream.joined, tick), batches=1)
-        )
+        intake = Intake(options, product_bits(self.compute_dtype), self.half_life)
+        ordered = bool(self.half_life)
+        if source := source_of(x, self.feature_axis, sample_weight, ordered=ordered):
+            with source.spec.exact():
+                stream = self._checked(stream, source.spec, source.d, names)
+            return with_pieces(stream, source, names, intake, bar)
+        with (spec := spec_of(x)).exact():
+            data = matrix_of(x, self.feature_axis, names, fitting=True)
+            stream = self._checked(stream, spec, data.d, names)
+            return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
 
     def _checked(
         self, stream: Stream | None, spec: ArraySpec, d: int, names: Any
@@ -258,9 +235,7 @@ class IncrementalPCA(Estimator):
             return start(spec, d, names, size)
         frames.check_names(names, stream.names)
         check_width(d, stream.d, self._name)
-        if not (
-            stream.waiting or stream.weight
-        ):  # an empty batch does not decide the library or type
+        if not (stream.waiting or stream.weight):  # an empty batch decides no type
             stream = replace(stream, like=spec.zeros(0))
         return stream if stream.names or not names else replace(stream, names=names)
 
@@ -318,12 +293,6 @@ class IncrementalPCA(Estimator):
         self._state = records.to_stream(header, arrays)
 
 
-def _of_piece(intake: Intake, sketch_size: int, names: Any, data: DataMatrix) -> Stream:
-    with data.spec.exact():
-        stream = start(data.spec, data.d, names, sketch_size)
-        return stream.add(data.replace(names=names), intake).settled()
-
-
 def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
     for what, value in mine.items():
         if None not in (value, theirs[what]) and value != theirs[what]:
@@ -331,29 +300,3 @@ def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
                 f"Cannot merge streams that differ in {what}: {value!r} and "
                 f"{theirs[what]!r}. Feed both the same features, with the same options."
             )
-
-
-def _features_of(batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        raise TypeError(
-            f"A batch is a mapping with keys {list(batch)}. Pass the features alone, as "
-            "in fit_batches(batch[key] for batch in loader)."
-        )
-    # A DataLoader yields [X, y]; a list of rows has a first item of one dimension.
-    if isinstance(batch, tuple | list) and batch:
-        first = batch[0]
-        listed = isinstance(first, tuple | list) and first
-        nested = listed and isinstance(first[0], Sized)
-        if nested or len(getattr(first, "shape", ())) > 1:
-            return _features_of(first) if _is_collated(first) else first
-    if _is_collated(batch):
-        raise ValueError(
-            "A batch is a list of 1-D tensors, which could be rows or, from a DataLoader "
-            "over lists, columns. Make each sample one tensor, or stack the batch."
-        )
-    return batch
-
-
-def _is_collated(batch: Any) -> bool:
-    first = batch[0] if isinstance(batch, tuple | list) and batch else None
-    return TorchSpec.owns(first) and getattr(first, "ndim", 0) == 1

@@ -24,9 +24,8 @@ def load(path: files.File) -> Any:
         estimator._options()
         estimator._restore(header, arrays)
         estimator._grid, inverse = records.to_grid(header), header.get("inverse_output")
-        return estimator.set_output(
-            transform=header["output"], inverse_transform=inverse
-        )
+        estimator.set_output(transform=header["output"], inverse_transform=inverse)
+        return estimator
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"Cannot load {path}: its content is not valid ({error})."

@@ -102,13 +102,11 @@ class Projection(NamedTuple):
     def to(self, like: Any) -> "Projection":
         """Return a copy in the library and on the device of an array, or a torch device."""
         arrays, settings = _unpacked(self)
-        spec = spec_like(like).with_bits(spec_of(self.mean).bits)
+        own = spec_of(self.mean)
+        spec = spec_like(like).with_bits(own.bits)
         with spec.exact():
             moved = {name: spec.copy(x) for name, x in arrays.items()}
-            if (
-                spec.bits < spec_of(self.mean).bits
-            ):  # keep the digits that the mean loses
-                own = spec_of(self.mean)
+            if spec.bits < own.bits:  # keep the digits that the mean loses
                 lost = self.mean - own.asarray(moved["mean"]) + arrays["mean_lo"]
                 moved["mean_lo"] = spec.copy(lost)
         return _packed(moved, settings[:3], *settings[3:])
@@ -167,11 +165,8 @@ def _applied(projection: Projection, X: Any, way: str) -> Array:
 @one_op
 def _apply(traced: bool, both: Any, X: Any, arrays: Results) -> Array:
     settings, way = both
-    (x, names), own, axis = (
-        frames.read(X, stores=True),
-        spec_of(arrays["mean"]),
-        settings[4],
-    )
+    x, names = frames.read(X, stores=True)
+    own, axis = spec_of(arrays["mean"]), settings[4]
     *stack, k, d = arrays["components"].shape
     ends = d, d if settings[0] == "zca" or way == "residual" else k
     expected, width = ends[::-1] if way == "inverse" else ends

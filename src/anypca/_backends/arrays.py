@@ -1,8 +1,9 @@
 """What users pass, as a real-valued array of a known library, without copying."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from os import PathLike
 from typing import Any
 
 import array_api_compat as compat
@@ -96,25 +97,25 @@ def as_array(x: Any, name: str = "X") -> Array:
 
 
 def _as_numpy(x: Any, name: str) -> Array:
+    if isinstance(x, str | PathLike):
+        raise TypeError(f"{name} is text or a path. Open the file, and pass its array.")
+    if isinstance(x, Mapping):
+        kind = type(x).__name__
+        raise TypeError(f"{name} is a {kind} of arrays. Pass one, as {name}[key].")
     rows = x if isinstance(x, list | tuple) else ()
     try:
         # np.ma is slow to import, so it is left alone unless there is a mask.
-        array = (
-            np.ma.array(x)
-            if any(hasattr(r, "_mask") for r in rows)
-            else np.asanyarray(x)
-        )
-        if (
-            array.dtype == object
-            and array.ndim == 1
-            and len(array)
-            and np.ndim(array[0])
-        ):
+        masked = any(hasattr(row, "_mask") for row in rows)
+        array = np.ma.array(x) if masked else np.asanyarray(x)
+        objects = array.dtype == object and array.ndim == 1 and len(array)
+        if objects and np.ndim(array[0]):
             array = np.array(array.tolist())  # a column that holds a vector in each row
     except (ValueError, RuntimeError, TypeError) as error:
+        remedy = "Give every row the same length, and stack a list of tensors first."
+        if not rows:
+            remedy = "Pass the array that it holds, such as an AnnData's X."
         raise ValueError(
-            f"{name} cannot be read as one rectangular array ({error}). Give every "
-            "row the same length, and stack a list of tensors first."
+            f"{name} cannot be read as one rectangular array ({error}). {remedy}"
         ) from error
     if hasattr(array, "_mask") and np.ma.is_masked(array):
         array = np.where(np.ma.getmaskarray(array), np.nan, np.asarray(array))

@@ -54,6 +54,15 @@ class JaxSpec(ArraySpec):
             return x.astype(self.dtype)
         return super().asarray(x)
 
+    def from_numpy(self, x: Array) -> Array:
+        return _jax().device_put(np.asarray(x, self.dtype), self.device)  # no compiling
+
+    def fastest_view(self, x: Array) -> Array:
+        # JAX compiles each operation for each shape, which takes a first fit seconds.
+        whole = not self.is_traced(x) and len(x.devices()) == 1
+        viewable = whole and self.hardware.on_host and x.dtype == self.dtype
+        return np.asarray(x) if viewable else self.detach(x)
+
     def is_sharded(self, x: Array) -> bool:
         return not self.is_traced(x) and not x.is_fully_replicated
 

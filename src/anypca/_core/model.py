@@ -71,11 +71,9 @@ class Model:
     @property
     def in_use(self) -> Array:
         """1 for each column that has any weight."""
-        return (
-            self.spec.asarray(self.scale != DROPPED)
-            if self.n_dropped
-            else self.spec.ones(self.d)
-        )
+        if not self.n_dropped:
+            return self.spec.ones(self.d)
+        return self.spec.asarray(self.scale != DROPPED)
 
     @property
     def standard_deviations(self) -> Array | None:
@@ -86,9 +84,8 @@ class Model:
     @property
     def complete(self) -> bool:
         """Say whether all components were asked for, yet there are fewer than d."""
-        return (
-            int(self.weight) <= self.k < self.dimension and not self.residual_variance
-        )
+        few = int(self.weight) <= self.k < self.dimension
+        return few and not self.residual_variance
 
     @property
     def noise_variance(self) -> float:
@@ -105,20 +102,18 @@ class Model:
         return self.components.mT * self.spec.xp.sqrt(self.variances)[..., None, :]
 
     def blanked(self, x: Array) -> Array:
-        return (
-            x
-            if self.absent is None
-            else self.spec.xp.where(self.absent > 0, math.nan, x)
-        )
+        """Put NaN in the columns that were missing throughout."""
+        if self.absent is None:
+            return x
+        spec = spec_of(x)
+        return spec.xp.where(spec.asarray(self.absent) > 0, math.nan, x)
 
     def aligned(self, reference: Array) -> "Model":
         """Flip each component that points away from its row of a float64 reference."""
         wide, count = self.spec.factorization, min(self.k, reference.shape[0])
         xp, v = wide.xp, wide.asarray(self.components)
-        dots = xp.sum(
-            xp.where(v[:count, :] != 0, v[:count, :] * reference[:count, :], 0.0),
-            axis=1,
-        )
+        shared = v[:count, :]
+        dots = xp.sum(xp.where(shared != 0, shared * reference[:count, :], 0.0), axis=1)
         away = xp.concat([dots, wide.zeros(self.k - count)])[:, None] < 0
         return replace(self, components=self.spec.copy(xp.where(away, -v, v)))
 

@@ -44,9 +44,7 @@ class Moments(NamedTuple):
             blocks = tuple(map(spec.accumulation.asarray, sketch.blocks))
             lost = spec.factorization.asarray(sketch.lost)
             sketch = sketch._replace(blocks=blocks, lost=lost)
-        return self._replace(
-            origin=origin, offset=offset, covariance=matrix, sketch=sketch
-        )
+        return Moments(*self[:2], origin, offset, matrix, *self[5:7], sketch)
 
 
 class MomentsStatus(NamedTuple):

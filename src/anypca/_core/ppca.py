@@ -20,9 +20,8 @@ def posterior(spec: ArraySpec, by: Factors, z: Array, seen: Array) -> tuple[Arra
     """Return each row's expected t, its covariance, and the observed residuals."""
     xp, w, q = spec.xp, by.loadings, by.loadings.shape[1]
     pairs = xp.reshape(w[:, :, None] * w[:, None, :], (-1, q * q))
-    inverse = xp.linalg.inv(
-        xp.reshape(seen @ pairs, (-1, q, q)) + by.noise * spec.eye(q)
-    )
+    precision = xp.reshape(seen @ pairs, (-1, q, q)) + by.noise * spec.eye(q)
+    inverse = xp.linalg.inv(precision)
     z = z - seen * by.offset
     t = (inverse @ (z @ w)[..., None])[..., 0]
     return t, by.noise * inverse, z - seen * (t @ w.T)
@@ -48,13 +47,8 @@ def expected_sums(
     by_column = (seen * weights).T @ second
     squares = xp.sum(rest * rest, axis=0)
     spreads = (seen * weights).T @ xp.reshape(spread, (n, -1))
-    return [
-        by_column,
-        rest.T @ (u * weights**0.5),
-        spreads,
-        squares,
-        weights.T @ second,
-    ]
+    cross = rest.T @ (u * weights**0.5)
+    return [by_column, cross, spreads, squares, weights.T @ second]
 
 
 def maximised(
@@ -66,10 +60,8 @@ def maximised(
     """
     xp, w, (d, q) = spec.xp, by.loadings, by.loadings.shape
     second, cross, spreads, squares, overall = sums
-    second, overall = (
-        xp.reshape(second, (d, q + 1, q + 1)),
-        xp.reshape(overall, (q + 1, -1)),
-    )
+    second = xp.reshape(second, (d, q + 1, q + 1))
+    overall = xp.reshape(overall, (q + 1, -1))
     pull = (xp.reshape(spreads, (d, q, q)) @ w[..., None])[..., 0]
     m, counts = q + center, second[:, q, q]
     cross = (cross - xp.concat([pull, spec.zeros(d, 1)], axis=1))[:, :m]

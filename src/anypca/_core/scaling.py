@@ -23,9 +23,7 @@ class Scaling(NamedTuple):
     variances: Array
     rounding: Array  # the variance that rounding the input alone could give a column
     correction: float  # from dividing by the weight to dividing by weight - ddof
-    deviations: Array | None = (
-        None  # with feature weights: `scale` without them, or empty
-    )
+    deviations: Array | None = None  # with feature weights: `scale` without them
 
 
 class ScalingStatus(NamedTuple):
@@ -70,16 +68,10 @@ def scaling_for(
         variances = variances + rest * rest * correction
     deviations = None
     if options.feature_weight is not None:
-        roots = spec.asarray(spec.host.xp.array(options.feature_weight)) ** 0.5
-        inv_scale, variances, mask = (
-            inv_scale * roots,
-            variances * roots**2,
-            mask * xp.sign(roots),
-        )
-        rest, deviations = (
-            rest if rest is None else rest * roots,
-            mask[:0] if scale is None else scale,
-        )
+        roots = spec.asarray(options.roots(origin.shape[-1]))
+        inv_scale, variances = inv_scale * roots, variances * roots**2
+        mask, rest = mask * xp.sign(roots), rest if rest is None else rest * roots
+        deviations = mask[:0] if scale is None else scale
         scale = xp.where(roots > 0, (1.0 if scale is None else scale) / roots, DROPPED)
     # The largest variance of pure noise exceeds its average by this factor, squared.
     edge = eps * (1 + (origin.shape[-1] / moments.n_nonzero_weights) ** 0.5)

@@ -19,6 +19,7 @@ class Source(Protocol):
     pieces: int
     spec: ArraySpec
     sparse: bool
+    ordered: bool  # its pieces are visited in turn, in this thread
 
     def reduce(
         self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
@@ -30,6 +31,14 @@ class Source(Protocol):
 
     def counted(self) -> "Source":
         """Return it with `n` known."""
+
+
+def ticker(bar: Any, source: Source) -> Callable[[int], Any]:
+    """Start a progress bar, if there is one, on a pass; return what advances it."""
+    if bar is None:
+        return lambda _: None
+    bar.reset(total=source.pieces)
+    return partial(bar.update)
 
 
 class Chunked(DataMatrix):
@@ -53,11 +62,10 @@ class Chunked(DataMatrix):
         self, function: Callable[[DataMatrix], Any], combine: Combine
     ) -> Any:
         """Make one pass. Pieces without weight are left out, and give None."""
+        tick = ticker(self.bar, self.source)
         if self.bar is not None:
-            self.bar.reset(total=self.source.pieces)
             self.bar.set_postfix_str(f"pass {len(self.checksums) + 1}")
         each = partial(_with_checksum, function, self.names, self.prepare)
-        tick = (lambda _: None) if self.bar is None else self.bar.update
         checksum, result = self.source.reduce(each, partial(_both, combine), tick)
         self.checksums.append(checksum)
         if checksum != self.checksums[0]:
@@ -89,10 +97,8 @@ def _with_checksum(
 ) -> tuple[int, Any]:
     piece = piece.replace(names=names)
     with piece.spec.exact():
-        checksum, piece = (
-            piece.checksum(),
-            prepare(piece) if prepare and piece.n else piece,
-        )
+        checksum = piece.checksum()
+        piece = prepare(piece) if prepare and piece.n else piece
         return checksum, function(piece) if piece.weights.n_nonzero else None
 
 

@@ -1,9 +1,15 @@
-"""Rows whose gaps are filled as they are read."""
+"""Rows with gaps: their observed parts, and the rows filled as they are read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 from .._backends import Array, ArraySpec
+from .._core.pca import Centring, centre
+from .blocks import cut
 from .matrix import DataMatrix
+
+_HOST_ENTRIES, _DEVICE_ENTRIES = 2**18, 2**24  # of a block
 
 # Returns some columns of a block, or all of them, with no NaN left.
 Fill = Callable[[ArraySpec, Array, slice | None], Array]
@@ -20,11 +26,39 @@ class Filled(DataMatrix):
         return self.fill(self.spec, self.inner.read(rows, columns), columns)
 
 
-def with_values(
-    values: Array, spec: ArraySpec, x: Array, columns: slice | None
-) -> Array:
-    """Fill each column's gaps with its own value."""
-    x, values = spec.asarray(x), spec.asarray(values)
-    return spec.xp.where(
-        spec.xp.isnan(x), values if columns is None else values[columns], x
-    )
+def filled_with(means: Array, data: DataMatrix) -> DataMatrix:
+    """Fill each column's gaps with its mean; a row of nothing but gaps has no weight."""
+    xp = data.spec.xp
+    w = xp.concat([w for _, _, w in observed_blocks(data, Centring(means))])
+    if data.weights.n_nonzero > int(xp.count_nonzero(w)):
+        data = data.weighted(xp.reshape(w, data.shape[:-1]))
+    return Filled(data, partial(_with_values, means))
+
+
+def observed_part(spec: ArraySpec, x: Array, by: Centring) -> tuple[Array, Array]:
+    """Return centred rows with zeros in their gaps, and 1 where they were observed."""
+    z = centre(spec, x, by)
+    seen = ~spec.xp.isnan(z)
+    if by.inv_scale is not None:
+        seen = seen & (by.inv_scale > 0)
+    return spec.xp.where(seen, z, 0.0), spec.asarray(seen)
+
+
+def observed_blocks(
+    data: DataMatrix, by: Centring, held: int = 0
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield each block's `observed_part` and weights; a row will need `held` entries."""
+    spec, given = data.spec.accumulation, data.weights.given
+    by = Centring(*(v if v is None else spec.asarray(v) for v in by))
+    entries = _HOST_ENTRIES if spec.hardware.on_host else _DEVICE_ENTRIES
+    for span in cut(data.n, max(16, entries // (data.d + held))):
+        z, seen = observed_part(spec, data.read(span), by)
+        w = spec.ones(z.shape[0], 1) if given is None else given[span, :]
+        # A row with no value says nothing, and does not count.
+        w = w * spec.xp.max(seen, axis=1, keepdims=True)
+        yield spec.xp.where(w > 0, z, 0.0), seen, w
+
+
+def _with_values(values: Array, spec: ArraySpec, x: Array, columns: Any) -> Array:
+    x, values = spec.asarray(x), spec.asarray(values)[columns or ...]
+    return spec.xp.where(spec.xp.isnan(x), values, x)

@@ -92,11 +92,8 @@ def _held(data: DataMatrix) -> int:
 
 def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Array:
     """Return `(ZᵀZ v).mT` in float64, with `mean` taken out of Z after the products."""
-    spec, wide, (spans, raw) = (
-        data.spec,
-        data.spec.factorization,
-        blocks or _blocks(data, v.shape[1]),
-    )
+    spec, wide = data.spec, data.spec.factorization
+    spans, raw = blocks or _blocks(data, v.shape[1])
     v, mean = spec.asarray(v), wide.asarray(mean)
     if not raw and data.centring is None:  # a row of no weight must be masked
         by = Centring(*map(spec.asarray, split(spec.bits, mean, 0 * mean)))
@@ -105,9 +102,8 @@ def _scatter_times(v: Array, mean: Array, blocks: Any, data: DataMatrix) -> Arra
 
     def terms(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Any]:
         for span in mine:
-            x, transposed = (
-                raw(span) if raw else (z := data.block(span, None, buffer), z.mT)
-            )
+            z = None if raw else data.block(span, None, buffer)
+            x, transposed = raw(span) if z is None else (z, z.mT)
             y = x @ v
             y -= shift
             if raw and data.weights.sqrt is not None:

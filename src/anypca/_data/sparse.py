@@ -44,9 +44,8 @@ class Sparse(DataMatrix):
 
     def _sparse_spans(self, width: int = 0) -> list[slice]:
         """Cut the rows into blocks whose entries outweigh a result of d × `width`."""
-        entries = max(
-            2**18 if self.spec.hardware.on_host else 2**27, max(8, width // 2) * self.d
-        )
+        least = 2**18 if self.spec.hardware.on_host else 2**27
+        entries = max(least, max(8, width // 2) * self.d)
         return cut(self.n, max(1, entries * self.n // max(self.stored, entries)))
 
     def read(self, rows: slice, columns: slice | None = None) -> Array:

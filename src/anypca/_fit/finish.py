@@ -144,13 +144,7 @@ def moved(model: Model, spec: ArraySpec) -> Model:
         raise error
     exact = HOST.asarray(model.mean), HOST.asarray(model.mean_lo)
     mean, mean_lo = map(spec.copy, split(spec.bits, *exact))
-    names: tuple[str, ...] = (
-        "components",
-        "variances",
-        "noise_floor",
-        "scale",
-        "feature_deviations",
-    )
-    names += "deviations", "absent", "thresholds"
+    names: tuple[str, ...] = "components", "variances", "noise_floor", "scale"
+    names += "feature_deviations", "deviations", "absent", "thresholds"
     arrays = {n: spec.copy(x) for n in names if (x := getattr(model, n)) is not None}
     return replace(model, mean=mean, mean_lo=mean_lo, **arrays)

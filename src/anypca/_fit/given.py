@@ -12,18 +12,10 @@ from .._options import amount
 
 def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Moments:
     """Return the moments of rows whose covariance, divided by n - ddof, is this."""
-    spec, shape, n = (
-        spec_of(matrix),
-        tuple(matrix.shape),
-        amount("n_samples", n_samples),
-    )
+    spec, shape = spec_of(matrix), tuple(matrix.shape)
+    n = amount("n_samples", n_samples)
     wide, xp = spec.factorization, spec.factorization.xp
-    if (
-        len(shape) != 2
-        or shape[0] != shape[1]
-        or not shape[0]
-        or spec.is_sparse(matrix)
-    ):
+    if len(shape) != 2 or not shape[0] == shape[1] > 0 or spec.is_sparse(matrix):
         raise ValueError(
             f"covariance must be a dense square matrix, got shape {shape}."
         )

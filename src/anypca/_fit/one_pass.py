@@ -66,9 +66,12 @@ def _fit_sketch(
         f"n_components={asked!r} needs more than the {sketch.size} directions that this "
         "sketch keeps. Ask for fewer, or start again with a larger sketch_size."
     )
-    if (asked and options.needs_all) or (
-        isinstance(asked, int) and asked > sketch.size
-    ):
+    if asked and options.needs_all:
+        raise ValueError(
+            f"n_components={asked!r} needs the whole spectrum, which a sketch does not "
+            "keep. Use a count, a fraction or 'kaiser'."
+        )
+    if isinstance(asked, int) and asked > sketch.size:
         raise too_small
     shape = shape._replace(k=shape.k and min(shape.k, sketch.size))
     problem = run.posed(None, moments, options, output, shape)
@@ -79,33 +82,26 @@ def _fit_sketch(
     # With a trace of 1, squares stay in range whatever the units.
     total = nonzero(HOST, problem.columns.total).item()
     rows *= math.sqrt(scaling.correction / total)
-    z = Dense(rows, spec, None).replace(
-        centring=Centring(spec.zeros(shape.d)), factor=total
-    )
+    centred = Centring(spec.zeros(shape.d))
+    z = Dense(rows, spec, None).replace(centring=centred, factor=total)
     problem = replace(problem, data=z, shape=shape._replace(n=z.n))
-    model = run.solved(
-        solve.step, solve.Attempt("gram", spec).posing(problem), names, output
-    )
-    seen = spectrum_on_host(model)[0].sum() / (model.total or 1.0)
-    short = isinstance(asked, float) and seen < asked
-    if sketch.lossy and (short or model.k > sketch.size):
+    first = solve.Attempt("gram", spec).posing(problem)
+    model = replace(run.solved(solve.step, first, names, output), solver="sketch")
+    if not sketch.lossy:
+        return model
+    kept = float(spectrum_on_host(model)[0].sum())
+    short = isinstance(asked, float) and kept / (model.total or 1.0) < asked
+    if short or model.k > sketch.size:
         raise too_small
-    if sketch.lossy:  # the sketch knows the total, but not how the rest of it is shared
-        rest = max(
-            model.residual_variance, model.total - spectrum_on_host(model)[0].sum()
-        )
-        share = model.residual_variance / rest if rest else 0.0
-        squares, cubes = (
-            model.residual_squares * share**2,
-            model.residual_cubes * share**3,
-        )
-        model = replace(
-            model,
-            residual_variance=float(rest),
-            residual_squares=squares,
-            residual_cubes=cubes,
-        )
-    return replace(model, solver="sketch")
+    # The sketch knows the total, but not how the rest of it is shared.
+    rest = max(model.residual_variance, model.total - kept)
+    share = model.residual_variance / rest if rest else 0.0
+    return replace(
+        model,
+        residual_variance=rest,
+        residual_squares=model.residual_squares * share**2,
+        residual_cubes=model.residual_cubes * share**3,
+    )
 
 
 def _warn_of_doubt(model: Model, eps: float) -> None:

@@ -26,9 +26,7 @@ class Survey(NamedTuple):
 
     n: int
     moments: Moments
-    image: Array = (
-        None  # some random rows times the covariance, for Krylov to start from
-    )
+    image: Array = None  # random rows times the covariance, for Krylov to start from
 
 
 def fit(
@@ -40,19 +38,15 @@ def fit(
         source = source.counted()
     n, d = source.d if source.n is None else source.n, source.d
     k = min(n, d) if options.needs_all else asked if isinstance(asked, int) else None
-    stored = (
-        n * d // 20 + 1 if source.sparse else None
-    )  # a guess; no pass has been made
+    stored = n * d // 20 + 1 if source.sparse else None  # a guess, before any pass
     shape = Shape(n, d, k, output.bits, stored, output.hardware.on_host, chunked=True)
     solver = plan.choose_for_chunks(shape, options.solver)
     if solver is None:
         whole = shape._replace(chunked=False)
-        run.check_workspace(
-            solve.Attempt(whole.direct, output), whole, n * d * output.bits / 8
-        )
-        return in_memory(
-            source.whole().replace(names=names, bar=bar), output, options, prepare
-        )
+        first = solve.Attempt(whole.direct, output)
+        run.check_workspace(first, whole, n * d * output.bits / 8)
+        rows = source.whole().replace(names=names, bar=bar)
+        return in_memory(rows, output, options, prepare)
     data, surveys = Chunked(source, names, bar, prepare), dict[str, Survey]()
 
     def step(attempt: solve.Attempt) -> Any:
@@ -85,12 +79,10 @@ def _survey(data: Chunked, shape: Shape, options: Options, krylov: bool) -> Surv
     if krylov:
         rows = slice(0, min(shape.width, data.d))
         probe = noise(data.spec, options.seed + _SEED_OFFSET, rows, data.d)
-    found: Survey | None = data.over_pieces(
-        partial(_of_piece, probe), partial(_both, probe)
-    )
-    check_enough(
-        found.n if found else data.n, found.moments.weight if found else 0, options.ddof
-    )
+    each, both = partial(_of_piece, probe), partial(_both, probe)
+    found: Survey | None = data.over_pieces(each, both)
+    n, weight = (found.n, found.moments.weight) if found else (data.n, 0)
+    check_enough(n, weight, options.ddof)
     assert found is not None
     return found._replace(moments=found.moments.to(data.spec))
 

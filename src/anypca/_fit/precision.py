@@ -43,10 +43,8 @@ def added(
     if not before or before.weight >= margin.wide_until:
         rough = moments_of(data, None, full=True)
         both = including(rough)
-        if (
-            rough.eps <= HOST.eps
-            or (rounding := _rounding(both, options)) <= margin.allowed
-        ):
+        rounding = -math.inf if rough.eps <= HOST.eps else _rounding(both, options)
+        if rounding <= margin.allowed:
             return both, margin
         if rounding <= (allowed := _allowed(both, options)) / 2:
             return both, Margin(options, allowed)
@@ -59,21 +57,16 @@ def added(
 def _units(moments: Moments, options: Options) -> Array:
     """Return what each column is multiplied by."""
     wide = moments.spec
-    roots = wide.asarray(
-        HOST.xp.sqrt(options.feature_weight or HOST.ones(moments.origin.shape[-1]))
-    )
-    return (
-        roots * nonzero(wide, moments.variances) ** -0.5
-        if options.standardize
-        else roots
-    )
+    roots = wide.asarray(options.roots(moments.origin.shape[-1]))
+    if not options.standardize:
+        return roots
+    return roots * nonzero(wide, moments.variances) ** -0.5
 
 
 def _rounding(moments: Moments, options: Options) -> float:
     """Return the most that rounding may have moved an eigenvalue of the scatter."""
-    largest = float(
-        moments.spec.xp.max(moments.variances * _units(moments, options) ** 2)
-    )
+    variances = moments.variances * _units(moments, options) ** 2
+    largest = float(moments.spec.xp.max(variances))
     cluster = 1 + math.sqrt(moments.origin.shape[-1]) / 64
     return 32 * cluster * moments.eps * largest * moments.weight
 
@@ -82,10 +75,8 @@ def _allowed(moments: Moments, options: Options) -> float:
     """Return the rounding at which a wanted variance, or the rest, would be in doubt."""
     wide, matrix, asked = moments.spec, moments.covariance, options.n_components
     unit, d = _units(moments, options), matrix.shape[-1]
-    variances, matrix = (
-        HOST.asarray(moments.variances * unit**2),
-        matrix * unit * unit[:, None],
-    )
+    variances = HOST.asarray(moments.variances * unit**2)
+    matrix = matrix * unit * unit[:, None]
     varying, total = int((variances > 0).sum()), float(variances.sum())
     if not varying:
         return 0.0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from .._backends import Array, ArraySpec, type_name
 from .._backends.tracing import outside_trace
@@ -16,6 +16,7 @@ from .._options import Whitening
 from .finish import spectrum_on_host
 
 _SMALL = 2**18  # entries
+State = TypeVar("State")
 
 
 def count_silent(model: Model, whitening: Whitening) -> int:
@@ -52,9 +53,10 @@ def steps_of(
     return steps
 
 
-def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], Any]) -> Any:
+def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], State]) -> State:
     """Return state that is moved to a caller's spec once, not on every call."""
-    if (found := model.cache.get((key, spec))) is None:
+    found: State | None = model.cache.get((key, spec))
+    if found is None:
         own = nullcontext() if model.spec.single is spec.single else model.spec.exact()
         with outside_trace(), own:
             found = model.cache[key, spec] = make()

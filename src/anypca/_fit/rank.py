@@ -41,18 +41,14 @@ def kept_count(
     if options.n_components not in ("parallel", "gavish-donoho"):
         return _count(problem, values, noise), None
     n = max(moments.n_nonzero_weights, math.floor(moments.weight))
-    freedom, variances = (
-        max(1, n - options.center),
-        HOST.asarray(problem.scaling.variances),
-    )
+    freedom = max(1, n - options.center)
+    variances = HOST.asarray(problem.scaling.variances)
     variances = variances[variances > 0]
     if not len(variances):
         return 1, None
     if options.n_components == "gavish-donoho":
-        least = xp.maximum(
-            noise, thresholds.gavish_donoho(values, freedom, len(variances))
-        )
-        return max(1, int(xp.sum(values > least))), None
+        least = thresholds.gavish_donoho(values, freedom, len(variances))
+        return max(1, int(xp.sum(values > xp.maximum(noise, least)))), None
     least = thresholds.parallel(variances, freedom, options.seed)
     k = max(1, int(xp.cumprod(values[: len(least)] > least).sum()))
     return k, least[:k]

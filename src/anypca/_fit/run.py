@@ -100,6 +100,8 @@ def check_workspace(attempt: solve.Attempt, shape: Shape, more: float = 0) -> No
         remedy = (
             f"Ask for a count of at most {most:,} components, with svd_solver='auto'."
         )
+        if shape.k and shape.k <= most:
+            remedy = "Use svd_solver='auto'."
         raise memory.too_large(wide, size, task, remedy)
 
 

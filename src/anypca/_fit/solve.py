@@ -70,9 +70,7 @@ def verdict(result: tuple[Attempt, Spectrum], status: Any = None) -> Attempt | N
             return attempt._replace(search=problem.moments.spec)
     if rough or solver == "full" or _trusted(problem, spectrum, status):
         return None
-    if (
-        problem.data is None
-    ):  # a stream can only be spared the rounding of `eigh` itself
+    if problem.data is None:  # a stream can only be spared the rounding of `eigh`
         felt = 2 * 16 * HOST.eps * status.values[0] > status.errors.min()
         return attempt._replace(search=None, rough=spectrum) if felt else None
     if problem.mean_share is not None:

@@ -84,9 +84,8 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> tuple[Results, int]:
     workers = 1 if alone else threads.workers(spec, len(spans), held)
     shares = threads.share(lambda mine: list(map(part, mine)), spans, workers)
     results, silent = _joined(output, [each for share in shares for each in share])
-    return {
-        k: xp.reshape(y, (*stack, *y.shape[1:])) for k, y in results.items()
-    }, silent
+    shaped = {k: xp.reshape(y, (*stack, *y.shape[1:])) for k, y in results.items()}
+    return shaped, silent
 
 
 def arrays_of(axes: Axes | Model, ratios: Array, whitening: Whitening) -> Results:
@@ -150,9 +149,8 @@ def _with_gradients(x: Array, w: Array | None, job: Job) -> tuple[Results, int]:
 def _weighted(x: Array, w: Array, job: Job) -> tuple[Results, int]:
     results, xp = fit_traced(x, w, job), job.output.xp
     variances = job.output.detach(results["variances"])
-    doubtful = ~(
-        variances[:, -1] > (variances[:, 0] * 1e-14 if job.whitening.kind else -1)
-    )
+    least = variances[:, 0] * 1e-14 if job.whitening.kind else -1
+    doubtful = ~(variances[:, -1] > least)
     # An ordinary fit of these finds the words for what is wrong, or counts the silent.
     again = [int(at) for at in xp.nonzero(doubtful)[0]]
     silent = [_one_by_one(x[i : i + 1, ...], w[i : i + 1, :], job)[1] for i in again]

@@ -88,9 +88,8 @@ class Stream:
         check_total(data.weights.total + (0 if intake.half_life else self.weight))
         intake.options.dimension(data.d)
         # A reader may have measured the waiting batches already.
-        stream: Stream = replace(
-            vars(self).get("_settled", self), batches=self.batches + 1
-        )
+        stream: Stream = vars(self).get("_settled", self)
+        stream = replace(stream, batches=self.batches + 1)
         if not data.weights.n_nonzero:
             return stream
         if self.sketch_size or self.extreme or (copy := _small_copy(data)) is None:
@@ -132,23 +131,17 @@ class Stream:
 
     def _faded(self, data: DataMatrix, half_life: float) -> tuple["Stream", DataMatrix]:
         """Weigh the rows so far, and those of a batch, by how many follow them."""
-        spec, count, w = (
-            data.spec.accumulation,
-            data.weights.n_nonzero,
-            data.weights.given,
-        )
+        spec, count = data.spec.accumulation, data.weights.n_nonzero
+        w = data.weights.given
         w = spec.ones(data.n) if w is None else w[:, 0]
         following = count - spec.xp.cumulative_sum(spec.asarray(w > 0))
         w = spec.xp.reshape(w * 0.5 ** (following / half_life), data.shape[:-1])
         share = 0.5 ** (count / half_life)
         local, shared = (m and faded(m, share) for m in (self.local, self.shared))
-        margin = self.margin._replace(
-            allowed=self.margin.allowed * share,
-            wide_until=self.margin.wide_until * share,
-        )
-        return replace(self, local=local, shared=shared, margin=margin), data.weighted(
-            w
-        )
+        options, allowed, wide_until = self.margin
+        margin = precision.Margin(options, allowed * share, wide_until * share)
+        older = replace(self, local=local, shared=shared, margin=margin)
+        return older, data.weighted(w)
 
     def settled(self) -> "Stream":
         """Return the stream with no batch left waiting."""
@@ -176,10 +169,8 @@ class Stream:
     def joined(self, other: "Stream") -> "Stream":
         """Return the stream of both sets of rows."""
         check_total(self.weight + other.weight)
-        first, other = (
-            self if self.weight or not other.weight else other,
-            other.settled(),
-        )
+        first = self if self.weight or not other.weight else other
+        other = other.settled()
         output, local = first.output, self.local
         with output.exact():
             for part in (other.shared, other.local):

@@ -29,9 +29,8 @@ def merged(a: Moments | None, b: Moments | None) -> Moments | None:
         return both
     between = math.sqrt(a.weight / both.weight * b.weight) * b.mean_less(a)
     between = spec_of(a.sketch.blocks[0]).asarray(between)
-    return _within_size(
-        both._replace(sketch=sketch.joined(a.sketch, b.sketch, between))
-    )
+    joined = sketch.joined(a.sketch, b.sketch, between)
+    return _within_size(both._replace(sketch=joined))
 
 
 def faded(moments: Moments, share: float) -> Moments | None:
@@ -46,9 +45,8 @@ def faded(moments: Moments, share: float) -> Moments | None:
 def fingerprint(moments: Moments) -> bytes:
     """Return what is equal only for the moments of the same rows."""
     with moments.spec.exact():
-        content = [
-            HOST.asarray(x).tobytes() for x in (moments.origin, moments.variances)
-        ]
+        parts = moments.origin, moments.variances
+        content = [HOST.asarray(x).tobytes() for x in parts]
     return hashlib.sha256(b"".join(content) + repr(moments[:2]).encode()).digest()
 
 
@@ -65,9 +63,8 @@ def with_sketch_of(
     by = Centring(*map(spec.asarray, split(spec.bits, moments.origin, moments.offset)))
     z = data.replace(spec=spec, centring=by)
     root = math.sqrt(data.weights.total / data.weights.mass)
-    empty = sketch.Sketch(
-        (own.zeros(0, data.d),), wide.zeros(data.d), size, standardize
-    )
+    nothing = (own.zeros(0, data.d),)
+    empty = sketch.Sketch(nothing, wide.zeros(data.d), size, standardize)
     both = merged(before, moments.to(own)._replace(sketch=empty))
     assert both is not None
     at = 0

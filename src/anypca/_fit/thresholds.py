@@ -32,9 +32,8 @@ def gavish_donoho(values: Array, freedom: int, d: int) -> float:
     M. Gavish and D. Donoho, "The optimal hard threshold for singular values is 4/√3", 2014.
     """
     beta = min(freedom, d) / max(freedom, d)
-    optimal = 2 * (beta + 1) + 8 * beta / (
-        beta + 1 + math.sqrt(beta**2 + 14 * beta + 1)
-    )
+    root = math.sqrt(beta**2 + 14 * beta + 1)
+    optimal = 2 * (beta + 1) + 8 * beta / (beta + 1 + root)
     # The median of Marchenko and Pastur's law, integrated over the angle of its support.
     angles = (xp.arange(4096) + 0.5) * math.pi / 4096
     points = 1 + beta - 2 * math.sqrt(beta) * xp.cos(angles)

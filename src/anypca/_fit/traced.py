@@ -63,9 +63,7 @@ def scaled(
         kept, heaviest = w > 0, xp.argmax(w, axis=-1, keepdims=True)
         anchor = spec.take_rows(spec.detach(x), heaviest)
         x = xp.where(kept[..., None], x, anchor)
-        counts = tuple(
-            xp.sum(v, axis=-1, keepdims=True) for v in (w, spec.asarray(kept))
-        )
+        counts = [xp.sum(v, axis=-1, keepdims=True) for v in (w, spec.asarray(kept))]
         r = xp.where(kept, xp.sqrt(nonzero(spec, w)), 0.0)[..., None]
     # Measured from one of the rows, a constant column's mean is exact.
     rough, shares, mass = spec.detach(x) - anchor, spec.detach(r * r).mT, counts[0]
@@ -157,9 +155,8 @@ def axes_of(
     if whitening.kind == "zca":
         # ZCA is a function of the matrix on the kept span, however its axes turn.
         eps, index = whitening.eps / unit, xp.arange(m, device=spec.device)
-        real = xp.concat([values + eps > floor, tied[..., 0, k:]], axis=-1) & (
-            index < k
-        )
+        real = xp.concat([values + eps > floor, tied[..., 0, k:]], axis=-1)
+        real = real & (index < k)
         if k == d and whitening.eps:  # nothing lies outside that span
             basis, coupling = vectors, change(vectors) @ vectors.mT
         else:
@@ -169,10 +166,9 @@ def axes_of(
     if not (smooth and only_to_whiten):
         vectors, coupling = derivatives.follow(spec, change, eigen, tied)
         values = values + xp.linalg.diagonal(coupling)
-    origin = spec.zeros(d)
-    return Axes(
-        vectors, values * unit, floor * unit, origin, origin, None, k == m < d, smooth
-    )
+    origin, complete = spec.zeros(d), k == m < d
+    values, floor = values * unit, floor * unit
+    return Axes(vectors, values, floor, origin, origin, None, complete, smooth)
 
 
 def fit(

@@ -18,6 +18,8 @@ _FAN_IN = 4
 class Graph:
     """A `Source` whose pieces are the rows of chunks of a Dask array."""
 
+    ordered = False
+
     def __init__(self, x: Any, axis: int | None, weights: Any) -> None:
         import dask.array as da
 
@@ -54,13 +56,11 @@ class Graph:
         import dask
 
         (pieces,) = dask.compute(self._pieces())
-        rows = [
-            matrix_of(_joined(parts, -1), -1, fitting=True) for parts, _, _ in pieces
-        ]
-        if self.sparse:
-            x = _joined([_joined(parts, -1) for parts, _, _ in pieces], 0)
-        else:
-            x = _joined([each.read(slice(0, each.n)) for each in rows if each.n], 0)
+        joined = [_joined(parts, -1) for parts, _, _ in pieces]
+        if not self.sparse:
+            rows = (matrix_of(x, -1, fitting=True) for x in joined)
+            joined = [each.read(slice(0, each.n)) for each in rows if each.n]
+        x = _joined(joined, 0)
         weights = [w.reshape(-1) for _, w, _ in pieces if w is not None]
         data = matrix_of(x, -1, fitting=True)
         return data.weighted(_joined(weights, 0) if weights else None)
@@ -124,8 +124,8 @@ def _aligned(w: Any, X: Any) -> Any:
         return w
     raise ValueError(
         f"sample_weight has shape {tuple(w.shape)}, but the samples of X have shape "
-        f"{X.shape[:-1]}. Give one weight per sample; if chunk sizes are unknown, as a "
-        "Dask array chunked like X."
+        f"{X.shape[:-1]}. Give one weight per sample; if their number is unknown, as a "
+        "Dask array or series with the same partitions as X."
     )
 
 
@@ -137,13 +137,15 @@ def _joined(parts: list[Any], axis: int) -> Array:
 def _on_joined(
     function: Callable[[Array], Array], axis: int, parts: list[Any]
 ) -> Array:
-    return function(_joined(parts, axis))
+    try:
+        return function(_joined(parts, axis))
+    except ValueError as error:
+        raise within("one chunk, counted from its first row", error) from error
 
 
 def _run(shared: list[Any], parts: list[Any], weights: Any, at: tuple[int, ...]) -> Any:
     try:
-        return shared[0](
-            matrix_of(_joined(parts, -1), -1, fitting=True).weighted(weights)
-        )
+        rows = matrix_of(_joined(parts, -1), -1, fitting=True)
+        return shared[0](rows.weighted(weights))
     except ValueError as error:
         raise within(f"chunk {at}", error) from error

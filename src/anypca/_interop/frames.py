@@ -33,13 +33,8 @@ def read(
         return dask.from_frame(X, _numbers), read(X._meta, feature_axis)[1]
     if feature_axis in (0, -2):
         raise ValueError("A frame's features are its columns. Unset feature_axis.")
-    labels = list(
-        getattr(X, "column_names", None) or ([] if hasattr(X, "collect") else X.columns)
-    )
-    names = tuple(
-        n if type(n) is str else int(n) if isinstance(n, Integral) else str(n)
-        for n in labels
-    )
+    lazy = hasattr(X, "collect")  # asking it for its columns would run it
+    names = _names(getattr(X, "column_names", None) or (() if lazy else X.columns))
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise ValueError(
@@ -49,14 +44,9 @@ def read(
         return _as_csr(X), names
     kinds = set(getattr(X, "dtypes", ())) if names else set()
     # NumPy's own types need no look at each column, of which there may be thousands.
-    if (
-        kinds
-        and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
-        and not hasattr(X, "to_cupy")
-    ):
-        return X.to_numpy(
-            np.float32 if kinds == {np.dtype("f4")} else np.float64
-        ), names
+    plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+    if kinds and plain and not hasattr(X, "to_cupy"):
+        return X.to_numpy(np.float32 if kinds == {np.dtype("f4")} else float), names
     return _through_narwhals(X)
 
 
@@ -78,21 +68,14 @@ def _through_narwhals(X: Any) -> tuple[Array, Names | None]:
         values = frame.get_column(frame.columns[0]).to_numpy()
         if len(values) and np.ndim(values[0]):
             return as_array(values), None
-    odd = {kind for kind in kinds if not (kind.is_numeric() or kind == nw.Boolean)}
-    if odd:
-        columns = (
-            frame.get_column(name) for name, kind in schema.items() if kind in odd
-        )
-        frame = frame.with_columns(
-            _as_numbers(nw, each, each.dtype) for each in columns
-        )
-    names = tuple(int(n) if isinstance(n, Integral) else str(n) for n in schema)
+    if odd := {kind for kind in kinds if not (kind.is_numeric() or kind == nw.Boolean)}:
+        columns = (frame.get_column(name) for name in schema if schema[name] in odd)
+        frame = frame.with_columns(_as_numbers(nw, each) for each in columns)
+    names = _names(schema)
     if not names:
         return np.empty((len(frame), 0)), names
-    on_gpu, dtype = (
-        hasattr(X, "to_cupy"),
-        np.float32 if kinds == {nw.Float32()} else np.float64,
-    )
+    on_gpu = hasattr(X, "to_cupy")
+    dtype = np.float32 if kinds == {nw.Float32()} else np.float64
     plain = all(kind.is_integer() or kind.is_float() for kind in kinds) and not on_gpu
     if not plain and dtype is np.float64 and kinds != {nw.Float64()}:
         frame = frame.select(nw.all().cast(nw.Float64))
@@ -101,9 +84,16 @@ def _through_narwhals(X: Any) -> tuple[Array, Names | None]:
     return as_array(frame.to_numpy()).astype(dtype, copy=False), names
 
 
-def _as_numbers(nw: Any, column: Any, kind: Any) -> Any:
+def _names(labels: Any) -> Names:
+    return tuple(
+        n if type(n) is str else int(n) if isinstance(n, Integral) else str(n)
+        for n in labels
+    )
+
+
+def _as_numbers(nw: Any, column: Any) -> Any:
     """Return a column of objects as floats, or say what is wrong with it."""
-    name = f"Column {column.name!r}"
+    name, kind = f"Column {column.name!r}", column.dtype
     if kind in (nw.Object, nw.Unknown, nw.String):
         values = column.to_numpy()
         cells = () if values.dtype.kind in "biuf" else enumerate(values.tolist())
@@ -117,9 +107,8 @@ def _as_numbers(nw: Any, column: Any, kind: Any) -> Any:
         if not texts:
             numbers = as_array(values, name)
             if numbers.ndim == 1:
-                return nw.new_series(
-                    column.name, numbers, backend=column.implementation
-                )
+                library = column.implementation
+                return nw.new_series(column.name, numbers, backend=library)
     raise ValueError(
         f"{name} has type {kind}, and PCA needs numbers. Drop it, or encode it as numbers "
         "(one-hot for text or categories); vectors in a column must be passed alone."
@@ -150,12 +139,8 @@ def _as_csr(frame: Any) -> Any:
         else pandas.Series(column.to_numpy(kind.subtype, na_value=np.nan), frame.index)
         for _, column in frame.items()
     ]
-    return (
-        pandas.concat(columns, axis=1, ignore_index=True)
-        .astype(kind)
-        .sparse.to_coo()
-        .tocsr()
-    )
+    joined = pandas.concat(columns, axis=1, ignore_index=True)
+    return joined.astype(kind).sparse.to_coo().tocsr()
 
 
 def check_names(
@@ -164,11 +149,8 @@ def check_names(
     """Raise unless two frames have the same columns in the same order."""
     if found is None or fitted is None or found == fitted:
         return
-    if (
-        lenient
-        and found == tuple(range(len(fitted)))
-        and all(type(n) is str for n in fitted)
-    ):
+    unnamed = found == tuple(range(len(fitted)))
+    if lenient and unnamed and all(type(n) is str for n in fitted):
         warn(
             "X has no feature names, but the fit had; they are taken by position.",
             UserWarning,

@@ -27,9 +27,8 @@ class Protocol:
         found: dict[str, Any] = {}
         for owner in (c for c in cls.__mro__ if "__init__" in vars(c)):
             _, *parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
-            named = (
-                p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-            )
+            variadic = inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL
+            named = (p for p in parameters if p.kind not in variadic)
             found |= {p.name: p.default for p in named if p.name not in found}
             if not any(p.kind == p.VAR_KEYWORD for p in parameters):
                 break
@@ -66,10 +65,8 @@ class Protocol:
         `transform="xarray"`, `components_` and `mean_` are labelled too. `"default"`
         restores arrays, and None changes nothing.
         """
-        for method, library in {
-            "transform": transform,
-            "inverse_transform": inverse_transform,
-        }.items():
+        asked = {"transform": transform, "inverse_transform": inverse_transform}
+        for method, library in asked.items():
             if library is not None:
                 # scikit-learn's clone carries an attribute of this name over.
                 before = getattr(self, "_sklearn_output_config", {})
@@ -132,15 +129,10 @@ def checked_names(fitted: Any, input_features: Any) -> Any:
         return [f"x{i}" for i in range(d)] if names is None else names
     # scikit-learn makes up names for columns whose labels are numbers, and passes those.
     given = list(map(str, input_features))
-    if (
-        names is not None
-        and given != list(names)
-        and not (
-            all(re.fullmatch(r"[-+.\de]+", n) for n in names)
-            and all(re.fullmatch(r"x\d+", n) for n in given)
-        )
-    ):
-        raise ValueError("input_features is not equal to feature_names_in_.")
+    if names is not None and given != list(names):
+        numbers = all(re.fullmatch(r"[-+.\de]+", n) for n in names)
+        if not (numbers and all(re.fullmatch(r"x\d+", n) for n in given)):
+            raise ValueError("input_features is not equal to feature_names_in_.")
     if len(input_features) != d:
         raise ValueError(
             "input_features should have length equal to number of features "

@@ -8,11 +8,19 @@ from .dask import Graph
 from .stores import Store, is_store
 
 
-def source_of(x: Any, axis: int | None, weights: Any) -> Source | None:
+def source_of(
+    x: Any, axis: int | None, weights: Any, *, ordered: bool = False
+) -> Source | None:
+    """Return None for an array in memory. `half_life` needs an `ordered` source."""
     if library_of(x) is not ArraySpec:
         return None
-    if hasattr(x, "variable") and x.chunks:  # an xarray over Dask
+    if hasattr(x, "variable") and x.chunks and not ordered:  # an xarray over Dask
         x = x.data
-    if is_dask(x):
-        return Graph(x, axis, weights)
-    return Store(x, axis, weights, fitting=True) if is_store(x) else None
+    if not is_dask(x):
+        return Store(x, axis, weights, fitting=True) if is_store(x) else None
+    if ordered:
+        raise ValueError(
+            "half_life needs rows in order, which Dask does not keep. Compute each block "
+            "in turn, as in fit_batches(block.compute() for block in X.blocks)."
+        )
+    return Graph(x, axis, weights)

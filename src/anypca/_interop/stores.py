@@ -27,6 +27,8 @@ def is_store(x: Any) -> bool:
 class Store:
     """A `Source` that is sliced along its first axis of samples."""
 
+    ordered = True
+
     def __init__(
         self, x: Any, axis: int | None, weights: Any, *, fitting: bool
     ) -> None:
@@ -42,12 +44,9 @@ class Store:
         self.n: int | None = math.prod(samples)
         self.sparse = self.spec.is_sparse(empty)
         line = math.prod(samples[1:]) * self.d * self.spec.bits / 8
-        if (
-            self.sparse
-        ):  # its pieces are larger, as each gives a dense result of length d
-            first = matrix_of(
-                self.read(slice(0, min(64, samples[0]))), -1, fitting=False
-            )
+        if self.sparse:  # its pieces are larger, as each gives a dense row of results
+            head = self.read(slice(0, min(64, samples[0])))
+            first = matrix_of(head, -1, fitting=False)
             line = 2 * (1 + (first.stored or 0) / max(1, first.n))
         line, unit = max(1, line), chunk_shape(x)[self.along]
         unit = math.ceil(unit / max(1, math.ceil(unit * line / LONGEST_PIECE_BYTES)))

@@ -21,11 +21,9 @@ def grid_of(x: Any, axis: int | None) -> Grid | None:
     """Describe the features: those along `axis`, or else all but the first dimension."""
     if not is_labelled(x) or x.ndim < 2:
         return None
-    dims = (
-        x.dims[1:]
-        if axis is None
-        else [x.dims[feature_position(x.shape, axis, fitting=True)]]
-    )
+    dims = x.dims[1:]
+    if axis is not None:
+        dims = [x.dims[feature_position(x.shape, axis, fitting=True)]]
     return tuple((str(dim), x.sizes[dim], _coordinates(x, dim)) for dim in dims)
 
 

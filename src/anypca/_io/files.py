@@ -24,9 +24,8 @@ def write(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     # safetensors silently scrambles arrays that are not in C order.
     arrays = {name: np.array(to_numpy(x), order="C") for name, x in arrays.items()}
     header = json.loads(json.dumps(header, allow_nan=False))
-    content = save(
-        arrays, {"anypca": json.dumps(header | {"sha256": _digest(header, arrays)})}
-    )
+    header = header | {"sha256": _digest(header, arrays)}
+    content = save(arrays, {"anypca": json.dumps(header)})
     if not isinstance(path, str | os.PathLike):
         path.write(content)
         return
@@ -71,8 +70,12 @@ def read(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
         if header.pop("sha256") != _digest(header, arrays):
             raise ValueError("its checksum does not match, so it has been altered")
     except (SafetensorError, *_MALFORMED) as error:
+        hint = (
+            "" if named else " An open file is read from where it stands: see seek(0)."
+        )
         raise ValueError(
-            f"Cannot load {name}: it is truncated, damaged or not an anypca file ({error})."
+            f"Cannot load {name}: it is truncated, damaged or not an anypca file "
+            f"({error}).{hint}"
         ) from error
     except ValueError as error:
         raise ValueError(f"Cannot load {name}: {error}.") from None

@@ -66,13 +66,13 @@ _OPTION_VALUES = {
     "tol": "tol",
     "seed": "seed",
 }
+_WEIGHT_VALUES = {"feature_weight": "feature_weight"}  # only where there are any
 
 
 def from_model(model: Model) -> Record:
     later = {key: name for key, name in _LATER_VALUES.items() if getattr(model, name)}
-    return _flatten(
-        "model", model, _MODEL_VALUES | later, _MODEL_ARRAYS | _LATER_ARRAYS
-    )
+    values, arrays = _MODEL_VALUES | later, _MODEL_ARRAYS | _LATER_ARRAYS
+    return _flatten("model", model, values, arrays)
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:
@@ -81,9 +81,8 @@ def to_model(header: Header, arrays: Arrays) -> Model:
     shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}
     later = {name: header["model"].get(key, 0) for key, name in _LATER_VALUES.items()}
     later |= {name: arrays.get(f"model.{key}") for key, name in _LATER_ARRAYS.items()}
-    return Model(
-        **_gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d), **later
-    )
+    parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d)
+    return Model(**parts, **later)
 
 
 def from_stream(stream: Stream) -> Record:
@@ -102,9 +101,7 @@ def from_stream(stream: Stream) -> Record:
     if stream.sketch_size:
         records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
-        weighted = (
-            {"feature_weight": "feature_weight"} if options.feature_weight else {}
-        )
+        weighted = _WEIGHT_VALUES if options.feature_weight else {}
         records.append(from_model(model))
         records.append(_flatten("solved_for", options, _OPTION_VALUES | weighted, {}))
     header = {key: value for part, _ in records for key, value in part.items()}
@@ -128,9 +125,8 @@ def to_stream(*record: Any) -> Stream:
     if "model" in header:
         options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))
         weights = header["solved_for"].get("feature_weight")
-        stream.solved[options._replace(feature_weight=weights and tuple(weights))] = (
-            to_model(*record)
-        )
+        options = options._replace(feature_weight=weights and tuple(weights))
+        stream.solved[options] = to_model(*record)
     return stream
 
 
@@ -148,10 +144,8 @@ def format_of(header: Header) -> int:
 
 def to_grid(header: Header) -> Any:
     grid = header.get("grid", ())
-    return (
-        tuple((dim, size, labels and tuple(labels)) for dim, size, labels in grid)
-        or None
-    )
+    dims = ((dim, size, labels and tuple(labels)) for dim, size, labels in grid)
+    return tuple(dims) or None
 
 
 def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -28,9 +28,8 @@ class Shape(NamedTuple):
 
     @property
     def product_cost(self) -> float:
-        return (
-            float(self.n) * self.d * (self.d if self.chunked else min(self.n, self.d))
-        )
+        size = self.d if self.chunked else min(self.n, self.d)
+        return float(self.n) * self.d * size
 
     @property
     def vector_cost(self) -> float:

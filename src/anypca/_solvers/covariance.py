@@ -20,10 +20,8 @@ def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
 
 def graded(problem: Problem, rough: Spectrum) -> Spectrum:
     """Decompose again, so that small columns do not share the rounding of large ones."""
-    wide, matrix = (
-        problem.moments.spec,
-        scaled_covariance(problem.moments, problem.scaling),
-    )
+    wide = problem.moments.spec
+    matrix = scaled_covariance(problem.moments, problem.scaling)
     size = matrix.shape[-1]
     eigen = graded_eigenpairs(wide, matrix, wide.eye(size))
     errors = 16 * wide.eps * along(eigen.vectors, wide.xp.linalg.diagonal(matrix))
@@ -64,9 +62,8 @@ def _one_pass_errors(problem: Problem, vectors: Array) -> Array:
     """No second pass will check these, so they must also cover a cluster of noise."""
     moments, scaling = problem.moments, problem.scaling
     # A mean that is left in was added in float64, after the products.
-    centred = (
-        moments.variances * scaling.inv_scale * scaling.inv_scale * scaling.correction
-    )
+    gain = scaling.inv_scale
+    centred = moments.variances * gain * gain * scaling.correction
     felt = moments.eps * centred + HOST.eps * (scaling.variances - centred)
     return 32 * (1 + math.sqrt(problem.shape.d) / 64) * along(vectors, felt)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._backends import HOST, Array, memory, threads
-from .._core.spectrum import unit_rows
+from .._core.spectrum import orthonormal, unit_rows
 from .._data.scaled import CovarianceOperator
 from .costs import PASSES
 from .lanczos import Search, default_tol, lanczos
@@ -17,11 +17,8 @@ _REACH, _DEEPEST = 1e-6, 1e-11
 def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
     """Search for the needed pairs, apart from the resolved ones of `locked`."""
     data, shape, options = problem.data, problem.shape, problem.options
-    wide, xp, trace = (
-        problem.moments.spec,
-        problem.moments.spec.xp,
-        problem.columns.total,
-    )
+    wide, trace = problem.moments.spec, problem.columns.total
+    xp = wide.xp
     operator = CovarianceOperator(data, problem.scaling, trace, problem.output.eps)
     spec, total = operator.data.spec, trace.item() or 1.0
     j = locked.resolved if locked else 0
@@ -76,6 +73,8 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
         errors += 2 * blur * xp.sqrt(xp.abs(values)) + (8 * blur) ** 2
         values, vectors = xp.concat([known, values]), xp.concat([v, vectors])
         errors = xp.concat([known_errors, errors])
+        # The locked directions had no variance in this search, as true null ones have none.
+        vectors = orthonormal(wide, vectors[: min(vectors.shape), :], nearly=False)
     # The first block was random, so its image samples the variances not found.
     probe = first[0] * (rest / total)
     if problem.start is not None and not j:
@@ -97,9 +96,8 @@ def _start(problem: Problem, spec: Any) -> Array | None:
     """Return the image that the first pass made on its way, if it is of any use."""
     if problem.start is None:
         return None
-    rows = unit_rows(
-        spec, spec.asarray(problem.start) * spec.asarray(problem.scaling.inv_scale)
-    )
+    rows = spec.asarray(problem.start) * spec.asarray(problem.scaling.inv_scale)
+    rows = unit_rows(spec, rows)
     return spec.xp.where(spec.xp.isfinite(rows), rows, 0.0)
 
 

@@ -24,9 +24,7 @@ class Search(NamedTuple):
     apply: Callable[[Array], Array]  # to the rows of a block
     spec: ArraySpec
     shape: tuple[int, ...]  # (*stack, size)
-    needed: Callable[
-        [Array], int
-    ]  # how many pairs, given the values so far; 0 gives up
+    needed: Callable[[Array], int]  # how many pairs, given those so far; 0 gives up
     tol: float  # on each residual, relative to its value
     width: int
     first_check: int  # products before the first look at the residuals
@@ -55,13 +53,9 @@ def lanczos(search: Search) -> Eigen | None:
         for at in itertools.count(0, width)
     )
     basis = spec.zeros(*stack, 0, size)
-    block = spec.zeros(*stack, 1, 1) + (
-        next(fresh) if search.start is None else search.start
-    )
-    block, search = (
-        _next_block(spec, block / 4, basis, fresh),
-        search._replace(start=None),
-    )
+    start = next(fresh) if search.start is None else search.start
+    block = _next_block(spec, (spec.zeros(*stack, 1, 1) + start) / 4, basis, fresh)
+    search, start = search._replace(start=None), None
     projected = wide.zeros(*stack, 0, 0)
     spent, due, k = 0, min(search.first_check, search.budget), 1
     while block is not None:
@@ -83,9 +77,7 @@ def lanczos(search: Search) -> Eigen | None:
             if search.enough and spent >= search.enough and k < width < held:
                 # A value's error is the square of its residual, over the gap to the rest.
                 gap = 1 - values[width] / max(values[k - 1], HOST.tiny)
-                excess = min(
-                    excess, excess * math.sqrt(search.tol / max(gap, search.tol)) * 4
-                )
+                excess *= min(1.0, 4 * math.sqrt(search.tol / max(gap, search.tol)))
             if not room or (k < held and excess <= 1):
                 if room and _may_hide_repeats(values[..., :k], search):
                     wider = search._replace(width=2 * search.width)

@@ -80,6 +80,4 @@ class Spectrum(NamedTuple):
     basis: Callable[[], Array]  # rough eigenvectors to refine from
     transposed: bool = False  # `basis` is of ZZᵀ; `vectors` are nearly orthogonal
     residual_sq_norm: Array | None = None  # squared shares that are not in `values`
-    resolved: int = (
-        0  # if a search stopped short: the leading pairs that it vouches for
-    )
+    resolved: int = 0  # the leading pairs that a search which stopped short vouches for

@@ -38,9 +38,8 @@ def biplot(
     # Equal scales, or the angles between arrows would mislead.
     reach = np.abs([ax.get_xlim(), ax.get_ylim()]).max(axis=1)
     height = max(reach[1], reach[0] / 1.1)
-    tips = arrows[rows] / (
-        abs(arrows[rows] / [1.1 * height, height]).max() / 0.8 or 1.0
-    )
+    reach = abs(arrows[rows] / [1.1 * height, height]).max() / 0.8
+    tips = arrows[rows] / (reach or 1.0)
     _draw(ax, tips, [names[row] for row in rows], [_INK] * len(rows), height)
     return ax
 

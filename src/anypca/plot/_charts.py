@@ -28,9 +28,8 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     ax.plot(at, shares.cumsum(), ".-" if few else "-", color="C1", label="cumulative")
     if model.thresholds is not None:
         noise = 100 * HOST.asarray(model.thresholds) / model.total
-        ax.plot(
-            at, noise, "_--", color="C3", markersize=14, label="parallel analysis, 95%"
-        )
+        label = "parallel analysis, 95%"
+        ax.plot(at, noise, "_--", color="C3", markersize=14, label=label)
     ax.set(xlabel="Component", ylabel="Share of variance (%)", ylim=(0, 103))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.margins(x=0.01)

@@ -37,9 +37,8 @@ def scores(
     points = _points(fitted, X, components)
     solid = len(components) == 3
     dates = None if color is None else _dates(color)
-    values, names = _colours(
-        color if dates is None else dates, len(points), dates is not None
-    )
+    dated = dates is not None
+    values, names = _colours(dates if dated else color, len(points), dated)
     ax = axes(ax, (6.8, 5.2), solid=solid)
     shown = _thinned(points, values if names else None)
     crowd = max(1.0, len(shown) / 500)
@@ -113,9 +112,8 @@ def _dates(color: Any) -> Array | None:
     number: Any = dates.date2num
     if values.dtype.kind == "M":
         return number(values)
-    return np.array(
-        [number(v) if isinstance(v, date) and v == v else np.nan for v in values]
-    )
+    days = [number(v) if isinstance(v, date) and v == v else np.nan for v in values]
+    return np.array(days)
 
 
 def _order(color: Any) -> list[str]:
@@ -136,15 +134,11 @@ def _colours(color: Any, n: int, scale: bool) -> tuple[Array | None, list[str]]:
         raise ValueError(f"color has {len(values)} entries, but X has {n} samples.")
     order = {name: at for at, name in enumerate(_order(color))}
     numeric = values.dtype.kind in "iuf" and not order
-    groups, codes, sizes = np.unique(
-        values if numeric else values.astype(str),
-        return_inverse=True,
-        return_counts=True,
-    )
+    labels = values if numeric else values.astype(str)
+    groups, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if order:
-        ranks = np.argsort(
-            [order.get(group, len(order)) for group in groups], stable=True
-        )
+        places = [order.get(group, len(order)) for group in groups]
+        ranks = np.argsort(places, stable=True)
         groups, codes, sizes = groups[ranks], np.argsort(ranks)[codes], sizes[ranks]
     if numeric and (scale or len(groups) > _GROUPS or (groups != groups.round()).any()):
         return values, []

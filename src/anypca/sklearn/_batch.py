@@ -23,9 +23,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         try:
             check_params(self, "PCA", X, _PARAMS)
         except ValueError as error:
-            if not isinstance(
-                error, TypeError
-            ):  # a bad pair of them is named after bad X
+            if not isinstance(error, TypeError):  # bad X is named before a bad pair
                 validated(self, X, reset=True)
             raise
         x = validated(self, X, reset=True)
@@ -43,9 +41,8 @@ class PCA(Plain, Base):  # type: ignore[misc]
                 f"svd_solver={'arpack' if arpack else self.svd_solver!r}"
             )
         # One row has no variance, where scikit-learn's is NaN.
-        options = Options.checked(
-            max(1, int(asked)) if counted else asked, True, False, min(1, n - 1)
-        )
+        count = max(1, int(asked)) if counted else asked
+        options = Options.checked(count, True, False, min(1, n - 1))
         with output.exact():
             data = matrix_of(x, None, fitting=True)
             model = run.fit(data, options, output)
@@ -57,8 +54,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         """Return `fit(X).transform(X)`."""
         return Plain.transform(self.fit(X), X)
 
-    def transform(
-        self, X: Any
-    ) -> Array:  # `set_output` wraps only a class's own method
+    # `set_output` wraps only a class's own method.
+    def transform(self, X: Any) -> Array:
         """Return the scores of `X`."""
         return super().transform(X)

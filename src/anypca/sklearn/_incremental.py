@@ -43,9 +43,8 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         first = getattr(self, "components_", None) is None
         x = validated(self, X, reset=first)
         if first:
-            return self._add(
-                incremental.IncrementalPCA(self.n_components or min(x.shape)), x
-            )
+            k = self.n_components or min(x.shape)
+            return self._add(incremental.IncrementalPCA(k), x)
         if self.n_components not in (None, k := len(self.components_)):
             raise ValueError(
                 f"Number of input features has changed from {k} to {self.n_components} "
@@ -56,9 +55,8 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
             stream = self._from_attributes()
         return self._add(stream.set_params(n_components=k), x)
 
-    def transform(
-        self, X: Any
-    ) -> Array:  # `set_output` wraps only a class's own method
+    # `set_output` wraps only a class's own method.
+    def transform(self, X: Any) -> Array:
         """Return the scores of `X`."""
         return super().transform(X)
 
@@ -77,21 +75,16 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         # One row has no variance, where scikit-learn's is NaN.
         model = stream.set_params(ddof=int(seen > 1))._model()
         set_attributes(self, model, k, HOST)  # scikit-learn's are float64 too
-        self.var_, self.n_samples_seen_, self._stream = (
-            HOST.copy(stream.var_),
-            round(seen),
-            stream,
-        )
+        self.var_, self.n_samples_seen_ = HOST.copy(stream.var_), round(seen)
+        self._stream = stream
         return self
 
     def _is_unedited(self, stream: Any) -> bool:
         """Say whether the attributes are still the stream's, but for their signs."""
         names = "components_", "singular_values_"
         pairs = [(abs(getattr(self, n)), abs(getattr(stream, n))) for n in names]
-        pairs += (
-            (self.mean_, stream.mean_),
-            (self.n_samples_seen_, stream.n_samples_seen_),
-        )
+        pairs.append((self.mean_, stream.mean_))
+        pairs.append((self.n_samples_seen_, stream.n_samples_seen_))
         return all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs)
 
     def _from_attributes(self) -> Any:

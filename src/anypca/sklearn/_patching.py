@@ -16,10 +16,8 @@ def patch() -> AbstractContextManager[Any]:
     In a `with` statement the patch ends with the block. A module that has already imported
     either name keeps the class that it got, so call this before importing others.
     """
-    undo = ExitStack()
-    undo.callback(
-        vars(decomposition).update, {n: getattr(decomposition, n) for n in THEIRS}
-    )
+    undo, before = ExitStack(), {name: getattr(decomposition, name) for name in THEIRS}
+    undo.callback(vars(decomposition).update, before)
     vars(decomposition).update(PCA=PCA, IncrementalPCA=IncrementalPCA)
     return undo
 

@@ -35,9 +35,8 @@ def check_params(self: Any, name: str, X: Any, names: tuple[str, ...]) -> None:
         params["random_state"] = 0
     if (key := repr((thin, params))) not in _accepted:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            THEIRS[name](**params).fit(
-                sparse.csr_matrix(_PROBE) if thin else _PROBE.copy()
-            )
+            probe = sparse.csr_matrix(_PROBE) if thin else _PROBE.copy()
+            THEIRS[name](**params).fit(probe)
         _accepted.add(key)
 
 
@@ -49,28 +48,21 @@ def validated(self: Any, X: Any, *, reset: bool) -> Array:
     dispatched = get_config()["array_api_dispatch"] and hasattr(X, "__dlpack__")
     xp = spec_of(X).xp if dispatched else np
     options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
-    return validate_data(
-        self, X, reset=reset, dtype=[xp.float64, xp.float32], **options
-    )
+    types = [xp.float64, xp.float32]
+    return validate_data(self, X, reset=reset, dtype=types, **options)
 
 
 def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:
     """Give an estimator the first k components of a model, as arrays of its own."""
     variances, floor = spectrum_on_host(model)
     rest = model.residual_variance + float(variances[k:].sum())
-    self.components_, self.mean_ = (
-        spec.copy(model.components[:k, :]),
-        spec.copy(model.mean),
-    )
+    self.components_ = spec.copy(model.components[:k, :])
+    self.mean_, self.n_components_ = spec.copy(model.mean), k
     self.explained_variance_ = spec.copy(variances[:k])
     self.explained_variance_ratio_ = spec.asarray(variances[:k] / (model.total or 1.0))
-    self.singular_values_ = spec.asarray(
-        variances[:k] ** 0.5 * math.sqrt(model.weight - model.ddof)
-    )
-    self.noise_variance_, self.n_components_ = (
-        np.dtype(f"float{spec.bits}").type(rest / max(1, model.d - k)),
-        k,
-    )
+    root, scalar = math.sqrt(model.weight - model.ddof), np.dtype(f"f{spec.bits // 8}")
+    self.singular_values_ = spec.asarray(variances[:k] ** 0.5 * root)
+    self.noise_variance_ = scalar.type(rest / max(1, model.d - k))
     self._noise_floor = floor[:k]
 
 
@@ -81,11 +73,8 @@ class Plain:
         x = validated(self, X, reset=False)
         own = spec_of(self.components_)
         if own.bits > spec_of(x).bits:  # scikit-learn's scores have the wider type
-            x = (
-                x.astype(np.float64)
-                if sparse.issparse(x)
-                else spec_of(x).accumulation.asarray(x)
-            )
+            thin = sparse.issparse(x)
+            x = x.astype(np.float64) if thin else spec_of(x).accumulation.asarray(x)
         data = matrix_of(x, None, fitting=False)
         check_width(data.d, self.components_.shape[1], type(self).__name__)
         spec, wide = data.spec.for_products(), own.factorization
@@ -97,9 +86,7 @@ class Plain:
                 floor = getattr(self, "_noise_floor", ())
                 real = variances > (floor if len(floor) == len(variances) else 0)
                 matrix = matrix * wide.asarray(real / nonzero(HOST, variances) ** 0.5)
-            mean = (
-                spec.zeros(data.d) if self.mean_ is None else spec.asarray(self.mean_)
-            )
+            mean = spec.asarray(np.zeros(data.d) if self.mean_ is None else self.mean_)
             step = Affine(mean, spec.asarray(matrix), spec.zeros(matrix.shape[1]))
             if not matrix.shape[1] and (error := data.first_bad_value()):
                 raise error

@@ -47,6 +47,8 @@ def along(
 
     A vector for each sample is rounded to the type of `x`; a single number is not.
     """
+    if not hasattr(x, "is_complex"):  # a tracer's proxy is no Tensor, but has this
+        raise TypeError(f"A layer takes a torch tensor; got {type(x).__name__}.")
     if x.is_complex():
         raise ValueError(f"Complex data not supported: the input is {x.dtype}.")
     last, kind = x.ndim - 1, x.device.type  # ONNX's older exporter needs positive axes

@@ -1,7 +1,7 @@
 """A layer that whitens with each batch's own covariance, and remembers it."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 import torch.distributed as dist
@@ -204,10 +204,8 @@ def _matrix(spec: ArraySpec, matrix: Tensor, settings: Any, eps: float) -> Tenso
     """Return the map from centred rows to results, given a covariance made at `eps`."""
     whitening = Whitening(*settings[1:])
     axes = traced.of_covariance(spec, matrix, settings[0], whitening, eps)
-    there: Tensor = affine.fold(
-        spec, affine.forward(spec, axes, whitening, None)
-    ).matrix
-    return there
+    steps = affine.forward(spec, axes, whitening, None)
+    return cast(Tensor, affine.fold(spec, steps).matrix)
 
 
 class _Sums(torch.autograd.Function):
