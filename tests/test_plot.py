@@ -191,3 +191,11 @@ def test_the_legend_stays_on_a_plain_figure(plt):
     assert ax.get_legend().get_window_extent().x1 < ax.figure.bbox.x1
     with pytest.raises(TypeError, match="one entry per sample"):
         plot.scores(PCA(2).fit(X), X, "kind")
+
+
+def test_a_rare_group_is_drawn_on_top_of_a_crowd():
+    x = np.random.default_rng(0).random((30_000, 2))
+    ax = plot.scores(PCA().fit(x), x, np.where(np.arange(30_000) < 3, "rare", "common"))
+    colours, sizes = ax.collections[0].get_facecolors(), ax.collections[0].get_sizes()
+    assert (colours[-3:, :3] != colours[0, :3]).all()
+    assert sizes[-3:].min() > 4 * sizes[0]

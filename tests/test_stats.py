@@ -163,3 +163,17 @@ def test_refusals():
         stats.cos2(X)
     with pytest.raises(ValueError, match="not fitted"):
         stats.varimax(PCA())
+
+
+def test_varimax_ignores_features_that_are_left_out():
+    right = stats.varimax(PCA(3).fit(X)).loadings
+    for fitted in (
+        PCA(3, feature_weight=np.arange(18) < 6).fit(np.c_[X, X, X]),
+        PCA(3, missing="em").fit(np.c_[X, X * np.nan]),
+    ):
+        near(stats.varimax(fitted).loadings[:6], right, 1e-4)
+
+
+def test_text_in_supplementary_columns_is_named():
+    with pytest.raises(ValueError, match="columns holds text"):
+        stats.supplementary(PCA(2).fit(X), X, ["a"] * len(X))

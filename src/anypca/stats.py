@@ -120,7 +120,8 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
 
     `columns` has a row for each sample of `X`. A gap leaves its row out of that column.
     """
-    k, extra = checked_model(fitted).k, frames.read(columns)[0]
+    k, extra = checked_model(fitted).k, frames.read(columns, name="columns")[0]
+    frames.warn_of_row_order(X, columns, "columns")
     white = _of_rows(fitted, X, lambda _, white, __: white, k)
     white = white.compute() if is_dask(white) else white
     rows = matrix_of(white, fitted.feature_axis, fitting=False)
@@ -185,7 +186,7 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     if n <= k + 1:
         raise ValueError(
             f"Control limits need more than {k + 1} samples for {k} components, got "
-            f"{n:g}. Fit on more rows, or lower n_components."
+            f"{n:g}; weights count rows. Fit on more, or lower n_components."
         )
     # A new row also carries the error of the estimated mean.
     growth = (n + 1) / n * (n - model.ddof)
@@ -224,12 +225,13 @@ def varimax(fitted: Estimator) -> Rotated:
         # Normalising would turn a constant feature's rounding into a direction.
         varies = wide.xp.sign(wide.asarray(model.feature_deviations))
         unit_rows = loadings * (varies / nonzero(wide, lengths))[:, None]
-        rotation = _varimax_rotation(wide, unit_rows)
+        rotation = _varimax_rotation(wide, unit_rows, model.dimension)
         return Rotated(spec.asarray(loadings @ rotation), spec.asarray(rotation))
 
 
-def _varimax_rotation(wide: ArraySpec, rows: Array) -> Array:
-    xp, (d, k) = wide.xp, rows.shape
+def _varimax_rotation(wide: ArraySpec, rows: Array, d: int) -> Array:
+    """Only d rows count; the others, of features that are left out, are zero."""
+    xp, k = wide.xp, rows.shape[1]
     # Symmetric data starts on a stationary point, so the first step is nudged.
     target = wide.eye(k) + 1e-4 * noise(wide, 0, slice(0, k), k)
     rotation = wide.zeros(k, k)
@@ -239,7 +241,7 @@ def _varimax_rotation(wide: ArraySpec, rows: Array) -> Array:
         if float(xp.max(xp.abs(rotation - before))) < 1e-10:
             return rotation
         turned = rows @ rotation
-        gradient = rows.T @ (turned * (turned**2 - xp.mean(turned**2, axis=0)))
+        gradient = rows.T @ (turned * (turned**2 - xp.sum(turned**2, axis=0) / d))
         # Undamped, the steps can swing between two rotations for ever.
         target = gradient + d / k**2 / 2 * rotation
     warn(f"varimax did not settle in {_ROTATION_STEPS:,} steps. Lower n_components.")

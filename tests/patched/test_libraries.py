@@ -82,3 +82,15 @@ def test_skl2onnx(both, name):
         return scores[0]
 
     near(*both(job), 1e-5)
+
+
+def test_an_export_whitens_a_null_component_to_zero():
+    import onnxruntime
+    import skl2onnx
+
+    x = np.c_[X[:, :4], X[:, 0]].astype(np.float32)
+    fitted = anypca.sklearn.PCA(whiten=True).fit(x)
+    graph = skl2onnx.to_onnx(fitted, x[:1]).SerializeToString()
+    (scores,) = onnxruntime.InferenceSession(graph).run(None, {"X": x})
+    near(scores, fitted.transform(x), 1e-5)
+    assert not scores[:, -1].any()

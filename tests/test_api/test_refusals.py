@@ -62,7 +62,7 @@ def test_every_solver_finds_nan(backend, solver):
         (iter([X]), "fit_batches"),
         (None, "NoneType"),
         ("rows.h5", "Open the file"),
-        ({"rows": X}, "a dict of arrays.*X\\[key"),
+        ({"rows": X}, "a dict, not an array.*X\\[key"),
         (X * 1e200, "do not fit in float64"),
         (X * 1e-200, "do not fit in float64"),
     ],

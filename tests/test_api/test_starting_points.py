@@ -133,3 +133,17 @@ def test_format_2():
     for fitted in saved:
         near(fitted.transform(rows.reshape(-1, 2, 2)), right, 1e-12)
         assert np.isnan(fitted.mean_[3])
+
+
+def test_mle_counts_rows_by_their_weights():
+    x = planted(300, 20, [9, 7, 5]) + G(300, 20, 4)
+    assert PCA("mle").fit(x, sample_weight=np.ones(300)).n_components_ == 3
+    with pytest.raises(ValueError, match="n_samples=1 .*sum of the weights"):
+        PCA("mle", ddof=0).fit(x, sample_weight=np.full(300, 1 / 300))
+
+
+@pytest.mark.parametrize("rule", ["parallel", "gavish-donoho"])
+def test_rows_that_have_faded_are_no_evidence(rule):
+    x = G(20_000, 80) * np.r_[3, 3, np.ones(78)] @ np.linalg.qr(G(80, 80, 1))[0]
+    stream = IncrementalPCA(rule, half_life=50).fit_batches(np.split(x, 4))
+    assert stream.n_components_ == 2

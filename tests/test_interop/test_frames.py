@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from answers import G, f4, falling, near, reference, same_fit
 
-from anypca import PCA, IncrementalPCA, load, pca
+from anypca import PCA, IncrementalPCA, load, pca, stats
 from anypca._interop import frames
 
 X = falling(30, 3, float)
@@ -222,3 +222,17 @@ def test_summary_of_a_thousand_features():
     assert len(lines) < 60
     assert max(map(len, lines)) < 88
     assert any(line.startswith("x777") for line in lines)
+
+
+def test_rows_labelled_in_another_order_are_warned_of():
+    table = pytest.importorskip("pandas").DataFrame(COLUMNS)
+    w = table["a"].abs() + 1
+    fitted = PCA(2).fit(table, sample_weight=w)
+    for call in (
+        lambda: PCA(2).fit(table, sample_weight=w[::-1]),
+        lambda: IncrementalPCA(2).partial_fit(table, sample_weight=w[::-1]),
+        lambda: stats.supplementary(fitted, table, w[::-1]),
+    ):
+        with pytest.warns(UserWarning, match="another order"):
+            call()
+    same_fit(PCA(2).fit(table.set_axis(range(5, 35)), sample_weight=w), fitted, 0)

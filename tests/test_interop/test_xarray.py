@@ -73,3 +73,12 @@ def test_a_masked_field():
     sea = FIELD.where(FIELD.lat > 0)
     fitted = PCA(2, missing="em").set_output(inverse_transform="xarray").fit(sea)
     xr.testing.assert_equal(fitted.impute(sea), sea)
+
+
+def test_samples_are_taken_by_position_and_must_have_a_dimension():
+    w = xr.DataArray(np.arange(30.0), {"time": DAYS})
+    fitted = PCA(2).fit(FIELD, sample_weight=w)
+    with pytest.warns(UserWarning, match="another order"):
+        PCA(2).fit(FIELD, sample_weight=w[::-1])
+    with pytest.raises(ValueError, match="a single sample.*expand_dims"):
+        fitted.transform(FIELD.isel(time=0))

@@ -122,6 +122,7 @@ class PCA(Estimator):
         grid = xarray.grid_of(X, axis(self.feature_axis))
         options = self._options(grid, seed=seed_from(self.random_state))
         x, names = self._read(X, grid, fitting=True)
+        frames.warn_of_row_order(X, sample_weight, "sample_weight")
         source = source_of(x, self.feature_axis, sample_weight)
         output = source.spec if source else spec_of(x)
         with output.exact(), self._progress("block") as bar:

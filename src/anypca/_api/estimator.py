@@ -279,6 +279,11 @@ class Estimator(Attributes, NoPytree, ABC):
             )
         if grid and xarray.is_labelled(X):
             X = xarray.matched(X, grid, self.feature_axis)
+            if X.ndim == len(grid):
+                raise ValueError(
+                    f"X is a single sample, with the dimensions {X.dims}. Give it one "
+                    "more, as with X.expand_dims('sample')."
+                )
         if grid:
             X = xarray.flattened(X, xarray.shape_of(grid), fitting=fitting)
         x, names = frames.read(X, self.feature_axis, stores=stores)

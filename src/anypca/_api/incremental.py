@@ -210,6 +210,7 @@ class IncrementalPCA(Estimator):
         bar: Any = None,
     ) -> Stream:
         x, names = self._read(X, grid, fitting=True)
+        frames.warn_of_row_order(X, sample_weight, "sample_weight")
         intake = Intake(options, product_bits(self.compute_dtype), self.half_life)
         ordered = bool(self.half_life)
         if source := source_of(x, self.feature_axis, sample_weight, ordered=ordered):

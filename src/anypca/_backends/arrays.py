@@ -101,7 +101,9 @@ def _as_numpy(x: Any, name: str) -> Array:
         raise TypeError(f"{name} is text or a path. Open the file, and pass its array.")
     if isinstance(x, Mapping):
         kind = type(x).__name__
-        raise TypeError(f"{name} is a {kind} of arrays. Pass one, as {name}[key].")
+        raise TypeError(
+            f"{name} is a {kind}, not an array. Pass one, like {name}[key]."
+        )
     rows = x if isinstance(x, list | tuple) else ()
     try:
         # np.ma is slow to import, so it is left alone unless there is a mask.

@@ -71,7 +71,7 @@ class CuPySpec(ArraySpec):
         return self if full else self.accumulation
 
     @contextmanager
-    def exact(self) -> Iterator[None]:
+    def exact(self, *, host: bool = True) -> Iterator[None]:
         import cupyx
 
         # CuPy works on its current device, and its solvers fail silently.

@@ -44,7 +44,7 @@ class JaxSpec(ArraySpec):
         return Hardware(on_host=getattr(device, "platform", "") == "cpu")
 
     @contextmanager
-    def exact(self) -> Iterator[None]:
+    def exact(self, *, host: bool = True) -> Iterator[None]:
         with super().exact(), _jax().default_matmul_precision("highest"):
             yield
 

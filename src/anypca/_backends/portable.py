@@ -137,8 +137,11 @@ class ArraySpec:
         """This spec, or float64 while a process-wide switch lowers float32 products."""
         return self
 
-    def exact(self) -> AbstractContextManager[Any]:
-        """Return a context that keeps this thread's ambient settings out."""
+    def exact(self, *, host: bool = True) -> AbstractContextManager[Any]:
+        """Return a context that keeps this thread's ambient settings out.
+
+        Unless `host` is set, only this library's own arrays may be computed on.
+        """
         return np.errstate(all="ignore")  # overflow is looked for in results
 
     # Making and moving arrays.

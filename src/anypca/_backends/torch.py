@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import array_api_compat as compat
@@ -15,6 +15,7 @@ from .sums import Buffer
 
 # Before 2.12, CUDA's `eigh` loops over larger matrices, and waits for each.
 _BATCHED_EIGH = 32
+_AS_IT_IS = nullcontext()
 
 
 def _torch() -> Any:
@@ -86,10 +87,10 @@ class TorchSpec(ArraySpec):
         kind: str = self.device.type
         return kind if _torch().amp.is_autocast_available(kind) else None
 
-    def exact(self) -> AbstractContextManager[Any]:
+    def exact(self, *, host: bool = True) -> AbstractContextManager[Any]:
         if (kind := self._autocast) and _torch().is_autocast_enabled(kind):
             return _both(super().exact(), _torch().autocast(kind, enabled=False))
-        return super().exact()
+        return super().exact() if host else _AS_IT_IS
 
     def from_numpy(self, x: Array) -> Array:
         y = _torch().from_numpy(x)

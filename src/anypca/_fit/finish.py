@@ -108,8 +108,8 @@ def _discarded(
     rounding = problem.columns.rounding.item() - sum(status.rounding[:k].tolist())
     if variance <= error + abs(rounding):
         return 0.0, 1.0, 1.0
-    shares = [value / variance for value in status.values[k:].tolist() if value > 0]
-    squares, cubes = sum(x * x for x in shares), sum(x * x * x for x in shares)
+    shares = np.maximum(status.values[k:], 0.0) / variance
+    squares, cubes = float(shares @ shares), float(shares**2 @ shares)
     if unfound <= 0:
         return variance, squares, cubes
     # The variances not found are taken to be equal, each with this share.

@@ -94,7 +94,7 @@ def transform_again(model: Model, whitening: Whitening, x: Any) -> Array | None:
     alike = x.dtype == spec.dtype and x.device == spec.device and not spec.is_sparse(x)
     if not alike or spec.for_products() is not spec:
         return None
-    with spec.exact():
+    with spec.exact(host=False):
         y = affine.apply(spec, steps, x)
         return y if spec.is_traced(y) or math.isfinite(spec.probe(y)) else None
 

@@ -23,10 +23,11 @@ def known_count(options: Options, n_nonzero: int, weight: float, d: int) -> int 
             f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
             f"Ask for at most {min(n, d)}."
         )
-    if asked == "mle" and n < d:
+    if asked == "mle" and weight < d * (1 - 1e-9):  # its evidence grows with the weight
         raise ValueError(
             f"n_components='mle' needs at least as many samples as features, got "
-            f"n_samples={n} and n_features={d}. Use a count, a fraction or 'kaiser'."
+            f"n_samples={weight:g} and n_features={d}; with weights, that is the sum of "
+            "the weights. Use a count, a fraction or 'kaiser'."
         )
     if options.needs_all:
         return min(n, d)

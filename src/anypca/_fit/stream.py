@@ -27,7 +27,7 @@ from .finish import moved
 from .one_pass import fit_moments
 from .rank import known_count
 from .run import moments_of
-from .summaries import faded, merged, with_sketch_of
+from .summaries import faded, merged, with_effective_count, with_sketch_of
 
 MAX_FEATURES = 16_384  # of a d × d state that nobody asked for by name
 # Small batches wait until they have this many rows, so they share one d × d pass.
@@ -109,7 +109,8 @@ class Stream:
         output, (options, bits, half_life), margin = self.output, intake, self.margin
         if half_life:
             older, newer = self._faded(data, half_life)
-            return older._with(newer, intake._replace(half_life=None))
+            stream = older._with(newer, intake._replace(half_life=None))
+            return replace(stream, local=with_effective_count(stream.local, half_life))
         wide, local = output.factorization, self.local
         with nullcontext() if data.spec.single is output.single else output.exact():
             if size := self.sketch_size:

@@ -42,6 +42,15 @@ def faded(moments: Moments, share: float) -> Moments | None:
     return moments._replace(weight=weight, sketch=sketch) if weight > 1e-300 else None
 
 
+def with_effective_count(moments: Moments | None, half_life: float) -> Moments | None:
+    """Count fading rows as the (Σw)² / Σw² that their noise is like, or as full rank."""
+    if moments is None:
+        return None
+    most = max(2 * half_life / math.log(2), moments.origin.shape[-1] + 1)
+    count = math.ceil(min(moments.n_nonzero_weights, most))
+    return moments._replace(n_nonzero_weights=count)
+
+
 def fingerprint(moments: Moments) -> bytes:
     """Return what is equal only for the moments of the same rows."""
     with moments.spec.exact():

@@ -19,16 +19,16 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def read(
-    X: Any, feature_axis: int | None = None, *, stores: bool = False
+    X: Any, feature_axis: int | None = None, *, stores: bool = False, name: str = "X"
 ) -> tuple[Array, Names | None]:
     """Return the numbers in `X`, and its column labels if it is a frame.
 
     With `stores`, an array in a file is left there.
     """
     if type(X) is np.ndarray:
-        return as_array(X), None
+        return as_array(X, name), None
     if not hasattr(type(X), "columns"):
-        return (X if stores and is_store(X) else as_array(X)), None
+        return (X if stores and is_store(X) else as_array(X, name)), None
     if hasattr(X, "to_dask_array"):
         return dask.from_frame(X, _numbers), read(X._meta, feature_axis)[1]
     if feature_axis in (0, -2):
@@ -180,6 +180,30 @@ def check_labels(values: Any, names: Names | None, what: str) -> None:
                 f"{what} is not labelled as the columns are. Select its values in their "
                 "order, or pass a plain array."
             )
+
+
+def warn_of_row_order(X: Any, values: Any, what: str) -> None:
+    """Warn if values that go with the rows have the labels of X's, in another order."""
+    theirs = _indexes(values)
+    for dim, ours in _indexes(X).items() if theirs else ():
+        other = theirs.get(dim, ours)
+        if (
+            len(other) == len(ours)
+            and not ours.equals(other)
+            and ours.isin(other).all()
+        ):
+            warn(
+                f"{what} has the labels of X's rows in another order, but is taken by "
+                "position. Reindex it like X, or pass a plain array.",
+                UserWarning,
+            )
+
+
+def _indexes(x: Any) -> dict[Any, Any]:
+    """Return the pandas indexes of a frame's rows, or of a labelled array's dimensions."""
+    if type(x).__module__.startswith("pandas"):
+        return {None: x.index} if hasattr(x, "iloc") else {}
+    return dict(getattr(x, "indexes", ()))
 
 
 def name_array(names: Sequence[Any]) -> Array:

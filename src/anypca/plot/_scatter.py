@@ -42,12 +42,19 @@ def scores(
     ax = axes(ax, (6.8, 5.2), solid=solid)
     shown = _thinned(points, values if names else None)
     crowd = max(1.0, len(shown) / 500)
-    style = {"s": 18 / crowd**0.5, "alpha": 0.8 / crowd**0.15, "linewidths": 0}
+    style: dict[str, Any] = {
+        "s": 18 / crowd**0.5,
+        "alpha": 0.8 / crowd**0.15,
+        "linewidths": 0,
+    }
     if solid:
         style["depthshade"] = False
         ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
     if names and values is not None:
+        rare = (np.bincount(values) <= _RARE) & (crowd > 4)
+        shown = shown[np.argsort(rare[values[shown]], stable=True)]  # those on top
         style["c"] = _palette(len(names))[values[shown]]
+        style["s"] = np.where(rare[values[shown]], 18, style["s"])
     elif values is not None:
         style |= {"c": values[shown], "plotnonfinite": True}
     dots = ax.scatter(*points[shown].T, rasterized=crowd > 10, **style)

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._backends import HOST, Array, ArraySpec, spec_of
 from .._core.affine import Affine
 from .._core.model import Model
-from .._core.spectrum import nonzero
 from .._data import matrix_of
 from .._errors import check_width
 from .._fit.finish import spectrum_on_host
@@ -82,15 +81,19 @@ class Plain:
         with spec.exact():
             matrix = wide.asarray(self.components_).T
             if self.whiten:
-                variances = HOST.asarray(self.explained_variance_)
-                floor = getattr(self, "_noise_floor", ())
-                real = variances > (floor if len(floor) == len(variances) else 0)
-                matrix = matrix * wide.asarray(real / nonzero(HOST, variances) ** 0.5)
+                matrix = matrix * wide.asarray(self._divisors() ** -0.5)
             mean = spec.asarray(np.zeros(data.d) if self.mean_ is None else self.mean_)
             step = Affine(mean, spec.asarray(matrix), spec.zeros(matrix.shape[1]))
             if not matrix.shape[1] and (error := data.first_bad_value()):
                 raise error
             return checked(data, data.project([step]))
+
+    def _divisors(self: Any) -> Array:
+        """Return the variances to whiten by: infinite for those that are only rounding."""
+        variances = HOST.asarray(self.explained_variance_)
+        floor = getattr(self, "_noise_floor", ())
+        real = variances > (floor if len(floor) == len(variances) else 0)
+        return np.where(real, variances, np.inf)
 
     # scikit-learn scales these two by the variances again if `whiten` is set.
 
@@ -112,7 +115,13 @@ class Plain:
     def onnx_converter(self) -> Any:
         from skl2onnx.operator_converters.decomposition import convert_truncated_svd
 
-        return convert_truncated_svd
+        def convert(scope: Any, operator: Any, container: Any) -> None:
+            operator.raw_operator = exported = copy.copy(operator.raw_operator)
+            if exported.whiten:
+                exported.explained_variance_ = exported._divisors()
+            convert_truncated_svd(scope, operator, container)
+
+        return convert
 
     def onnx_shape_calculator(self) -> Any:
         from skl2onnx.shape_calculators import svd
