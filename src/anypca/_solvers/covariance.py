@@ -74,10 +74,13 @@ def _leading(
     """Return the needed pairs, and the sum of the squared shares of the others."""
     wide, shape, size = problem.moments.spec, problem.matrix_shape, matrix.shape[-1]
     total, tol = nonzero(HOST, problem.columns.total), default_tol(shape.bits)
-    shares = matrix / (trace := wide.asarray(total))[..., None]
-    rounded = spec.asarray(shares)
+    # Lanczos wants a trace of 1. Scaling its products spares a copy, if they stay in range.
+    trace = unit = wide.asarray(total)[..., None]
+    if abs(HOST.xp.log10(total)).max() > 10:
+        matrix, unit = matrix / trace, trace / trace
+    rounded, gain = spec.asarray(matrix), spec.asarray(1 / unit)
     search = Search(
-        apply=lambda block: block @ rounded,
+        apply=lambda block: (block * gain) @ rounded,
         spec=spec,
         shape=tuple(matrix.shape[:-1]),
         needed=lambda values: problem.needed(values * total),
@@ -90,6 +93,7 @@ def _leading(
     )
     if not (found := lanczos(search)):
         return None
-    flat = wide.xp.reshape(shares, (*matrix.shape[:-2], 1, -1))
+    flat = wide.xp.reshape(matrix, (*matrix.shape[:-2], 1, -1))
     seen = wide.xp.sum(found.values**2, axis=-1, keepdims=True)
-    return Eigen(found.values * trace, found.vectors), (flat @ flat.mT)[..., 0] - seen
+    squares = (flat @ flat.mT / unit**2)[..., 0]
+    return Eigen(found.values * trace[..., 0], found.vectors), squares - seen
