@@ -34,9 +34,12 @@ def seed_from(state: object) -> int:
 
 
 def wishart_roots(seed: int, count: int, rows: int, columns: int) -> Iterator[Array]:
-    """Yield matrices R with RᵀR distributed as that of so many standard normal rows."""
+    """Yield stacks of matrices R, with RᵀR distributed as that of so many normal rows."""
     rng, size = np.random.default_rng([seed, 0x40B2]), min(rows, columns)
-    for _ in range(count):
-        root = np.triu(rng.standard_normal((size, columns)))  # Bartlett's decomposition
-        np.fill_diagonal(root, np.sqrt(rng.chisquare(rows - np.arange(size))))
-        yield root
+    at, step = np.arange(size), max(1, 2**16 // (size * columns))
+    for done in range(0, count, step):
+        roots = np.empty((min(step, count - done), size, columns))
+        for root in roots:  # Bartlett's decomposition
+            rng.standard_normal(out=root)
+            root[at, at] = rng.chisquare(rows - at) ** 0.5
+        yield np.triu(roots)

@@ -17,10 +17,10 @@ def parallel(variances: Array, freedom: int, seed: int) -> Array:
     d, size = len(variances), min(len(variances), freedom)
     count = int(min(_MOST, max(_FEWEST, _WORK / (size**2 * (d + 10 * size)))))
     draws = []
-    for root in wishart_roots(seed, count, freedom, d):
+    for roots in wishart_roots(seed, count, freedom, d):
         # As in permuted data, each column has exactly its own variance.
-        root *= xp.sqrt(variances / (root * root).sum(axis=0))
-        draws.append(xp.linalg.eigvalsh(root @ root.T)[::-1])
+        roots *= xp.sqrt(variances / (roots * roots).sum(axis=1, keepdims=True))
+        draws.extend(xp.linalg.eigvalsh(roots @ roots.mT)[:, ::-1])
     if count >= 100:
         return xp.quantile(draws, 0.95, axis=0)
     return xp.mean(draws, axis=0) + 1.645 * xp.std(draws, axis=0, ddof=1)
