@@ -227,3 +227,13 @@ def test_a_search_past_the_rank_finds_no_direction_twice(backend):
         near(v @ v.T, np.eye(len(v)), 1e-6)
         close(fitted.explained_variance_[:15], reference(x).variances[:15], 1e-4)
     assert "krylov" in ran  # it hands some over
+
+
+@pytest.mark.parametrize(
+    ("least", "solver"), [(1e-5, "krylov"), (1.1e-7, "covariance_eigh")]
+)
+def test_a_later_search_knows_its_own_rounding(wide_backend, least, solver):
+    x = planted(90, 6, np.geomspace(1, least, 6))
+    fitted = PCA(6, svd_solver="krylov").fit(wide_backend(x))
+    close(fitted.explained_variance_, reference(x).variances, 1e-8)
+    assert fitted.solver_ == solver

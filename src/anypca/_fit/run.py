@@ -97,12 +97,10 @@ def check_workspace(attempt: solve.Attempt, shape: Shape, more: float = 0) -> No
 
         most = bisect(range(1, min(shape.n, shape.d)), False, key=too_many)
         task = f"The {solver!r} solver on {shape.n:,} × {shape.d:,}"
-        remedy = (
-            f"Ask for a count of at most {most:,} components, with svd_solver='auto'."
-        )
-        if shape.k and shape.k <= most:
-            remedy = "Use svd_solver='auto'."
-        raise memory.too_large(wide, size, task, remedy)
+        remedy = "Use svd_solver='auto'"
+        if not shape.k or shape.k > most:
+            remedy += f", and ask for a count of at most {most:,} components"
+        raise memory.too_large(wide, size, task, f"{remedy}.")
 
 
 def _measured(

@@ -14,6 +14,7 @@ from .._errors import warn
 from .._options import Names
 from . import dask
 from .stores import is_store
+from .xarray import is_labelled
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
@@ -203,7 +204,7 @@ def _indexes(x: Any) -> dict[Any, Any]:
     """Return the pandas indexes of a frame's rows, or of a labelled array's dimensions."""
     if type(x).__module__.startswith("pandas"):
         return {None: x.index} if hasattr(x, "iloc") else {}
-    return dict(getattr(x, "indexes", ()))
+    return dict(x.indexes) if is_labelled(x) else {}
 
 
 def name_array(names: Sequence[Any]) -> Array:

@@ -70,7 +70,8 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
     errors = operator.eps * (16 * rest / data.d + 2 * values[:1]) * xp.ones_like(values)
     if j:  # the products themselves are rounded beside the first of all
         blur = operator.eps * float(before[0]) ** 0.5
-        errors += 2 * blur * xp.sqrt(xp.abs(values)) + (8 * blur) ** 2
+        roots = xp.sqrt(xp.abs(values))  # and the basis mixes this search's first in
+        errors += blur * (2 * roots + roots[:1] / 2) + (8 * blur) ** 2
         values, vectors = xp.concat([known, values]), xp.concat([v, vectors])
         errors = xp.concat([known_errors, errors])
         # The locked directions had no variance in this search, as true null ones have none.
