@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, close, falling, near, reference, same_fit
+from answers import G, close, falling, near, planted, reference, same_fit
+from backends import host
 
 from anypca import PCA, IncrementalPCA, load
 
@@ -83,3 +84,13 @@ def test_refusals():
     ):
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_the_bound_covers_the_rounding_of_the_rows_that_are_kept(backend):
+    for seed in range(20):
+        x = planted(25, 160, [1.0, 1e-5], seed).astype(np.float32)
+        stream = IncrementalPCA(2, sketch_size=32, standardize=True).fit(backend(x))
+        right = reference(x, standardize=True).variances[:2]
+        assert (
+            abs(host(stream.explained_variance_) - right).max() <= stream.error_bound_
+        )

@@ -316,3 +316,21 @@ def test_nearly_tied_variances_keep_the_one_pass_bound(wide_backend):
     deviations = 1 - 1e-13 * np.arange(200)
     stream = IncrementalPCA(3).fit(wide_backend(planted(300, 200, deviations)))
     near(stream.explained_variance_, deviations[:3] ** 2, 64 * 2.0**-52)
+
+
+def test_a_large_mean_that_is_left_in_does_not_drown_the_rest(wide_backend):
+    x = falling(300, 40, np.float64)
+    x += 1e5 * x.std() * G(1, 40, 7)
+    stream = IncrementalPCA(10, center=False)
+    stream.fit_batches(map(wide_backend, batches(x, 100)))
+    close(stream.explained_variance_, reference(x, center=False).variances[:10], 1e-8)
+
+
+@pytest.mark.only("torch-as-mps", "torch-mps", "strict-no-float64")
+def test_refined_products_resolve_standardised_columns(backend):
+    for seed in range(40):
+        x = planted(90, 6, np.geomspace(1, 1.1e-4, 6), seed).astype(f4)
+        stream = IncrementalPCA(5, standardize=True)
+        stream.fit_batches(map(backend, batches(x, 48)))
+        right = reference(x, standardize=True).variances[:5]
+        close(stream.explained_variance_, right, 1e-4)

@@ -237,3 +237,23 @@ def test_a_later_search_knows_its_own_rounding(wide_backend, least, solver):
     fitted = PCA(6, svd_solver="krylov").fit(wide_backend(x))
     close(fitted.explained_variance_, reference(x).variances, 1e-8)
     assert fitted.solver_ == solver
+
+
+@pytest.mark.only("numpy")
+def test_a_later_search_is_not_tilted_by_what_the_first_left_unconverged(backend):
+    # Rounding beside a large mean adds eight variances, 1e-8 of the first.
+    for seed in range(40):
+        x = planted(25, 160, np.arange(1, 17) ** -0.5, seed)
+        x = (x + 1e4 * x.std() * G(1, 160, seed + 2)).astype(f4)
+        fitted = PCA(1 - 2**-53, svd_solver="krylov").fit(backend(x))
+        assert fitted.solver_ == "krylov"
+        close(fitted.explained_variance_, reference(x).variances[:24], PROMISE[f4])
+
+
+@pytest.mark.only("numpy")
+def test_tied_variances_from_two_searches_are_sorted(backend):
+    for seed in range(40):
+        x = planted(25, 160, np.ones(24), seed)
+        fitted = PCA(0.9, svd_solver="krylov", center=False).fit(backend(x))
+        assert fitted.solver_ == "krylov"
+        assert (np.diff(fitted.explained_variance_) <= 0).all()

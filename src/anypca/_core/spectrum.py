@@ -30,11 +30,17 @@ def squared_svd(spec: ArraySpec, factor: Array) -> Eigen:
 
 
 def graded_eigenpairs(spec: ArraySpec, scatter: Array, basis: Array) -> Eigen:
-    """Decompose a scatter taken in a basis of rough eigenvectors.
+    """Decompose a scatter taken in a basis of rough eigenvectors."""
+    values, rotation = squared_svd(spec, graded_root(spec, scatter))
+    return Eigen(values, rotation @ basis)
 
-    Such a matrix is nearly diagonal, and each entry is accurate beside its own row
-    and column. Scaling to a unit diagonal keeps that, where a plain `eigh` would
-    blur every value by a rounding of the largest.
+
+def graded_root(spec: ArraySpec, scatter: Array) -> Array:
+    """Return R, with RᵀR the scatter.
+
+    Each entry of a scatter is accurate beside its own row and column. Scaling to a
+    unit diagonal keeps that, where a plain `eigh` would blur every value by a rounding
+    of the largest.
     """
     xp = spec.xp
     lengths = xp.sqrt(xp.linalg.diagonal(scatter))
@@ -43,8 +49,7 @@ def graded_eigenpairs(spec: ArraySpec, scatter: Array, basis: Array) -> Eigen:
     lengths = nonzero(spec, xp.maximum(lengths, least))[..., None, :]
     values, axes = eigenpairs(spec, scatter / lengths.mT / lengths)
     roots = xp.sqrt(xp.where(values > 0, values, 0.0))
-    values, rotation = squared_svd(spec, roots[..., None] * axes * lengths)
-    return Eigen(values, rotation @ basis)
+    return roots[..., None] * axes * lengths
 
 
 def filled(spec: ArraySpec, vectors: Array, null: Array, count: int) -> Array:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from .._backends import HOST, ArraySpec
+from .._backends import HOST, ArraySpec, spec_of
 from .._core.model import Model
 from .._core.moments import Moments
 from .._core.pca import Centring
@@ -41,7 +41,9 @@ def fit_moments(
 def error_bound(moments: Moments, model: Model) -> float:
     """Return the most that any variance of a stream's model may be off."""
     wide, first = moments.spec, float(spectrum_on_host(model)[0][0])
-    rounding = ((64 + math.sqrt(model.d)) * moments.eps + 4 * model.spec.eps) * first
+    kept = spec_of(moments.sketch.blocks[0]) if moments.sketch else wide
+    eps = max(moments.eps, kept.eps)
+    rounding = ((64 + math.sqrt(model.d)) * eps + 4 * model.spec.eps) * first
     if not moments.sketch:
         return rounding
     xp, rows = wide.xp, moments.sketch.blocks

@@ -110,4 +110,5 @@ def _refined(data: DataMatrix, rough: Moments) -> Moments:
     scatter = data.replace(centring=by).gram(transposed=False, basis=basis)
     back = wide.xp.linalg.inv(wide.asarray(basis))
     matrix = back @ scatter @ back.mT / data.weights.mass
+    matrix = (matrix + matrix.mT) / 2  # `eigh` reads one triangle, and its rounding
     return rough._replace(covariance=matrix, eps=spec.eps**2)

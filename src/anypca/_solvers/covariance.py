@@ -6,7 +6,7 @@ from .._backends import HOST, Array, ArraySpec
 from .._core.accuracy import along, factor_errors, product_errors
 from .._core.pca import Eigen, eigenpairs
 from .._core.scaling import scaled_covariance
-from .._core.spectrum import graded_eigenpairs, nonzero
+from .._core.spectrum import graded_root, nonzero, squared_svd
 from .costs import matrix_vector_cost
 from .lanczos import Search, default_tol, lanczos
 from .problem import Problem, Spectrum
@@ -20,13 +20,17 @@ def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
 
 def graded(problem: Problem, rough: Spectrum) -> Spectrum:
     """Decompose again, so that small columns do not share the rounding of large ones."""
-    wide = problem.moments.spec
-    matrix = scaled_covariance(problem.moments, problem.scaling)
-    size = matrix.shape[-1]
-    eigen = graded_eigenpairs(wide, matrix, wide.eye(size))
+    wide, scaling = problem.moments.spec, problem.scaling
+    matrix = scaled_covariance(problem.moments, scaling._replace(rest=None))
+    root = graded_root(wide, matrix)
+    if scaling.rest is not None:  # squared, a large mean would drown the covariance
+        root = wide.xp.concat([scaling.rest[None, :] * scaling.correction**0.5, root])
+    eigen = squared_svd(wide, root)
     errors = 16 * wide.eps * along(eigen.vectors, wide.xp.linalg.diagonal(matrix))
-    errors += _one_pass_errors(problem, eigen.vectors)
+    errors += _one_pass_errors(problem, eigen.vectors, mean_eps=0.0)
     errors += factor_errors(wide, eigen.values, wide.eps)
+    if scaling.rest is not None:
+        errors += 16 * wide.eps * eigen.values**0.5 * eigen.values[:1] ** 0.5
     return Spectrum(eigen.values, eigen.vectors, errors, rough.trace_error, rough.basis)
 
 
@@ -44,7 +48,7 @@ def decompose(
     if problem.mean_share is not None:
         mean = problem.moments.offset * problem.scaling.correction**0.5
     if problem.data is None:
-        errors = _one_pass_errors(problem, eigen.vectors)
+        errors = _one_pass_errors(problem, eigen.vectors, mean_eps=HOST.eps)
         errors += product_errors(wide, matrix, eigen, 0.0)
     else:
         errors = product_errors(wide, matrix, eigen, eps, mean)
@@ -58,13 +62,13 @@ def decompose(
     )
 
 
-def _one_pass_errors(problem: Problem, vectors: Array) -> Array:
+def _one_pass_errors(problem: Problem, vectors: Array, *, mean_eps: float) -> Array:
     """No second pass will check these, so they must also cover a cluster of noise."""
     moments, scaling = problem.moments, problem.scaling
-    # A mean that is left in was added in float64, after the products.
+    # A mean that is left in was added after the products, at its own precision.
     gain = scaling.inv_scale
     centred = moments.variances * gain * gain * scaling.correction
-    felt = moments.eps * centred + HOST.eps * (scaling.variances - centred)
+    felt = moments.eps * centred + mean_eps * (scaling.variances - centred)
     return 32 * (1 + math.sqrt(problem.shape.d) / 64) * along(vectors, felt)
 
 

@@ -24,6 +24,7 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
     j = locked.resolved if locked else 0
     empty = wide.zeros(0), wide.zeros(0, data.d), wide.zeros(0)
     known, v, known_errors = (x[:j, ...] for x in (locked or empty)[:3])
+    v = _polished(operator, v, shape.width) if j else v
     before, first = HOST.asarray(known), list[Array]()
     rest = max(total - float(before.sum()), HOST.eps * total)
 
@@ -76,6 +77,7 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
         errors = xp.concat([known_errors, errors])
         # The locked directions had no variance in this search, as true null ones have none.
         vectors = orthonormal(wide, vectors[: min(vectors.shape), :], nearly=False)
+        values, vectors, errors = _in_order(wide, values, vectors, errors)
     # The first block was random, so its image samples the variances not found.
     probe = first[0] * (rest / total)
     if problem.start is not None and not j:
@@ -91,6 +93,21 @@ def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
         residual_sq_norm=xp.sum(probe**2)[None] * data.d / probe.shape[0],
         resolved=j + count if j + count < problem.count(values) else 0,
     )
+
+
+def _polished(operator: CovarianceOperator, vectors: Array, width: int) -> Array:
+    """Take one power step, or what `tol` left in these would swamp far smaller values."""
+    wide, count = operator.data.spec.factorization, vectors.shape[0]
+    blocks = (vectors[at : min(at + width, count), :] for at in range(0, count, width))
+    with threads.one_blas_thread(operator.workers):
+        images = wide.xp.concat([operator(block) for block in blocks])
+    return orthonormal(wide, unit_rows(wide, images), nearly=False)
+
+
+def _in_order(wide: Any, values: Array, vectors: Array, errors: Array) -> list[Array]:
+    """Sort the pairs of several searches, between which a tie may have been split."""
+    order = wide.xp.argsort(-values[: vectors.shape[0]], stable=True)
+    return [wide.xp.take(x, order, axis=0) for x in (values, vectors, errors)]
 
 
 def _start(problem: Problem, spec: Any) -> Array | None:
