@@ -94,9 +94,10 @@ def prepare() -> None:
     download = sys.executable, "-m", "pip", "download", "-q", *pure, "-d", WHEELS, *PURE
     subprocess.run(download, check=True)
     example = [sys.executable, ROOT / "docs/examples/embeddings.py"]
-    if subprocess.call(
-        [*example, "--save", WHEELS / "embeddings.npy"], env=_with(ROOT / "src")
-    ):
+    example += "--save", WHEELS / "embeddings.npy"
+    if "transformers" not in _installed():
+        print("Without transformers there are no embeddings, so the card skips them.")
+    elif subprocess.call(example, env=_with(ROOT / "src")):
         print("No embeddings were made, so the card will skip that step.")
 
 

@@ -79,7 +79,7 @@ def check_width(found: int, expected: int, owner: str, what: str = "features") -
         )
 
 
-def check_enough(n: int, weight: float, ddof: float) -> None:
+def check_enough(n: int, weight: float, ddof: float, *, faded: bool = False) -> None:
     """Raise unless the divisor, total weight less `ddof`, is positive."""
     if n == 0:
         raise ValueError("X is empty: found 0 sample(s). Pass at least two rows.")
@@ -90,14 +90,15 @@ def check_enough(n: int, weight: float, ddof: float) -> None:
             f"X has {n} sample(s), too few for ddof={ddof:g}. Pass more rows, or "
             "lower ddof."
         )
+    name = "The rows' weight, after half_life," if faded else "sample_weight"
     if weight <= ddof * (1 + 1e-6):  # weights meant to sum to 1 may miss by rounding
         raise ValueError(
-            f"sample_weight sums to {weight:g}, too little for ddof={ddof:g}. Weights "
+            f"{name} sums to {weight:g}, too little for ddof={ddof:g}. Weights "
             "count rows: scale them up, or use ddof=0."
         )
     if weight < 1.05 * ddof and weight != n:
         warn(
-            f"sample_weight sums to {weight:g}, so variances divide by only "
+            f"{name} sums to {weight:g}, so variances divide by only "
             f"{weight - ddof:.2g}. Weights count rows: if these are shares, use ddof=0."
         )
 

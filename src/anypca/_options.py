@@ -4,7 +4,7 @@ import math
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, get_args
 
-from ._backends import HOST, Array, as_array
+from ._backends import HOST, Array, as_array, library_of
 
 Names = tuple[str | int, ...]
 Whiten = bool | Literal["zca"]
@@ -117,6 +117,11 @@ def _n_components(value: Any) -> int | float | str | None:
         return int(value)
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
+    if library_of(value).is_traced(value):
+        raise ValueError(
+            "n_components is traced, but decides the shape of the result. Close over it, "
+            "or list it in jit's static_argnames."
+        )
     raise ValueError(
         f"n_components={value!r} is impossible. Use None, an integer of at least 1, "
         f"a fraction of variance strictly between 0 and 1, or one of {get_args(Rule)}."

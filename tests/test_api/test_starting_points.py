@@ -147,3 +147,8 @@ def test_rows_that_have_faded_are_no_evidence(rule):
     x = G(20_000, 80) * np.r_[3, 3, np.ones(78)] @ np.linalg.qr(G(80, 80, 1))[0]
     stream = IncrementalPCA(rule, half_life=50).fit_batches(np.split(x, 4))
     assert stream.n_components_ == 2
+
+
+def test_a_half_life_too_short_for_a_variance_is_named():
+    with pytest.raises(ValueError, match=r"after half_life, sums to 1.*ddof=1"):
+        IncrementalPCA(1, half_life=0.01).fit(X)

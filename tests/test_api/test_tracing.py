@@ -233,3 +233,11 @@ def test_an_estimator_says_what_to_trace_instead(backend, estimator):
     traced = tracers(backend)[0](lambda x: estimator(2).fit_transform(x))
     with pytest.raises(TypeError, match="Projection.from_data"):
         traced(backend(G(9, 4)[None]))
+
+
+@pytest.mark.only("jax")
+def test_a_traced_count_is_explained(backend):
+    jit, x = pytest.importorskip("jax").jit, backend(G(20, 3).astype(np.float32))
+    with pytest.raises(ValueError, match="static_argnames"):
+        jit(pca)(x, 2)
+    assert jit(pca, static_argnames="n_components")(x, 2).scores.shape == (20, 2)

@@ -107,7 +107,7 @@ class IncrementalPCA(Estimator):
         stream = stream.settled()
         if not stream.weight:
             check_enough(sample_weight is not None, 0, options.ddof)
-        stream.check_solvable(options)
+        stream.check_solvable(options, faded=bool(self.half_life))
         check_whitening(stream.model(options), self._whitening())
         return self._take(stream, None, grid)
 
@@ -273,7 +273,7 @@ class IncrementalPCA(Estimator):
     def _model(self) -> Model:
         stream, options = self._settled(), self._options()
         try:
-            stream.check_solvable(options)
+            stream.check_solvable(options, faded=bool(self.half_life))
         except ValueError as error:
             raise NotFittedError(f"The stream cannot be solved yet. {error}") from None
         return stream.model(options)

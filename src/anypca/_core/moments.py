@@ -44,7 +44,8 @@ class Moments(NamedTuple):
             blocks = tuple(map(spec.accumulation.asarray, sketch.blocks))
             lost = spec.factorization.asarray(sketch.lost)
             sketch = sketch._replace(blocks=blocks, lost=lost)
-        return Moments(*self[:2], origin, offset, matrix, *self[5:7], sketch)
+        moved = self._replace(origin=origin, offset=offset, covariance=matrix)
+        return moved._replace(sketch=sketch)
 
 
 class MomentsStatus(NamedTuple):

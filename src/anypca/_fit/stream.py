@@ -193,10 +193,10 @@ class Stream:
         other.solved.update({key: moved(m, spec) for key, m in stream.solved.items()})
         return other
 
-    def check_solvable(self, options: Options) -> None:
+    def check_solvable(self, options: Options, *, faded: bool) -> None:
         """Raise if the rows so far are too few; the stream must be settled."""
         n = sum(part.n_nonzero_weights for part in (self.local, self.shared) if part)
-        check_enough(n, self.weight, options.ddof)
+        check_enough(n, self.weight, options.ddof, faded=faded)
         known_count(options, n, self.weight, self.d)
 
     def moments(self) -> Any:
