@@ -82,10 +82,10 @@ def lowest(session: nox.Session) -> None:
     for extra in ("torch", "dask", "plot", "sklearn"):
         bounds += extras[extra]
     pins = [bound.replace(">=", "==") for bound in bounds]
-    session.install("-e", ".", *pins, "pandas", *requirements("test"))
-    session.env["SCIPY_ARRAY_API"] = (
-        "1"  # or that scikit-learn's checks cannot be imported
-    )
+    pins.append("scipy==1.14.1")  # later ones warn inside that scikit-learn
+    session.install("-e", ".", *pins, "pandas", "pyarrow", *requirements("test"))
+    # Without this, that scikit-learn's checks cannot be imported.
+    session.env["SCIPY_ARRAY_API"] = "1"
     pytest(session, "--require", "torch-cpu")
 
 

@@ -26,20 +26,23 @@ def pair(name, *args, **options):
     return [getattr(module, name)(*args, **options) for module in (ours, decomposition)]
 
 
+def failed_checks(estimator):
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    failed = [each for each in results if each["status"] == "failed"]
+    return [(each["check_name"], repr(each["exception"])) for each in failed]
+
+
 @names
-@pytest.mark.filterwarnings(
-    "ignore:An ill-conditioned"
-)  # one check inverts a singular fit
+@pytest.mark.filterwarnings("ignore:An ill-conditioned")  # a check's fit is singular
 def test_it_is_one_of_theirs(name):
     mine, theirs = pair(name)
     assert isinstance(mine, type(theirs))
     assert mine.get_params() == theirs.get_params()
     assert str(mine.get_metadata_routing()) == str(theirs.get_metadata_routing())
     assert name in mine._repr_html_()
-    results = check_estimator(mine, on_skip=None, on_fail=None)
-    assert not [
-        (r["check_name"], r["exception"]) for r in results if r["status"] == "failed"
-    ]
+    # Older checks try CUDA wherever torch was built for it, and then fail any class.
+    if failed := failed_checks(mine):
+        assert failed == failed_checks(theirs)
 
 
 INPUTS = {

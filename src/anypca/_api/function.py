@@ -88,10 +88,17 @@ def fitted(
 ) -> stacks.Results:
     """Return the arrays of a fit by name, given the arguments as users gave them."""
     settings, arrays = (options, whitening, scores), (X,) if w is None else (X, w)
-    if not isinstance(options[0], int | None):  # a compiler must break its graph
+    # For anything but a count, a compiler must break its graph.
+    if not (options[0] is None or isinstance(options[0], int)):
         return _fitted(False, settings, *arrays)
-    results: stacks.Results = _fitted_as_one(settings, *arrays)
-    return results
+    listed = zip(stacks.NAMES, _listed(settings, *arrays), strict=True)
+    return {name: y for name, y in listed if not isinstance(y, list)}
+
+
+@one_op
+def _listed(traced: bool, settings: Any, *arrays: Any) -> list[Any]:
+    results = _fitted(traced, settings, *arrays)
+    return [results.get(name, []) for name in stacks.NAMES]
 
 
 def _fitted(traced: bool, settings: Any, X: Any, w: Any = None) -> stacks.Results:
@@ -126,6 +133,3 @@ def _fitted(traced: bool, settings: Any, X: Any, w: Any = None) -> stacks.Result
             raise rows.first_bad_value() or error from None
         warn_of_silence(silent, results["components"].shape[-2])
         return results
-
-
-_fitted_as_one = one_op(_fitted)

@@ -131,7 +131,10 @@ def _packed(arrays: Results, whitening: Any, complete: bool, axis: Any) -> Proje
 
 
 def _unpacked(projection: Projection) -> tuple[Results, tuple[Any, ...]]:
-    arrays = {**dict(zip(_PUBLIC, projection, strict=False)), **projection.details}
+    arrays = {
+        **dict(zip(_PUBLIC, projection[: len(_PUBLIC)], strict=True)),
+        **projection.details,
+    }
     (settings,) = arrays.pop("settings")
     return arrays, settings
 

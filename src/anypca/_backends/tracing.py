@@ -17,7 +17,8 @@ def one_op(function: Callable[..., Any]) -> Callable[..., Any]:
     """Have `torch.compile` record a function's tensor operations, not read its code.
 
     Call the result with a tuple of plain settings, and then arrays. The function is also
-    told, first, whether it is being compiled.
+    told, first, whether it is being compiled. It returns an array or a sequence of them,
+    as torch 2.9 takes nothing else.
     """
 
     def recorded(text: str, *arrays: Any) -> Any:

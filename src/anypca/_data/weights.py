@@ -34,7 +34,8 @@ def checked_weights(
         return Weights(0.0, 0.0, 0)
     w = xp.reshape(spec.asarray(library_of(given).detach(given)), (-1, 1))
     w = spec.rows(w, 0, n)  # whole on every shard
-    facts = xp.min(w), xp.max(w), xp.sum(w), xp.argmax(w), xp.count_nonzero(w)
+    nonzero = xp.count_nonzero(w, axis=0)[0]  # with no axis, older NumPy gives an int
+    facts = xp.min(w), xp.max(w), xp.sum(w), xp.argmax(w), nonzero
     joined = xp.stack([spec.asarray(fact) for fact in facts])
     least, most, total, *counts = HOST.asarray(joined).tolist()
     heaviest, n_nonzero = map(int, counts if n * spec.eps < 1 else facts[3:])

@@ -22,6 +22,8 @@ _HOST_CHUNK, _DEVICE_CHUNK, _LARGEST_MATRIX = 2**20, 2**25, 2**23
 _DEVICE_BATCH = 4096
 
 Results = dict[str, Array]
+_AXES = "components", "variances", "noise_floor", "mean", "mean_lo", "scale"
+NAMES = *_AXES, "basis", "coupling", "ratios", "scores"
 
 
 class Job(NamedTuple):
@@ -90,8 +92,7 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> tuple[Results, int]:
 
 def arrays_of(axes: Axes | Model, ratios: Array, whitening: Whitening) -> Results:
     """Name all that a projection needs. The names depend on the options alone."""
-    names = "components", "variances", "noise_floor", "mean", "mean_lo", "scale"
-    found = {name: y for name in names if (y := getattr(axes, name)) is not None}
+    found = {name: y for name in _AXES if (y := getattr(axes, name)) is not None}
     if whitening.kind == "zca":
         v = axes.components
         smooth = axes.smooth or (v, 0 * v[..., : v.shape[-2]])

@@ -62,7 +62,7 @@ def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:
     root, scalar = math.sqrt(model.weight - model.ddof), np.dtype(f"f{spec.bits // 8}")
     self.singular_values_ = spec.asarray(variances[:k] ** 0.5 * root)
     self.noise_variance_ = scalar.type(rest / max(1, model.d - k))
-    self._noise_floor = floor[:k]
+    self._noise_floor = floor[:k].tolist()  # every array attribute must be in `spec`
 
 
 class Plain:

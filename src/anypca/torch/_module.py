@@ -47,7 +47,7 @@ def along(
 
     A vector for each sample is rounded to the type of `x`; a single number is not.
     """
-    if not hasattr(x, "is_complex"):  # a tracer's proxy is no Tensor, but has this
+    if not isinstance(x, Tensor):
         raise TypeError(f"A layer takes a torch tensor; got {type(x).__name__}.")
     if x.is_complex():
         raise ValueError(f"Complex data not supported: the input is {x.dtype}.")
