@@ -82,8 +82,8 @@ def lowest(session: nox.Session) -> None:
     for extra in ("torch", "dask", "plot", "sklearn"):
         bounds += extras[extra]
     pins = [bound.replace(">=", "==") for bound in bounds]
-    pins.append("scipy==1.14.1")  # later ones warn inside that scikit-learn
-    session.install("-e", ".", *pins, "pandas", "pyarrow", *requirements("test"))
+    pins += "scipy==1.14.1", "pandas==2.2.3"  # of that scikit-learn's time
+    session.install("-e", ".", *pins, "pyarrow", *requirements("test"))
     # Without this, that scikit-learn's checks cannot be imported.
     session.env["SCIPY_ARRAY_API"] = "1"
     pytest(session, "--require", "torch-cpu")
