@@ -83,6 +83,19 @@ def test_mirrored_rows_give_one_sign(solver):
 
 
 @solvers
+def test_mirrored_components_far_below_the_mean_variance_give_one_sign(solver):
+    # Any smaller, and the fit would be made again in float64.
+    variances = np.r_[[1.0, 0.8, 0.65, 0.5], 0.03 * 0.95 ** np.arange(12)]
+    deviations = np.r_[variances[::2], variances[1::2]] ** 0.5
+    for seed in range(40):
+        even, odd = (np.linalg.qr(G(8, 8, seed + at))[0] for at in (0, 100))
+        axes = np.r_[np.c_[even, even[:, ::-1]], np.c_[odd, -odd[:, ::-1]]] / 2**0.5
+        a = (np.linalg.qr(G(250, 16, seed))[0] * deviations @ axes).astype(f4)
+        v = PCA(svd_solver=solver).fit(np.r_[a, a[:, ::-1]]).components_
+        assert (v[range(16), abs(v[:, :8]).argmax(axis=1)] > 0).all()
+
+
+@solvers
 @pytest.mark.parametrize(
     "x",
     [G(500, 5) * [1000, 3, 1, 1, 1], planted(500, 4, [1, 3e-4, 2e-4, 2e-4])],

@@ -5,8 +5,8 @@ from .pca import Eigen, eigenpairs
 
 # Not one that users pick, or their random data could repeat the filler.
 _FILLER_SEED = 0x5EED_F111
-# Close variances widen the margin of a tie by at most this factor.
-_MOST_TIES = 50
+# The margin of a tie, by bits, and the most that close variances widen it.
+_TIE, _MOST_TIES = {32: 2e-5, 64: 1e-9}, 50
 
 
 def leading(eigen: Eigen, k: int) -> Eigen:
@@ -77,13 +77,30 @@ def tie_margins(spec: ArraySpec, values: Array, k: int, bits: int) -> Array:
 
     That is the rounding of a `bits` fit, which grows as a value nears another.
     """
-    xp, kept = spec.xp, values[..., :k]
-    first, m = kept[..., :1], min(k + 1, values.shape[-1])
+    xp = spec.xp
+    crowding = xp.maximum(values[..., :k] / (10 * _gaps(spec, values, k)), 1.0)
+    return _TIE[bits] * xp.minimum(crowding, _MOST_TIES)
+
+
+def mixing(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
+    """Return how far these errors of a float32 fit may have turned each vector."""
+    xp = spec.xp
+    angles = xp.minimum(errors, values[..., :k]) / _gaps(spec, values, k)
+    return xp.minimum(angles, _TIE[32] * _MOST_TIES)
+
+
+def _gaps(spec: ArraySpec, values: Array, k: int) -> Array:
+    """Return the distance from each of the first k values to its nearest."""
+    xp, first, m = spec.xp, values[..., :1], min(k + 1, values.shape[-1])
     edges = xp.concat([2 * first, values[..., :m], 0 * first], axis=-1)
     gaps = edges[..., :-1] - edges[..., 1:]
-    nearest = xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1])
-    crowding = xp.maximum(kept / (10 * nearest + spec.tiny), 1.0)
-    return (1e-9 if bits == 64 else 2e-5) * xp.minimum(crowding, _MOST_TIES)
+    return xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1]) + spec.tiny
+
+
+def odd(spec: ArraySpec, vectors: Array, within: Array) -> Array:
+    """Say which rows have entries that cancel in pairs, as mirrored data gives."""
+    xp, cubes = spec.xp, vectors * vectors * vectors
+    return xp.abs(xp.sum(cubes, axis=-1)) <= within * xp.sum(xp.abs(cubes), axis=-1)
 
 
 def signed(spec: ArraySpec, vectors: Array, near: Array) -> Array:

@@ -6,7 +6,7 @@ from .._backends import HOST, Array, ArraySpec, highest, lowest
 from .._core.accuracy import along
 from .._core.model import Model
 from .._core.scaling import DROPPED, split
-from .._core.spectrum import filled, orthonormal, signed, tie_margins
+from .._core.spectrum import filled, mixing, odd, orthonormal, signed, tie_margins
 from .._errors import out_of_range
 from .._options import Names
 from .._solvers import Problem, Spectrum
@@ -51,7 +51,7 @@ def finish(
         status = status._replace(rounding=rounding)
         floor = padded(HOST, errors, k, -1)[..., :k] + rounding
 
-    near = wide.asarray(1 - tie_margins(HOST, values, k, problem.output.bits))
+    near = _ties(wide, vectors, values, floor, problem.output.bits)
     stack, (mean, mean_lo) = values.ndim > 1, split(spec.bits, *scaling[:2])
     model = Model(
         spec.copy(signed(wide, vectors, near)),
@@ -75,6 +75,23 @@ def finish(
     )
     model.cache.update(spectrum=(kept, floor), errors=errors, rank=problem.rank)
     return model
+
+
+def _ties(
+    wide: ArraySpec, vectors: Array, values: Array, errors: Array, bits: int
+) -> Array:
+    """Return the share of its largest entry at which a vector's entries tie with it.
+
+    Small float32 components can be rounded by more than the usual margin. Only odd
+    ones get a margin that wide: in others a near tie is chance, and its sign stands.
+    """
+    k = errors.shape[-1]
+    margins = tie_margins(HOST, values, k, bits)
+    near = wide.asarray(1 - margins)
+    if bits == 32 and ((angles := mixing(HOST, values, errors, k)) > margins).any():
+        wider = wide.asarray(np.maximum(angles, margins))
+        return wide.xp.where(odd(wide, vectors, wider), 1 - wider, near)
+    return near
 
 
 def _without_noise(
