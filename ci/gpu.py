@@ -86,6 +86,7 @@ def _stop(process: subprocess.Popen) -> None:
         process.wait(5)
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def prepare() -> None:
