@@ -47,7 +47,8 @@ def scaling_for(
         blur = (eps * (origin if unit is None else origin * unit)) ** 2
     varies = spread > blur
     mask = spec.asarray(varies)
-    variances, rest, scale = xp.where(varies, spread * correction, 0.0), None, None
+    # The mask's zeros save a device the launch that would make one.
+    variances, rest, scale = xp.where(varies, spread * correction, mask), None, None
     if not options.center:
         # A constant column standardises to zero, so it alone is still centred.
         kept = varies if options.standardize else xp.ones_like(varies)

@@ -98,9 +98,9 @@ def _gaps(spec: ArraySpec, values: Array, k: int) -> Array:
 
 
 def odd(spec: ArraySpec, vectors: Array, within: Array) -> Array:
-    """Say which rows have entries that cancel in pairs, as mirrored data gives."""
-    xp, cubes = spec.xp, vectors * vectors * vectors
-    return xp.abs(xp.sum(cubes, axis=-1)) <= within * xp.sum(xp.abs(cubes), axis=-1)
+    """Say which unit rows have entries that cancel in pairs, as mirrored data gives."""
+    skew = vectors[..., None, :] @ spec.xp.abs(vectors)[..., None]
+    return spec.xp.abs(skew[..., 0, 0]) <= within
 
 
 def signed(spec: ArraySpec, vectors: Array, near: Array) -> Array:

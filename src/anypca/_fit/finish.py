@@ -87,11 +87,12 @@ def _ties(
     """
     k = errors.shape[-1]
     margins = tie_margins(HOST, values, k, bits)
-    near = wide.asarray(1 - margins)
     if bits == 32 and ((angles := mixing(HOST, values, errors, k)) > margins).any():
-        wider = wide.asarray(np.maximum(angles, margins))
-        return wide.xp.where(odd(wide, vectors, wider), 1 - wider, near)
-    return near
+        wider = np.maximum(angles, margins)
+        sent = wide.asarray(np.stack([wider, 1 - wider, 1 - margins]))  # in one upload
+        within, if_odd, otherwise = wide.xp.unstack(sent)
+        return wide.xp.where(odd(wide, vectors, within), if_odd, otherwise)
+    return wide.asarray(1 - margins)
 
 
 def _without_noise(
