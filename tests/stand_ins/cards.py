@@ -49,6 +49,9 @@ def torch_as(variant):
     """Pass CPU tensors off as those of a card, of MPS, or of a host with no NumPy view."""
     import torch
 
+    # `xp` copies torch's names when first imported, and would keep the patched ones.
+    from array_api_compat import torch as xp
+
     real_svd = torch.linalg.svd
 
     def svd(x, full_matrices, driver=None):
@@ -71,7 +74,7 @@ def torch_as(variant):
         patches += [
             patch.object(TorchSpec, "kind", "mps"),
             patch.object(TorchSpec, "_has_float64", lambda _: False),
-            patch("torch.linalg.qr", None),
+            patch.object(xp.linalg, "qr", None),
             patch("torch.backends.mps.is_macos_or_newer", lambda *_: True),
         ]
     else:
