@@ -193,7 +193,7 @@ def test_the_legend_stays_on_a_plain_figure(plt):
         plot.scores(PCA(2).fit(X), X, "kind")
 
 
-def test_a_rare_group_is_drawn_on_top_of_a_crowd():
+def test_a_rare_group_is_drawn_on_top_of_a_crowd(plt):
     x = np.random.default_rng(0).random((30_000, 2))
     ax = plot.scores(PCA().fit(x), x, np.where(np.arange(30_000) < 3, "rare", "common"))
     colours, sizes = ax.collections[0].get_facecolors(), ax.collections[0].get_sizes()
