@@ -229,6 +229,18 @@ def test_a_search_past_the_rank_finds_no_direction_twice(backend):
     assert "krylov" in ran  # it hands some over
 
 
+@pytest.mark.only("numpy")
+def test_directions_of_rounding_alone_are_orthogonal_to_the_real_ones(backend):
+    ran = []
+    for seed in range(8):
+        x = planted(300, 260, np.r_[1, 0.7, 0.5], seed).astype(f4)
+        fitted = PCA(1 - 2**-53, svd_solver="krylov").fit(backend(x))
+        v = fitted.components_.astype(float)
+        ran.append(fitted.solver_)
+        near(v @ v.T, np.eye(len(v)), 5e-7)
+    assert ran.count("krylov") > len(ran) / 2  # rounding hands a rare one over
+
+
 @pytest.mark.parametrize(
     ("least", "solver"), [(1e-5, "krylov"), (1.1e-7, "covariance_eigh")]
 )
