@@ -22,7 +22,7 @@ MUTANTS = (
     ("2 uncentred", "_fit/measure.py", "0.75, 0.97", "0.75, 2", "kernels"),
     ("2 mle", "_fit/rank.py", "return 1 + int(", "return 2 + int(", "faults"),
     ("3 signs", "_core/spectrum.py", "vectors * (lead / xp.abs(lead))", "vectors", "estimators"),
-    ("3 ties", "_core/spectrum.py", "1e-9 if bits == 64 else 2e-5", "0", "faults"),
+    ("3 ties", "_core/spectrum.py", "_TIE[bits]", "0", "faults"),
     ("3 seed", "_solvers/krylov.py", "seed=options.seed", "seed=0", "solvers"),
     ("3 global", "_backends/random.py", "    reach =", "    np.random.random()\n    reach =", "solvers"),
     ("4 noise", "_core/affine.py", "variances > spec.asarray(fit.noise_floor)", "variances > -1", "faults"),
