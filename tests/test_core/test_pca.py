@@ -27,7 +27,8 @@ def textbook(x, k):
     matrix = scaling.scaled_covariance(found, scaled)
     eigen = core.eigenpairs(spec, matrix)
     errors = accuracy.product_errors(spec, matrix, eigen, spec.eps)
-    near_one = 1 - spectrum.tie_margins(spec, eigen.values, k, 64)
+    gaps = spectrum.nearest_gaps(spec, eigen.values, k)
+    near_one = 1 - spectrum.tie_margins(spec, eigen.values, gaps, 64)
     vectors = spectrum.signed(spec, eigen.vectors[..., :k, :], near_one)
     z = core.centre(spec, x, core.Centring(*scaled[:3]))
     good = accuracy.accurate(spec, eigen.values, errors, k, 64)[1]

@@ -72,29 +72,29 @@ def orthonormal(spec: ArraySpec, vectors: Array, *, nearly: bool) -> Array:
     return linalg.qr(vectors.mT)[0].mT
 
 
-def tie_margins(spec: ArraySpec, values: Array, k: int, bits: int) -> Array:
-    """Return how near each component's entries must be to count as equal.
-
-    That is the rounding of a `bits` fit, which grows as a value nears another.
-    """
-    xp = spec.xp
-    crowding = xp.maximum(values[..., :k] / (10 * _gaps(spec, values, k)), 1.0)
-    return _TIE[bits] * xp.minimum(crowding, _MOST_TIES)
-
-
-def mixing(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
-    """Return how far these errors of a float32 fit may have turned each vector."""
-    xp = spec.xp
-    angles = xp.minimum(errors, values[..., :k]) / _gaps(spec, values, k)
-    return xp.minimum(angles, _TIE[32] * _MOST_TIES)
-
-
-def _gaps(spec: ArraySpec, values: Array, k: int) -> Array:
+def nearest_gaps(spec: ArraySpec, values: Array, k: int) -> Array:
     """Return the distance from each of the first k values to its nearest."""
     xp, first, m = spec.xp, values[..., :1], min(k + 1, values.shape[-1])
     edges = xp.concat([2 * first, values[..., :m], 0 * first], axis=-1)
     gaps = edges[..., :-1] - edges[..., 1:]
     return xp.minimum(gaps[..., :k], gaps[..., 1 : k + 1]) + spec.tiny
+
+
+def tie_margins(spec: ArraySpec, values: Array, gaps: Array, bits: int) -> Array:
+    """Return how near each component's entries must be to count as equal.
+
+    That is the rounding of a `bits` fit, which grows as a value nears another.
+    """
+    xp = spec.xp
+    crowding = xp.maximum(values[..., : gaps.shape[-1]] / (10 * gaps), 1.0)
+    return _TIE[bits] * xp.minimum(crowding, _MOST_TIES)
+
+
+def mixing(spec: ArraySpec, values: Array, gaps: Array, errors: Array) -> Array:
+    """Return how far these errors of a float32 fit may have turned each vector."""
+    xp = spec.xp
+    angles = xp.minimum(errors, values[..., : gaps.shape[-1]]) / gaps
+    return xp.minimum(angles, _TIE[32] * _MOST_TIES)
 
 
 def odd(spec: ArraySpec, vectors: Array, within: Array) -> Array:

@@ -78,7 +78,8 @@ def _axes(
         vectors = spectrum.filled(wide, vectors, wide.asarray(np.arange(k)) == q, 1)
     vectors = spectrum.orthonormal(wide, vectors * live, nearly=False) * live
     values = np.r_[HOST.asarray(values), [0.0] * (k - q)] + by.noise
-    near = wide.asarray(1 - spectrum.tie_margins(HOST, values, k, 32))
+    gaps = spectrum.nearest_gaps(HOST, values, k)
+    near = wide.asarray(1 - spectrum.tie_margins(HOST, values, gaps, 32))
     return values, spectrum.signed(wide, vectors, near)
 
 

@@ -6,7 +6,15 @@ from .._backends import HOST, Array, ArraySpec, highest, lowest
 from .._core.accuracy import along
 from .._core.model import Model
 from .._core.scaling import DROPPED, split
-from .._core.spectrum import filled, mixing, odd, orthonormal, signed, tie_margins
+from .._core.spectrum import (
+    filled,
+    mixing,
+    nearest_gaps,
+    odd,
+    orthonormal,
+    signed,
+    tie_margins,
+)
 from .._errors import out_of_range
 from .._options import Names
 from .._solvers import Problem, Spectrum
@@ -85,9 +93,9 @@ def _ties(
     Small float32 components can be rounded by more than the usual margin. Only odd
     ones get a margin that wide: in others a near tie is chance, and its sign stands.
     """
-    k = errors.shape[-1]
-    margins = tie_margins(HOST, values, k, bits)
-    if bits == 32 and ((angles := mixing(HOST, values, errors, k)) > margins).any():
+    gaps = nearest_gaps(HOST, values, errors.shape[-1])
+    margins = tie_margins(HOST, values, gaps, bits)
+    if bits == 32 and ((angles := mixing(HOST, values, gaps, errors)) > margins).any():
         wider = np.maximum(angles, margins)
         sent = wide.asarray(np.stack([wider, 1 - wider, 1 - margins]))  # in one upload
         within, if_odd, otherwise = wide.xp.unstack(sent)

@@ -102,7 +102,9 @@ def decomposed(spec: ArraySpec, rows: Scaled, k: int, bits: int) -> Found:
     vectors = xp.where(real[..., None], eigen.vectors, 0.0)
     kept = spectrum.filled(spec, vectors[..., :k, :], ~real[..., :k], k)
     kept = spectrum.orthonormal(spec, kept, nearly=False)
-    kept = spectrum.signed(spec, kept, 1 - spectrum.tie_margins(spec, values, k, bits))
+    gaps = spectrum.nearest_gaps(spec, values, k)
+    near = 1 - spectrum.tie_margins(spec, values, gaps, bits)
+    kept = spectrum.signed(spec, kept, near)
     floor = errors[..., :k] + along(kept, spec.detach(rows.scaling.rounding)) / unit
     if k < values.shape[-1]:
         kept = xp.concat([kept, vectors[..., k:, :]], axis=-2)
@@ -128,7 +130,8 @@ def of_covariance(
     fixed = wide.asarray(xp.where(xp.isfinite(fixed), fixed, 0.0))
     (values, vectors), errors = of_matrix(wide, fixed, eps)
     if whitening.kind != "zca":
-        near = 1 - spectrum.tie_margins(wide, values, values.shape[-1], 32)
+        gaps = spectrum.nearest_gaps(wide, values, values.shape[-1])
+        near = 1 - spectrum.tie_margins(wide, values, gaps, 32)
         vectors = spectrum.signed(wide, vectors, near)
     values, vectors, errors = map(spec.asarray, (values, vectors, errors))
     # With an eps, no gain is large enough to need a floor.
