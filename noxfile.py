@@ -169,5 +169,5 @@ def models(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time anypca beside its peers; `-- fit stream` picks suites."""
-    prepare(session, "bench", "torch")
+    prepare(session, "bench", "models", "torch")
     session.run("python", "ci/benchmarks", *session.posargs)

@@ -10,6 +10,7 @@ from importlib import metadata
 import harness
 
 SUITES = (
+    "real",
     "fit",
     "transform",
     "scaling",

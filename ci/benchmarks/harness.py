@@ -57,14 +57,22 @@ def _resident(field: str) -> int:
 
 
 def race(
-    title: str,
+    title: str, contenders: dict[str, Call], error: Callable[[Any], float], **how: Any
+) -> dict[str, Result]:
+    """Measure contenders, and print their times as multiples of the first one's."""
+    results = measure(contenders, error, **how)
+    _print(title, results)
+    return results
+
+
+def measure(
     contenders: dict[str, Call],
     error: Callable[[Any], float],
     *,
     memory: Callable[[Call], float] = host_memory,
     synchronise: Call = lambda: None,
 ) -> dict[str, Result]:
-    """Print a table with times as multiples of the first contender's.
+    """Time contenders in turn. One that fails is reported, and has no result.
 
     `error` is given what a contender returns, unless that is None.
     """
@@ -101,7 +109,6 @@ def race(
         name: Result(statistics.median(samples[name]), errors[name], memory(call))
         for name, call in contenders.items()
     }
-    _print(title, results)
     for name, cause in failed.items():
         print(f"\n{name} failed. {cause}", flush=True)
     _failed.extend(failed)
