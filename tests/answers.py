@@ -10,23 +10,23 @@ SOLVERS = ("auto", "full", "covariance_eigh", "gram", "krylov")
 PROMISE = {f4: 1e-4, f8: 1e-8}
 
 
-def G(n, d, seed=0):
+def normal_rows(n, d, seed=0):
     return np.random.default_rng(seed).standard_normal((n, d))
 
 
 def planted(n, d, deviations, seed=0):
     """Return centred rows whose components have exactly these deviations."""
     rank = len(deviations)
-    left = G(n, rank, seed)
+    left = normal_rows(n, rank, seed)
     left = np.linalg.qr(left - left.mean(axis=0))[0]
-    right = np.linalg.qr(G(d, rank, seed + 1))[0]
+    right = np.linalg.qr(normal_rows(d, rank, seed + 1))[0]
     return (left * deviations * np.sqrt(n - 1)) @ right.T
 
 
 def falling(n, d, dtype=f4, seed=0):
     """Return rows with variances 1/i and means about the size of the spread."""
     x = planted(n, d, np.arange(1, min(n - 1, d) + 1) ** -0.5, seed)
-    return (x + x.std() * G(1, d, seed + 2)).astype(dtype)
+    return (x + x.std() * normal_rows(1, d, seed + 2)).astype(dtype)
 
 
 @dataclass
@@ -76,12 +76,12 @@ def reference(x, weights=None, *, center=True, standardize=False, ddof=1):
     return Reference(singular**2 / divisor, v, (first + offset) * center, scale, z)
 
 
-def close(found, expected, tol):
+def assert_each_close(found, expected, tol):
     """Assert that each entry is within `tol` of its own size."""
     np.testing.assert_allclose(host(found), expected, rtol=tol, atol=0)
 
 
-def near(found, expected, tol):
+def assert_close_to_scale(found, expected, tol):
     """Assert that each entry is within `tol` of the largest one's size."""
     found, expected = host(found), host(expected)
     assert found.shape == expected.shape
@@ -89,8 +89,10 @@ def near(found, expected, tol):
     np.testing.assert_allclose(found, expected, rtol=0, atol=tol * abs(expected).max())
 
 
-def same_fit(found, expected, tol):
-    close(found.explained_variance_, host(expected.explained_variance_), tol)
-    near(found.components_, expected.components_, 10 * tol)
-    near(found.mean_, expected.mean_, tol)
+def assert_same_fit(found, expected, tol):
+    assert_each_close(
+        found.explained_variance_, host(expected.explained_variance_), tol
+    )
+    assert_close_to_scale(found.components_, expected.components_, 10 * tol)
+    assert_close_to_scale(found.mean_, expected.mean_, tol)
     assert found.n_samples_ == expected.n_samples_

@@ -38,7 +38,7 @@ class Case:
         return reference(self.x, self.weights, **self.options)
 
 
-def draw(rng, backend, *, weighted=True, shapes=SHAPES, depth=1.0):
+def draw_case(rng, backend, *, weighted=True, shapes=SHAPES, depth=1.0):
     dtype = pick(rng, (f4, f8)) if backend.has_float64 else f4
     n, d = pick(rng, shapes)
     rank = min(n - 1, d)
@@ -82,7 +82,7 @@ def draw(rng, backend, *, weighted=True, shapes=SHAPES, depth=1.0):
     return Case(x.astype(dtype), weights, int(k), options)
 
 
-def each(cases, run):
+def run_cases(cases, run):
     for number, rng in enumerate(cases):
         notes = []
         try:

@@ -13,7 +13,7 @@ from backends import NAMES, USUAL, Missing, find
 
 from anypca._backends import threads
 from anypca._data import blocks, matrix
-from anypca._fit import plan
+from anypca._fit.steps import plan
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from answers import G, f4, falling, near, reference
+from answers import assert_close_to_scale, f4, falling, normal_rows, reference
 from backends import host
 
 from anypca import PCA, plot
@@ -34,30 +34,30 @@ def test_each_plot_shows_the_fit(backend, plt):
     loadings = right.components[:3].T * right.variances[:3] ** 0.5
     own = plt.subplots()[1]
     assert plot.scree(fitted, ax=own) is own
-    near([bar.get_height() for bar in own.patches], shares, 1e-5)
-    near(own.lines[0].get_ydata(), shares.cumsum(), 1e-5)
-    near(plot.loadings(fitted).images[0].get_array(), loadings, 1e-4)
+    assert_close_to_scale([bar.get_height() for bar in own.patches], shares, 1e-5)
+    assert_close_to_scale(own.lines[0].get_ydata(), shares.cumsum(), 1e-5)
+    assert_close_to_scale(plot.loadings(fitted).images[0].get_array(), loadings, 1e-4)
 
     ax = plot.scores(
         fitted, x, backend(np.arange(90, dtype=np.int32) % 3), components=(2, 0)
     )
     points = np.sort(ax.collections[0].get_offsets().data, axis=0)
-    near(points, np.sort(right.scores(3)[:, [2, 0]], axis=0), 1e-4)
+    assert_close_to_scale(points, np.sort(right.scores(3)[:, [2, 0]], axis=0), 1e-4)
     assert (ax.get_ylabel(), legend(ax)) == (f"PC1 ({shares[0]:.1f}%)", ["0", "1", "2"])
     solid = drawn(plot.scores(fitted, x, x[:, 0], components=(0, 1, 2)))
     assert (solid.get_zlabel()[:3], len(solid.figure.axes)) == ("PC3", 2)
 
     labels = {t.get_text(): t.xy for t in drawn(plot.biplot(fitted, x)).texts}
     tips = np.array([labels[f"x{i}"] for i in range(5)])
-    near(tips / tips[0, 0], loadings[:, :2] / loadings[0, 0], 1e-3)
+    assert_close_to_scale(tips / tips[0, 0], loadings[:, :2] / loadings[0, 0], 1e-3)
 
 
 def test_a_biplot_keeps_its_angles(plt):
-    x = G(200, 2) @ np.array([[3, -0.2], [1, 0.9]])
+    x = normal_rows(200, 2) @ np.array([[3, -0.2], [1, 0.9]])
     ax, right = drawn(plot.biplot(PCA().fit(x), x)), np.corrcoef(x.T)[0, 1]
     tips = [t.xy for t in ax.texts if t.get_text()]
     a, b = ax.transData.transform(tips) - ax.transData.transform((0, 0))
-    near(a @ b / np.linalg.norm(a) / np.linalg.norm(b), right, 1e-6)
+    assert_close_to_scale(a @ b / np.linalg.norm(a) / np.linalg.norm(b), right, 1e-6)
 
 
 def test_the_circle_and_the_parallel_threshold(plt):
@@ -65,10 +65,10 @@ def test_the_circle_and_the_parallel_threshold(plt):
     extra, scores = pd.DataFrame({"$size": X.sum(axis=1)}), reference(X).scores(2)
     tips = {t.get_text(): t.xy for t in drawn(plot.circle(fitted, X, extra)).texts}
     for name, column in (("x3", X[:, 3]), ("$size", extra["$size"])):
-        near(tips[name], np.corrcoef(column, scores.T)[0, 1:], 1e-4)
+        assert_close_to_scale(tips[name], np.corrcoef(column, scores.T)[0, 1:], 1e-4)
     with pytest.raises(ValueError, match="need the rows"):
         plot.circle(fitted, supplementary=extra)
-    ax = plot.scree(PCA("parallel").fit(X + G(90, 1)))
+    ax = plot.scree(PCA("parallel").fit(X + normal_rows(90, 1)))
     assert "parallel analysis, 95%" in legend(ax)
     assert 20 < ax.lines[1].get_ydata()[0] < ax.patches[0].get_height()
 
@@ -85,7 +85,7 @@ def test_dates_are_a_scale_and_categories_keep_their_order(plt):
     assert legend(ax) == order
     dots = ax.collections[0]
     first = abs(dots.get_offsets().data - fitted.transform(X)[0]).sum(axis=1).argmin()
-    near(
+    assert_close_to_scale(
         dots.get_facecolors()[first, :3],
         ax.get_legend().legend_handles[2].get_color()[:3],
         0,
@@ -106,7 +106,7 @@ def test_names_stay_text(plt):
 
 
 def test_thirty_labels_do_not_overlap(plt):
-    x = G(200, 2) @ abs(G(2, 30)) + 0.1 * G(200, 30)
+    x = normal_rows(200, 2) @ abs(normal_rows(2, 30)) + 0.1 * normal_rows(200, 30)
     ax = drawn(plot.biplot(PCA(2).fit(x), x))
     window = plt.matplotlib.text.Text.get_window_extent  # the text without its line
     boxes = [window(text) for text in ax.texts if text.get_text()]
@@ -114,7 +114,7 @@ def test_thirty_labels_do_not_overlap(plt):
 
 
 def test_a_million_rows_keep_outliers_and_rare_groups(plt):
-    x, groups = G(10**6, 2) * [2, 1], np.zeros(10**6, int)
+    x, groups = normal_rows(10**6, 2) * [2, 1], np.zeros(10**6, int)
     x[123, 0], groups[456] = 99, 1
     dots = plot.scores(PCA().fit(x), x, groups).collections[0]
     assert len(dots.get_offsets()) < 21_000
@@ -123,7 +123,7 @@ def test_a_million_rows_keep_outliers_and_rare_groups(plt):
 
 
 def test_many_components_features_and_groups(plt):
-    x = G(100, 200)
+    x = normal_rows(100, 200)
     fitted = PCA(80, whiten="zca").fit(x)
     assert len(drawn(plot.scree(fitted)).lines[0].get_ydata()) == 80
     assert drawn(plot.loadings(fitted)).images[0].get_array().shape == (40, 20)
@@ -155,26 +155,28 @@ def test_colours_ignore_outliers(backend):
     colours = plot.to_rgb(backend(scores))
     assert backend.holds(colours, f4)
     ramp = np.clip((np.arange(1000) - 10) / 979, 0, 1)
-    near(colours, np.c_[ramp, ramp, ramp], 1e-5)
+    assert_close_to_scale(colours, np.c_[ramp, ramp, ramp], 1e-5)
 
 
 def test_colours_with_a_mask_and_fixed_limits(backend):
     maps, mask = (
-        G(6, 100).reshape(2, 3, 10, 10).astype(f4),
-        G(2, 100).reshape(2, 10, 10) > 0,
+        normal_rows(6, 100).reshape(2, 3, 10, 10).astype(f4),
+        normal_rows(2, 100).reshape(2, 10, 10) > 0,
     )
     holed = np.where(mask[:, None], maps, np.nan)
     first, limits = plot.to_rgb(
         backend(holed), backend(mask), feature_axis=1, return_limits=True
     )
     again = plot.to_rgb(backend(maps[1:]), limits=limits, feature_axis=1)
-    near(host(first)[1:], host(again) * mask[1:, None], 1e-6)
+    assert_close_to_scale(host(first)[1:], host(again) * mask[1:, None], 1e-6)
     ramp = np.clip(maps / 4 + 0.5, 0, 1)
-    near(plot.to_rgb(backend(maps), limits=(-2, 2), feature_axis=1), ramp, 1e-6)
+    assert_close_to_scale(
+        plot.to_rgb(backend(maps), limits=(-2, 2), feature_axis=1), ramp, 1e-6
+    )
 
 
 def test_colours_of_odd_input():
-    near(plot.to_rgb(np.ones((4, 3))), np.full((4, 3), 0.5), 0)
+    assert_close_to_scale(plot.to_rgb(np.ones((4, 3))), np.full((4, 3), 0.5), 0)
     assert not plot.to_rgb(X[:, :3], np.zeros(90, bool)).any()
     for scores, options, cause in (
         (X, {}, "3 components"),

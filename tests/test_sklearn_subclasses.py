@@ -6,7 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, close, f4, falling, near, planted, reference
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 
 sklearn = pytest.importorskip("sklearn")
 pd = pytest.importorskip("pandas")
@@ -108,12 +116,12 @@ def test_the_same_results_and_the_same_refusals(name, form):
         found, right = mine.transform(x), theirs.transform(x)
         assert found.shape == right.shape
         if right.size:
-            near(found, right, tol)
+            assert_close_to_scale(found, right, tol)
             assert mine.noise_variance_ == pytest.approx(
                 theirs.noise_variance_, tol, 1e-14
             )
             for key in set(public) - {"feature_names_in_", "noise_variance_"}:
-                near(getattr(mine, key), getattr(theirs, key), tol)
+                assert_close_to_scale(getattr(mine, key), getattr(theirs, key), tol)
             assert name != "PCA" or found.dtype == right.dtype
 
 
@@ -123,10 +131,10 @@ def test_attributes_are_plain(name):
     scores = fitted.transform(X)
     fitted.components_[0] *= -1
     fitted.explained_variance_ = fitted.explained_variance_ * [1, 4]
-    near(fitted.transform(X), scores * [-1, 0.5], 1e-12)
+    assert_close_to_scale(fitted.transform(X), scores * [-1, 0.5], 1e-12)
     built = pair(name)[0]
     built.components_, built.mean_ = np.eye(6)[:2], np.ones(6)
-    near(built.transform(X), X[:, :2] - 1, 1e-12)
+    assert_close_to_scale(built.transform(X), X[:, :2] - 1, 1e-12)
 
 
 @names
@@ -145,10 +153,14 @@ def test_names_and_unfitted_use(name):
 def test_right_where_theirs_is_wrong(name):
     x = (falling(900, 8) + 1e4).astype(f4)
     fitted, right = pair(name, 3, whiten=True)[0].fit(x), reference(x)
-    close(fitted.explained_variance_, right.variances[:3], 1e-5)
-    near(fitted.transform(x), right.scores(3, True), 2e-3)  # `mean_` is a float32
-    near(fitted.get_covariance(), right.covariance(3), 1e-5)
-    near(fitted.get_precision(), np.linalg.inv(right.covariance(3)), 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    assert_close_to_scale(
+        fitted.transform(x), right.scores(3, True), 2e-3
+    )  # `mean_` is a float32
+    assert_close_to_scale(fitted.get_covariance(), right.covariance(3), 1e-5)
+    assert_close_to_scale(
+        fitted.get_precision(), np.linalg.inv(right.covariance(3)), 1e-4
+    )
     flat = planted(30, 4, [2, 1])
     assert not pair(name, 3, whiten=True)[0].fit_transform(flat)[:, 2].any()
 
@@ -166,8 +178,10 @@ def test_partial_fit():
     adopted = ours.IncrementalPCA()
     vars(adopted).update(vars(theirs))
     for each in (mine, adopted):
-        near(each.partial_fit(X[21:]).transform(X), reference(X).scores(6), 1e-10)
-        near(each.var_, X.var(axis=0), 1e-10)
+        assert_close_to_scale(
+            each.partial_fit(X[21:]).transform(X), reference(X).scores(6), 1e-10
+        )
+        assert_close_to_scale(each.var_, X.var(axis=0), 1e-10)
 
 
 def test_partial_fit_goes_on_from_edited_attributes():
@@ -175,7 +189,7 @@ def test_partial_fit_goes_on_from_edited_attributes():
     for each in (mine, theirs):
         each.mean_ += 10
         each.partial_fit(X[30:])
-    near(mine.transform(X), theirs.transform(X), 1e-10)
+    assert_close_to_scale(mine.transform(X), theirs.transform(X), 1e-10)
 
 
 def test_patching():
@@ -185,11 +199,13 @@ def test_patching():
         assert decomposition.IncrementalPCA is ours.IncrementalPCA
         with ours.patch():
             pass
-        saved = pickle.dumps([decomposition.PCA(2).fit(G(9, 6)).fit(X), early])
+        saved = pickle.dumps(
+            [decomposition.PCA(2).fit(normal_rows(9, 6)).fit(X), early]
+        )
     assert (decomposition.PCA, decomposition.IncrementalPCA) == before
     mine, theirs = pickle.loads(saved)
     assert (type(mine), type(theirs)) == (ours.PCA, before[0])
-    near(mine.transform(X), theirs.transform(X), 1e-10)
+    assert_close_to_scale(mine.transform(X), theirs.transform(X), 1e-10)
     ours.patch()
     ours.unpatch()
     assert decomposition.PCA is before[0]
@@ -200,4 +216,4 @@ def test_pickles_of_the_first_release():
     rows = np.loadtxt(SAVED / "rows.csv", delimiter=",")
     batch, stream = pickle.loads((SAVED / "sklearn-1.pickle").read_bytes())
     for each in (batch, stream.partial_fit(rows[9:])):  # the stream has the rows before
-        near(each.transform(rows), reference(rows).scores(2), 1e-10)
+        assert_close_to_scale(each.transform(rows), reference(rows).scores(2), 1e-10)

@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from answers import G, close, f4, falling, near, planted, reference
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, stats
@@ -29,21 +37,23 @@ def test_definitions(backend, estimator, standardize):
         (stats.q_residuals(fitted, x), distances - (scores**2).sum(axis=1)),
     ):
         assert backend.holds(found, f4)
-        near(found, expected, 1e-4)
+        assert_close_to_scale(found, expected, 1e-4)
 
 
 def test_constant_features_and_central_rows(backend):
     rows = np.c_[[-1, 0, 1], [5, 5, 5]].astype(f4)
     fitted = PCA(2).fit(backend(rows))
-    near(stats.correlations(fitted), [[1, 0], [0, 0]], 1e-6)
-    near(stats.cos2(fitted, backend(rows)), [[1, 0], [0, 0], [1, 0]], 1e-6)
-    near(stats.hotelling_t2(fitted, backend(rows)), [1, 0, 1], 1e-6)
+    assert_close_to_scale(stats.correlations(fitted), [[1, 0], [0, 0]], 1e-6)
+    assert_close_to_scale(
+        stats.cos2(fitted, backend(rows)), [[1, 0], [0, 0], [1, 0]], 1e-6
+    )
+    assert_close_to_scale(stats.hotelling_t2(fitted, backend(rows)), [1, 0, 1], 1e-6)
 
 
 def test_q_keeps_its_digits_near_the_subspace(backend):
     x = planted(200, 5, [1, 1, 1e-3]).astype(f4)
     found = stats.q_residuals(PCA(2).fit(backend(x)), backend(x))
-    near(found, reference(x).scores(3)[:, 2] ** 2, 2e-3)
+    assert_close_to_scale(found, reference(x).scores(3)[:, 2] ** 2, 2e-3)
 
 
 SIZES = (60, 10, "auto"), (2000, 30, "auto"), (1500, 300, "krylov")
@@ -62,30 +72,30 @@ def test_control_limits_flag_that_share_of_clean_rows(alpha, n, d, solver, decay
         [],
     )
     for seed in range(40 if n < 100 else 5):
-        fitted = PCA(3, svd_solver=solver).fit(G(n, d, seed) * deviations)
+        fitted = PCA(3, svd_solver=solver).fit(normal_rows(n, d, seed) * deviations)
         new, limits = (
-            G(4000, d, 99 + seed) * deviations,
+            normal_rows(4000, d, 99 + seed) * deviations,
             stats.control_limits(fitted, alpha),
         )
         found = stats.hotelling_t2(fitted, new), stats.q_residuals(fitted, new)
         shares.append(
             [(x > limit).mean() for x, limit in zip(found, limits, strict=True)]
         )
-    close(np.mean(shares, axis=0), [alpha, alpha], 0.3)
+    assert_each_close(np.mean(shares, axis=0), [alpha, alpha], 0.3)
 
 
 def test_each_feature_has_its_part_of_t2_and_q(backend):
-    x = G(50, 5) * [9, 5, 3, 1, 1]
+    x = normal_rows(50, 5) * [9, 5, 3, 1, 1]
     fitted, right = (
         PCA(2, standardize=True).fit(backend(x)),
         reference(x, standardize=True),
     )
     v = right.components[:2]
     inverse = v.T / right.variances[:2] @ v
-    near(
+    assert_close_to_scale(
         stats.t2_contributions(fitted, backend(x)), right.z * (right.z @ inverse), 1e-4
     )
-    near(
+    assert_close_to_scale(
         stats.q_contributions(fitted, backend(x)),
         (right.z - right.z @ v.T @ v) ** 2,
         1e-4,
@@ -93,7 +103,7 @@ def test_each_feature_has_its_part_of_t2_and_q(backend):
 
 
 def test_supplementary_columns(backend):
-    x, more = G(50, 5) * [9, 5, 3, 1, 1], G(50, 2, 1) + 100
+    x, more = normal_rows(50, 5) * [9, 5, 3, 1, 1], normal_rows(50, 2, 1) + 100
     more[:, 0], more[:9, 1] = more[:, 0] + x[:, 0], np.nan
     found, scores = (
         stats.supplementary(PCA(2).fit(x), backend(x), more),
@@ -102,18 +112,20 @@ def test_supplementary_columns(backend):
     right = [
         np.corrcoef(more[at:, j], scores[at:].T)[0, 1:] for j, at in enumerate((0, 9))
     ]
-    near(found, right, 1e-4)
+    assert_close_to_scale(found, right, 1e-4)
 
 
 def test_tables():
-    table = pytest.importorskip("pandas").DataFrame(G(30, 3), columns=list("abc"))
+    table = pytest.importorskip("pandas").DataFrame(
+        normal_rows(30, 3), columns=list("abc")
+    )
     fitted, right = PCA(2).fit(table), reference(table)
-    close(
+    assert_each_close(
         stats.table(fitted, "components").loc["pca1", "c"], right.components[1, 2], 1e-9
     )
     found = stats.table(fitted, "correlations").loc["b", "pca0"]
-    close(found, np.corrcoef(table["b"], right.scores(1)[:, 0])[0, 1], 1e-9)
-    near(stats.table(fitted, "contributions").sum(), [100, 100], 1e-9)
+    assert_each_close(found, np.corrcoef(table["b"], right.scores(1)[:, 0])[0, 1], 1e-9)
+    assert_close_to_scale(stats.table(fitted, "contributions").sum(), [100, 100], 1e-9)
     with pytest.raises(ValueError, match="what='scores'"):
         stats.table(fitted, "scores")
 
@@ -131,10 +143,10 @@ def test_quantiles_against_scipy():
     for alpha in (0.5, 0.05, 1e-6):
         for freedom in (1, 2.5, 40, 5000):
             found = quantiles.chi_squared(freedom).upper(alpha)
-            close(found, scipy.chi2.isf(alpha, freedom), 1e-5)
+            assert_each_close(found, scipy.chi2.isf(alpha, freedom), 1e-5)
             for bottom in (2, 30, 1e6):
                 found = quantiles.fisher(freedom, bottom).upper(alpha)
-                close(found, scipy.f.isf(alpha, freedom, bottom), 1e-5)
+                assert_each_close(found, scipy.f.isf(alpha, freedom, bottom), 1e-5)
 
 
 def test_varimax_against_statsmodels(backend):
@@ -144,14 +156,14 @@ def test_varimax_against_statsmodels(backend):
     lengths = np.linalg.norm(before, axis=1, keepdims=True)
     theirs = rotate.rotate_factors(before / lengths, "varimax", tol=1e-7)[0] * lengths
     assert backend.holds(after, f4)
-    near(after, theirs, 1e-4)
-    near(before @ host(rotation), after, 1e-5)
+    assert_close_to_scale(after, theirs, 1e-4)
+    assert_close_to_scale(before @ host(rotation), after, 1e-5)
 
 
 def test_varimax_recovers_simple_structure(backend):
-    x = G(500, 2) @ [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]
+    x = normal_rows(500, 2) @ [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]
     found = abs(host(stats.varimax(PCA(2, standardize=True).fit(backend(x))).loadings))
-    near(np.sort(found, axis=1), [[0, 1]] * 4 + [[0, 0]], 0.05)
+    assert_close_to_scale(np.sort(found, axis=1), [[0, 1]] * 4 + [[0, 0]], 0.05)
 
 
 def test_refusals():
@@ -171,9 +183,23 @@ def test_varimax_ignores_features_that_are_left_out():
         PCA(3, feature_weight=np.arange(18) < 6).fit(np.c_[X, X, X]),
         PCA(3, missing="em").fit(np.c_[X, X * np.nan]),
     ):
-        near(stats.varimax(fitted).loadings[:6], right, 1e-4)
+        assert_close_to_scale(stats.varimax(fitted).loadings[:6], right, 1e-4)
 
 
 def test_text_in_supplementary_columns_is_named():
     with pytest.raises(ValueError, match="columns holds text"):
         stats.supplementary(PCA(2).fit(X), X, ["a"] * len(X))
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_squares_of_half_precision_rows_are_float32(lazily):
+    x = (normal_rows(200, 50) * 100).astype(np.float16)
+    fitted = PCA(3).fit(x)
+    rows = pytest.importorskip("dask.array").asarray(x) if lazily else x
+    for parts, whole in (
+        (stats.q_contributions, stats.q_residuals),
+        (stats.t2_contributions, stats.hotelling_t2),
+    ):
+        found = parts(fitted, rows)
+        assert found.dtype == np.asarray(found).dtype == np.float32
+        assert_close_to_scale(np.asarray(found).sum(axis=1), whole(fitted, x), 1e-5)

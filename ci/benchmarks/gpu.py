@@ -10,14 +10,13 @@ from typing import Any
 from unittest.mock import patch
 
 import data
+import gpu_kernels
 import harness
-import kernels
 import numpy as np
 import torch
 from harness import Call
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import ArraySpec, TorchSpec
 
 ROOT = Path(__file__).parents[2]
 DEVICE = "cuda"
@@ -52,7 +51,7 @@ def on_cupy(x: torch.Tensor) -> Any:
 
 
 def fit(x: Any, k: int, path: str | None = None) -> Any:
-    with kernels.forced(path, x) if path else nullcontext():
+    with gpu_kernels.forced(path, x) if path else nullcontext():
         return PCA(k).fit(x).explained_variance_
 
 
@@ -126,8 +125,8 @@ def fits(
 def tall(n: int = 2_000_000, d: int = 1_024, k: int = 128) -> None:
     x = falling(n, d)
     split, syrk = (
-        partial(kernels.split_precision, x, k),
-        lambda: kernels.cupy_syrk(on_cupy(x), k),
+        partial(gpu_kernels.split_precision, x, k),
+        lambda: gpu_kernels.cupy_syrk(on_cupy(x), k),
     )
     fits(
         "Tall",
@@ -158,14 +157,9 @@ def square(n: int = 20_000, d: int = 8_192, k: int = 50) -> None:
 
 
 def stack(count: int = 64, n: int = 196, d: int = 384, k: int = 3) -> None:
-    def with_the_librarys_eigh() -> torch.Tensor:
-        with patch.object(TorchSpec, "eigh", ArraySpec.eigh):
-            return pca(x, k).explained_variance
-
     x = falling(count, n, d)
     ours = {
         "anypca, torch": lambda: pca(x, k).explained_variance,
-        "anypca, torch, no Jacobi": with_the_librarys_eigh,
         "anypca, CuPy": lambda: pca(on_cupy(x), k).explained_variance,
     }
     race("Stack", x, k, ours)
@@ -230,7 +224,7 @@ if __name__ == "__main__":
         numpy_as_cupy.install()
         with (
             cards.torch_as("as-h100"),
-            patch("anypca._fit.plan.HALF_PRODUCT_ENTRIES", 0),
+            patch("anypca._fit.steps.plan.HALF_PRODUCT_ENTRIES", 0),
         ):
             case(*CASES[case])
     else:

@@ -6,14 +6,19 @@ import warnings
 from functools import cache
 from inspect import currentframe
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 from ._backends.memory import WorkspaceError
 
 _PACKAGE = str(Path(__file__).parent)
+# Weights that were meant to sum to `ddof` may exceed it by this factor, through rounding.
+WEIGHT_ROUNDING = 1 + 1e-6
+# Below this multiple of `ddof`, weights were more likely meant as shares than as counts.
+_SUSPICIOUS_WEIGHT = 1.05
 
 
-class GapsError(ValueError):
+class MissingValuesError(ValueError):
     """The data has missing values."""
 
 
@@ -35,7 +40,7 @@ def _also(theirs: type) -> Any:
 
 
 def within(part: str, error: ValueError) -> ValueError:
-    kind = GapsError if isinstance(error, GapsError) else ValueError
+    kind = MissingValuesError if isinstance(error, MissingValuesError) else ValueError
     return kind(f"In {part}: {error}")
 
 
@@ -91,12 +96,12 @@ def check_enough(n: int, weight: float, ddof: float, *, faded: bool = False) -> 
             "lower ddof."
         )
     name = "The rows' weight, after half_life," if faded else "sample_weight"
-    if weight <= ddof * (1 + 1e-6):  # weights meant to sum to 1 may miss by rounding
+    if weight <= ddof * WEIGHT_ROUNDING:
         raise ValueError(
             f"{name} sums to {weight:g}, too little for ddof={ddof:g}. Weights "
             "count rows: scale them up, or use ddof=0."
         )
-    if weight < 1.05 * ddof and weight != n:
+    if weight < _SUSPICIOUS_WEIGHT * ddof and weight != n:
         warn(
             f"{name} sums to {weight:g}, so variances divide by only "
             f"{weight - ddof:.2g}. Weights count rows: if these are shares, use ddof=0."
@@ -108,12 +113,21 @@ def out_of_range(what: str, kind: str) -> ValueError:
     return ValueError(f"{what} do not fit in {kind}. Change the units of X{wider}.")
 
 
-def solver_failure(error: Exception) -> Exception | None:
-    """Return our words for an array library's own failure inside a solver."""
-    if isinstance(error, MemoryError) and not isinstance(error, WorkspaceError):
-        return WorkspaceError(
-            f"The fit ran out of memory ({error}). Ask for a smaller count of components."
-        )
-    if type(error).__name__.endswith("LinAlgError"):
-        return type(error)(f"A factorisation failed ({error}). Try svd_solver='full'.")
-    return None
+class ExplainedFailures:
+    """A context that puts an array library's own failures in our words."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if isinstance(error, MemoryError) and not isinstance(error, WorkspaceError):
+            raise WorkspaceError(
+                f"The fit ran out of memory ({error}). Ask for a smaller count of "
+                "components."
+            ) from error
+        if kind is not None and kind.__name__.endswith("LinAlgError"):
+            raise kind(
+                f"A factorisation failed ({error}). Try svd_solver='full'."
+            ) from error

@@ -1,8 +1,9 @@
 """The estimators' parameters, checked."""
 
 import math
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 from ._backends import HOST, Array, as_array, library_of
 
@@ -15,9 +16,13 @@ Solver = Literal[
 ]
 
 SOLVERS = get_args(Solver)
+# Feature weights that are this near to zero, beside the largest, are only rounding error.
+# The negative margin is that of float32, as in the cosine of a latitude of 90°.
+_NEGATIVE_ROUNDING, _POSITIVE_ROUNDING = -1e-7, 1e-15
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Options:
     """What decides a fit. Whitening is not here: it only affects projection."""
 
     n_components: int | float | str | None
@@ -28,10 +33,13 @@ class Options(NamedTuple):
     tol: float = 0.0
     seed: int = 0
     feature_weight: tuple[float, ...] | None = None
+    # A stack chose `n_components` for all its matrices. One with too few rows for so
+    # many gets null components, and is not refused.
+    fixed_count: bool = False
 
     @property
     def needs_all(self) -> bool:
-        """Say whether the count is settled only by the whole spectrum."""
+        """Say whether the number of components depends on the whole spectrum."""
         return self.n_components in (None, "mle", "parallel", "gavish-donoho", "rank")
 
     def dimension(self, d: int) -> int:
@@ -45,7 +53,7 @@ class Options(NamedTuple):
             )
         return d - self.feature_weight.count(0.0)
 
-    def roots(self, d: int) -> Array:
+    def feature_roots(self, d: int) -> Array:
         """Return what `feature_weight` multiplies each of d columns by, on the host."""
         return HOST.xp.sqrt(self.feature_weight or HOST.ones(d))
 
@@ -54,15 +62,16 @@ class Options(NamedTuple):
         cls, n_components: Any, center: Any, standardize: Any, ddof: Any, **more: Any
     ) -> "Options":
         return cls(
-            _n_components(n_components),
-            flag("center", center),
-            flag("standardize", standardize),
-            amount("ddof", ddof),
+            n_components=_n_components(n_components),
+            center=flag("center", center),
+            standardize=flag("standardize", standardize),
+            ddof=amount("ddof", ddof),
             **more,
         )
 
 
-class Whitening(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Whitening:
     """How scores are rescaled."""
 
     kind: Whiten = False
@@ -73,7 +82,8 @@ class Whitening(NamedTuple):
     def checked(cls, whiten: Any, eps: Any, power: Any) -> "Whitening":
         if type(whiten) is not bool:
             whiten = one_of("whiten", whiten, (False, True, "zca"))
-        return cls(whiten, amount("whiten_eps", eps), amount("whiten_power", power))
+        eps, power = amount("whiten_eps", eps), amount("whiten_power", power)
+        return cls(kind=whiten, eps=eps, power=power)
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
@@ -129,14 +139,14 @@ def _n_components(value: Any) -> int | float | str | None:
 
 
 def weights_of(value: Any) -> tuple[float, ...]:
-    """Read `feature_weight`. Rounding of the largest, as cos(90°) gives, counts as 0."""
+    """Read `feature_weight`."""
     w = HOST.asarray(as_array(value, "feature_weight")).ravel()
     most = w.max(initial=0)
-    if not (0 < most < math.inf and w.min() >= -1e-7 * most):
+    if not (0 < most < math.inf and w.min() >= _NEGATIVE_ROUNDING * most):
         raise ValueError(
             "feature_weight must be finite, not negative, and not all zero."
         )
-    return tuple(HOST.xp.where(w > 1e-15 * most, w, 0.0).tolist())
+    return tuple(HOST.xp.where(w > _POSITIVE_ROUNDING * most, w, 0.0).tolist())
 
 
 def product_bits(compute_dtype: Any) -> int | None:

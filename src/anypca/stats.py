@@ -1,7 +1,7 @@
 """Read a fit: correlations, contributions, outlier statistics and rotation.
 
 Functions of the fit alone return arrays like the fit's; functions of rows return
-arrays like `X`. All of them ignore `whiten`.
+arrays like `X`, in float32 or better if they are squares. All of them ignore `whiten`.
 """
 
 import math
@@ -15,11 +15,13 @@ from ._analysis.likelihood import count_real, map_parts, on_device
 from ._analysis.summary import feature_labels
 from ._api.estimator import Estimator, checked_model
 from ._backends import HOST, Array, ArraySpec, is_dask, noise, spec_of
+from ._core.accuracy import PRODUCT_ERROR
+from ._core.affine import RowParts
+from ._core.eigen import safe_divisor
 from ._core.model import Model
-from ._core.spectrum import nonzero
 from ._data import matrix_of
 from ._errors import warn
-from ._fit.run import moments_of
+from ._fit.steps.moments_pass import moments_of
 from ._interop import frames
 from ._options import one_of
 
@@ -37,7 +39,10 @@ __all__ = [
     "varimax",
 ]
 
-_ROTATION_STEPS = 20_000
+# Varimax takes up to so many steps, until the rotation changes by less than this.
+_ROTATION_STEPS, _ROTATION_TOL = 20_000, 1e-10
+# Symmetric data starts on a stationary point, so the first step is nudged by this much.
+_NUDGE = 1e-4
 
 
 class ControlLimits(NamedTuple):
@@ -68,7 +73,7 @@ def contributions(fitted: Estimator, X: Any = None) -> Array:
         return _of_fit(fitted, lambda model, _: 100 * model.components.T**2)
     model = checked_model(fitted)
     each = 100 / (model.weight - model.ddof)
-    return _of_rows(fitted, X, lambda _, white, __: each * white**2, model.k)
+    return _of_rows(fitted, X, lambda rows: each * rows.whitened**2, model.k)
 
 
 def cos2(fitted: Estimator, X: Any = None) -> Array:
@@ -77,52 +82,56 @@ def cos2(fitted: Estimator, X: Any = None) -> Array:
     With `X`, return that share of each row's squared distance from the centre.
     """
     if X is None:
-        return _of_fit(fitted, lambda model, wide: _correlations(model, wide) ** 2)
+        return _of_fit(
+            fitted, lambda model, float64: _correlations(model, float64) ** 2
+        )
     model = checked_model(fitted)
     unit = math.sqrt(model.total) or 1.0
 
-    def shares(scores: Array, _: Array, residual: Array) -> Array:
-        squares = (scores / unit) ** 2
-        distance = _squared_length(scores / unit) + _squared_length(residual / unit)
-        return squares / nonzero(spec_of(scores), distance)[:, None]
+    def shares(rows: RowParts) -> Array:
+        scores = rows.scores / unit
+        distance = _squared_length(scores) + _squared_length(rows.residuals / unit)
+        return scores**2 / safe_divisor(spec_of(scores), distance)[:, None]
 
-    return _of_rows(fitted, X, shares, model.k)
+    return _of_rows(fitted, X, shares, model.k, halves=True)
 
 
 def hotelling_t2(fitted: Estimator, X: Any) -> Array:
     """Return each row's squared Mahalanobis distance within the kept subspace."""
-    return _of_rows(fitted, X, lambda _, white, __: _squared_length(white), None)
+    return _of_rows(fitted, X, lambda rows: _squared_length(rows.whitened), None)
 
 
 def q_residuals(fitted: Estimator, X: Any) -> Array:
     """Return each row's squared distance from the kept subspace, after any scaling."""
-    return _of_rows(fitted, X, lambda _, __, residual: _squared_length(residual), None)
+    return _of_rows(fitted, X, lambda rows: _squared_length(rows.residuals), None)
 
 
 def t2_contributions(fitted: Estimator, X: Any) -> Array:
     """Return each feature's part of each row's T². They sum to it, and may be negative."""
     model = checked_model(fitted)
 
-    def each(scores: Array, white: Array, residual: Array) -> Array:
-        _, v, gain = on_device(model, spec_of(scores))
-        return (scores @ v + residual) * ((white * gain) @ v)
+    def each(rows: RowParts) -> Array:
+        fit = on_device(model, spec_of(rows.scores))
+        z = rows.scores @ fit.components + rows.residuals
+        return z * ((rows.whitened * fit.inv_deviations) @ fit.components)
 
     return _of_rows(fitted, X, each, model.d)
 
 
 def q_contributions(fitted: Estimator, X: Any) -> Array:
     """Return each feature's part of each row's Q. They sum to it."""
-    return _of_rows(fitted, X, lambda _, __, rest: rest**2, checked_model(fitted).d)
+    return _of_rows(fitted, X, lambda rows: rows.residuals**2, checked_model(fitted).d)
 
 
 def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
     """Return the correlations, p × k, of further columns with the scores of `X`.
 
-    `columns` has a row for each sample of `X`. A gap leaves its row out of that column.
+    `columns` has a row for each sample of `X`. A missing value leaves its row out of that
+    column.
     """
     k, extra = checked_model(fitted).k, frames.read(columns, name="columns")[0]
     frames.warn_of_row_order(X, columns, "columns")
-    white = _of_rows(fitted, X, lambda _, white, __: white, k)
+    white = _of_rows(fitted, X, lambda rows: rows.whitened, k)
     white = white.compute() if is_dask(white) else white
     rows = matrix_of(white, fitted.feature_axis, fitting=False)
     spec, xp = rows.spec.accumulation, rows.spec.xp
@@ -137,10 +146,10 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
         def of(column: Array) -> Array:
             both = matrix_of(xp.concat([column, scores], axis=1), -1, fitting=False)
             both = both.weighted(~xp.isnan(column[:, 0]))
-            if not both.weights.n_nonzero:
+            if not both.weights.counts.nonzero:
                 return spec.factorization.zeros(k)
-            moments = moments_of(both, 64, full=True)
-            sizes = nonzero(moments.spec, moments.variances) ** 0.5
+            moments = moments_of(both, spec, full=True)
+            sizes = safe_divisor(moments.spec, moments.variances) ** 0.5
             return moments.covariance[0, 1:] / sizes[0] / sizes[1:]
 
         each = [of(extra[:, j : j + 1]) for j in range(extra.shape[1])]
@@ -194,9 +203,11 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     t2 = growth * k / (n - k) * within.upper(alpha)
     # The fitted rows lie nearer the subspace than new ones, and make its discarded
     # variances look less even than they are.
-    mean = model.residual_variance * growth / (n - 1 - k)
-    squares = max(model.residual_squares - 1 / (n - k), 1 / max(1, model.dimension - k))
-    cubes = model.residual_cubes - (3 * squares + 1 / (n - k)) / (n - k)
+    mean = model.discarded.variance * growth / (n - 1 - k)
+    squares = max(
+        model.discarded.squares - 1 / (n - k), 1 / max(1, model.dimension - k)
+    )
+    cubes = model.discarded.cubes - (3 * squares + 1 / (n - k)) / (n - k)
     squares *= 1 + 1 / (n - k)  # that mean is an estimate too
     step = min(max(cubes / squares, squares), math.sqrt(squares))
     freedom = squares / step**2
@@ -218,27 +229,26 @@ def varimax(fitted: Estimator) -> Rotated:
     `fitted.loadings_ @ rotation`.
     """
     model = checked_model(fitted)
-    spec, wide = model.spec, model.spec.factorization
+    spec, float64 = model.spec, model.spec.factorization
     with spec.exact():
-        loadings = wide.asarray(model.loadings)
-        lengths = wide.xp.linalg.vector_norm(loadings, axis=1)
+        loadings = float64.asarray(model.loadings)
+        lengths = float64.xp.linalg.vector_norm(loadings, axis=1)
         # Normalising would turn a constant feature's rounding into a direction.
-        varies = wide.xp.sign(wide.asarray(model.feature_deviations))
-        unit_rows = loadings * (varies / nonzero(wide, lengths))[:, None]
-        rotation = _varimax_rotation(wide, unit_rows, model.dimension)
+        varies = float64.xp.sign(float64.asarray(model.feature_deviations))
+        unit_rows = loadings * (varies / safe_divisor(float64, lengths))[:, None]
+        rotation = _varimax_rotation(float64, unit_rows, model.dimension)
         return Rotated(spec.asarray(loadings @ rotation), spec.asarray(rotation))
 
 
-def _varimax_rotation(wide: ArraySpec, rows: Array, d: int) -> Array:
+def _varimax_rotation(float64: ArraySpec, rows: Array, d: int) -> Array:
     """Only d rows count; the others, of features that are left out, are zero."""
-    xp, k = wide.xp, rows.shape[1]
-    # Symmetric data starts on a stationary point, so the first step is nudged.
-    target = wide.eye(k) + 1e-4 * noise(wide, 0, slice(0, k), k)
-    rotation = wide.zeros(k, k)
+    xp, k = float64.xp, rows.shape[1]
+    target = float64.eye(k) + _NUDGE * noise(float64, 0, slice(0, k), k)
+    rotation = float64.zeros(k, k)
     for _ in range(_ROTATION_STEPS):
-        left, _, right = wide.svd(target)
+        left, _, right = float64.svd(target)
         before, rotation = rotation, left @ right
-        if float(xp.max(xp.abs(rotation - before))) < 1e-10:
+        if float(xp.max(xp.abs(rotation - before))) < _ROTATION_TOL:
             return rotation
         turned = rows @ rotation
         gradient = rows.T @ (turned * (turned**2 - xp.sum(turned**2, axis=0) / d))
@@ -248,17 +258,21 @@ def _varimax_rotation(wide: ArraySpec, rows: Array, d: int) -> Array:
     return rotation
 
 
-def _correlations(model: Model, wide: ArraySpec) -> Array:
-    spread = wide.asarray(model.feature_deviations)[:, None]
-    ratio = wide.asarray(model.loadings) / nonzero(wide, spread) * wide.xp.sign(spread)
-    return wide.xp.clip(ratio, -1.0, 1.0)
+def _correlations(model: Model, float64: ArraySpec) -> Array:
+    spread = float64.asarray(model.feature_deviations)[:, None]
+    ratio = (
+        float64.asarray(model.loadings)
+        / safe_divisor(float64, spread)
+        * float64.xp.sign(spread)
+    )
+    return float64.xp.clip(ratio, -1.0, 1.0)
 
 
 def _rounding_distance(model: Model) -> float:
     """Return the Q that rounding alone may give a row inside the subspace."""
     scale = 1.0 if model.scale is None else HOST.asarray(model.scale)
     mean = HOST.asarray(model.mean) / scale
-    return float(model.spec.eps**2 * (32**2 * model.total + (mean**2).sum()))
+    return float(model.spec.eps**2 * (PRODUCT_ERROR**2 * model.total + (mean**2).sum()))
 
 
 def _squared_length(x: Array) -> Array:
@@ -273,8 +287,11 @@ def _of_fit(fitted: Estimator, function: Callable[[Model, ArraySpec], Array]) ->
 def _of_rows(
     fitted: Estimator,
     X: Any,
-    function: Callable[[Array, Array, Array], Array],
+    function: Callable[[RowParts], Array],
     width: int | None,
+    *,
+    halves: bool = False,
 ) -> Array:
-    model = checked_model(fitted)
-    return fitted._map(partial(map_parts, model, function, width), X, width)
+    """Squares would overflow float16, so only results that ask for `halves` get them."""
+    each = partial(map_parts, checked_model(fitted), function, width, halves)
+    return fitted._map(each, X, width, halves=halves)

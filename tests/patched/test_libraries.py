@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from answers import falling, near
+from answers import assert_close_to_scale, falling
 from scipy import sparse
 
 import anypca.sklearn
-from anypca._fit import run
+from anypca._fit import pipeline as our_pipeline
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore"
@@ -20,8 +20,10 @@ X = falling(400, 30, float)
 @pytest.fixture
 def both(monkeypatch):
     """Give a function that returns a job's result without the patch, and under it."""
-    solves, real = [], run.solved
-    monkeypatch.setattr(run, "solved", lambda *a: solves.append(1) or real(*a))
+    solves, real = [], our_pipeline.finalize
+    monkeypatch.setattr(
+        our_pipeline, "finalize", lambda *a: solves.append(1) or real(*a)
+    )
 
     def results(job):
         theirs = job()
@@ -52,7 +54,9 @@ def test_scanpy(both, form):
         )
 
     for theirs, ours in zip(*both(job), strict=True):
-        near(ours[..., :5], theirs[..., :5], 2e-3 if form == "chunked" else 1e-5)
+        assert_close_to_scale(
+            ours[..., :5], theirs[..., :5], 2e-3 if form == "chunked" else 1e-5
+        )
 
 
 def test_pyod(both):
@@ -61,7 +65,7 @@ def test_pyod(both):
         detector = importlib.import_module("pyod.models.pca").PCA().fit(X[:300])
         return detector.decision_function(X[300:])
 
-    near(*both(job), 1e-8)
+    assert_close_to_scale(*both(job), 1e-8)
 
 
 @pytest.mark.parametrize("name", ["PCA", "IncrementalPCA"])
@@ -78,10 +82,10 @@ def test_skl2onnx(both, name):
         scores = onnxruntime.InferenceSession(graph).run(
             None, {"X": X.astype(np.float32)}
         )
-        near(scores[0], model.transform(X), 1e-5)
+        assert_close_to_scale(scores[0], model.transform(X), 1e-5)
         return scores[0]
 
-    near(*both(job), 1e-5)
+    assert_close_to_scale(*both(job), 1e-5)
 
 
 def test_an_export_whitens_a_null_component_to_zero():
@@ -92,5 +96,5 @@ def test_an_export_whitens_a_null_component_to_zero():
     fitted = anypca.sklearn.PCA(whiten=True).fit(x)
     graph = skl2onnx.to_onnx(fitted, x[:1]).SerializeToString()
     (scores,) = onnxruntime.InferenceSession(graph).run(None, {"X": x})
-    near(scores, fitted.transform(x), 1e-5)
+    assert_close_to_scale(scores, fitted.transform(x), 1e-5)
     assert not scores[:, -1].any()

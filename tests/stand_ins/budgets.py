@@ -8,9 +8,10 @@ import torch
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
 from anypca._core.affine import Affine
-from anypca._core.pca import Centring
+from anypca._core.centring import Centring
 from anypca._data import matrix_of
-from anypca._fit import measure, plan
+from anypca._fit.steps import plan
+from anypca._fit.steps.moments_pass import MomentsPass, run_pass
 
 from .counting import counting
 
@@ -27,8 +28,9 @@ def moments_pass(n, d, kind, *, uncentred=False):
         data = matrix_of(x, None, fitting=True)
         spec = plan.product_spec(data.spec, "covariance_eigh")
         with _until_the_host(spec):
-            first = measure.Pass(data, spec, True)
-            measure.step(first if uncentred else first.centred())
+            run_pass(
+                data, MomentsPass(products=spec, full=True, tensor_cores=uncentred)
+            )
     return counts, x
 
 
@@ -36,7 +38,7 @@ def gram_pass(n, d):
     x = torch.empty(n, d, device="meta")
     data = matrix_of(x, None, fitting=True)
     spec = plan.product_spec(data.spec, "gram")
-    data = data.replace(spec=spec, centring=Centring(spec.zeros(d)))
+    data = data.replace(spec=spec, centring=Centring(shift=spec.zeros(d)))
     with counting() as counts, _until_the_host(spec):
         data.gram(transposed=True)
     return counts, x
@@ -45,7 +47,8 @@ def gram_pass(n, d):
 def projection_pass(n, d, k, kind):
     x = torch.empty(n, d, dtype=getattr(torch, kind), device="meta")
     data = matrix_of(x, None, fitting=False)
-    step = Affine(data.spec.zeros(d), data.spec.zeros(d, k), data.spec.zeros(k))
+    zeros = data.spec.zeros
+    step = Affine(shift=zeros(d), matrix=zeros(d, k), bias=zeros(k))
     with counting() as counts:
         scores = data.project([step])
     return counts, x, scores

@@ -5,14 +5,14 @@ import pytest
 from answers import (
     PROMISE,
     SOLVERS,
-    G,
-    close,
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
     f4,
     falling,
-    near,
+    normal_rows,
     planted,
     reference,
-    same_fit,
 )
 from backends import host
 
@@ -29,16 +29,20 @@ estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 def test_worked_example(backend, solver, ddof, variance):
     x = backend(np.array(WORKED, np.int32))
     fitted = PCA(2, ddof=ddof, svd_solver=solver).fit(x)
-    close(fitted.explained_variance_, [variance, 0], 1e-6)
-    near(host(fitted.components_)[0], [0.3015, 0.6030, 0.3015, 0.3015, 0.6030], 1e-4)
-    near(fitted.transform(x), np.c_[[-4.9749, -1.6583, 1.6583, 4.9749], [0] * 4], 1e-4)
+    assert_each_close(fitted.explained_variance_, [variance, 0], 1e-6)
+    assert_close_to_scale(
+        host(fitted.components_)[0], [0.3015, 0.6030, 0.3015, 0.3015, 0.6030], 1e-4
+    )
+    assert_close_to_scale(
+        fitted.transform(x), np.c_[[-4.9749, -1.6583, 1.6583, 4.9749], [0] * 4], 1e-4
+    )
 
 
 @estimators
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
 def test_every_attribute(backend, dtype, estimator, center, standardize):
-    x = (G(60, 6) @ G(6, 6, 1) + 2).astype(dtype)
+    x = (normal_rows(60, 6) @ normal_rows(6, 6, 1) + 2).astype(dtype)
     options = {"center": center, "standardize": standardize, "ddof": 0}
     fitted, right = estimator(3, **options).fit(backend(x)), reference(x, **options)
     variances, tol = right.variances[:3], PROMISE[dtype]
@@ -66,8 +70,8 @@ def test_every_attribute(backend, dtype, estimator, center, standardize):
         found[name], expected[name] = value, answer
     for name, value in found.items():
         assert backend.holds(value, dtype), name
-        near(value, expected[name], tol)
-    close(fitted.noise_variance_, right.variances[3:].mean(), tol)
+        assert_close_to_scale(value, expected[name], tol)
+    assert_each_close(fitted.noise_variance_, right.variances[3:].mean(), tol)
     assert (fitted.scale_ is not None) == standardize
     assert (fitted.n_components_, fitted.n_samples_, fitted.n_features_in_) == (
         3,
@@ -103,13 +107,13 @@ def test_whitening(backend, estimator, whiten, k):
     x = falling(80, 6)
     right = reference(x)
     fitted = estimator(k, whiten=whiten).fit(backend(x))
-    near(fitted.transform(backend(x)), right.scores(k, whiten), 1e-4)
+    assert_close_to_scale(fitted.transform(backend(x)), right.scores(k, whiten), 1e-4)
     fitted.set_params(whiten_eps=0.5)
     right.variances += 0.5
     scores = fitted.transform(backend(x))
-    near(scores, right.scores(k, whiten), 1e-4)
+    assert_close_to_scale(scores, right.scores(k, whiten), 1e-4)
     rows = right.scores(k) @ right.components[:k] + right.mean
-    near(fitted.inverse_transform(scores), rows, 1e-4)
+    assert_close_to_scale(fitted.inverse_transform(scores), rows, 1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -117,7 +121,7 @@ def test_weights_count_rows(backend, solver):
     x, counts = falling(40, 5), np.arange(40, dtype=np.int32) % 4
     options = {"standardize": True, "svd_solver": solver}
     weighted = PCA(3, **options).fit(backend(x), sample_weight=backend(counts))
-    same_fit(weighted, PCA(3, **options).fit(np.repeat(x, counts, axis=0)), 1e-5)
+    assert_same_fit(weighted, PCA(3, **options).fit(np.repeat(x, counts, axis=0)), 1e-5)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -125,22 +129,24 @@ def test_a_mask_selects_rows_whatever_the_others_hold(backend, solver):
     x, mask = falling(40, 5), np.arange(40) % 3 > 0
     x[~mask] = [np.nan, np.inf, 1e30, 0, -1]
     masked = PCA(3, svd_solver=solver).fit(backend(x), sample_weight=mask)
-    same_fit(masked, PCA(3).fit(x[mask]), 1e-5)
+    assert_same_fit(masked, PCA(3).fit(x[mask]), 1e-5)
 
 
 def test_weights_can_stand_for_more_rows_than_there_are():
-    x = G(2, 5)
+    x = normal_rows(2, 5)
     weighted = PCA().fit(x, sample_weight=[2, 2])
-    same_fit(weighted, PCA().fit(np.repeat(x, 2, axis=0)), 1e-9)
+    assert_same_fit(weighted, PCA().fit(np.repeat(x, 2, axis=0)), 1e-9)
 
 
 @estimators
 @pytest.mark.parametrize("kind", [np.int32, np.uint8, bool])
 def test_integers_give_the_widest_float(backend, estimator, kind):
-    x = (abs(G(30, 4)) * [40, 9, 3, 2]).astype(np.int32).astype(kind)
+    x = (abs(normal_rows(30, 4)) * [40, 9, 3, 2]).astype(np.int32).astype(kind)
     scores = estimator(2).fit_transform(backend(x))
     assert backend.holds(scores, np.float64)
-    near(scores, reference(x).scores(2), 1e-10 if backend.has_float64 else 1e-5)
+    assert_close_to_scale(
+        scores, reference(x).scores(2), 1e-10 if backend.has_float64 else 1e-5
+    )
 
 
 @estimators
@@ -153,12 +159,12 @@ def test_a_fit_serves_other_libraries(backend, estimator):
         here.to(backend(x)).transform(backend(x)),
     ):
         assert backend.holds(scores, f4)
-        near(scores, right, 1e-5)
+        assert_close_to_scale(scores, right, 1e-5)
     assert backend.holds(here.to(backend(x)).components_, f4)
     assert isinstance(here.components_, np.ndarray)
     assert isinstance(there.to(x).components_, np.ndarray)
     assert there.transform(x.astype(float)).dtype == float
-    near(there.transform(x), right, 1e-5)
+    assert_close_to_scale(there.transform(x), right, 1e-5)
 
 
 def test_state_moves_to_a_callers_library_once(backend, monkeypatch):
@@ -166,7 +172,7 @@ def test_state_moves_to_a_callers_library_once(backend, monkeypatch):
     fitted, data = PCA(2).fit(x), backend(x)
     first = fitted.transform(data)
     monkeypatch.setattr(type(spec_of(data)), "copy", None)
-    near(fitted.transform(data), first, 0)
+    assert_close_to_scale(fitted.transform(data), first, 0)
 
 
 @estimators
@@ -182,10 +188,12 @@ def test_feature_axis(backend, small_blocks, estimator, axis, whiten):
     def shaped(rows):
         return np.moveaxis(rows.reshape(3, 7, 50, -1), -1, axis)
 
-    near(scores, shaped(right.scores(2, whiten)), 1e-4)
+    assert_close_to_scale(scores, shaped(right.scores(2, whiten)), 1e-4)
     rows = right.scores(2) @ right.components[:2] + right.mean
-    near(fitted.inverse_transform(scores), shaped(rows), 1e-4)
-    near(fitted.score_samples(x), right.log_density(2).reshape(3, 7, 50), 1e-4)
+    assert_close_to_scale(fitted.inverse_transform(scores), shaped(rows), 1e-4)
+    assert_close_to_scale(
+        fitted.score_samples(x), right.log_density(2).reshape(3, 7, 50), 1e-4
+    )
 
 
 @pytest.mark.only("numpy", "torch", "cupy")
@@ -200,7 +208,7 @@ def test_rows_served_one_at_a_time(backend, monkeypatch, offset, whiten):
     fitted.transform(backend(x))
     with monkeypatch.context() as patch:
         patch.setattr(fitted, "_map", None)  # the long way
-        near(fitted.transform(backend(x[7:8])), right[7:8], 1e-4)
+        assert_close_to_scale(fitted.transform(backend(x[7:8])), right[7:8], 1e-4)
     assert backend.holds(
         fitted.transform(backend(x[:1].astype(np.float16))), np.float16
     )
@@ -211,7 +219,7 @@ def test_rows_served_one_at_a_time(backend, monkeypatch, offset, whiten):
     ):
         with pytest.raises(ValueError, match=cause):
             fitted.transform(backend(bad))
-    near(
+    assert_close_to_scale(
         fitted.set_params(whiten=True).transform(backend(x)),
         reference(x).scores(2, True),
         1e-4,
@@ -222,15 +230,15 @@ def test_transform_takes_any_leading_axes(backend):
     x = falling(24, 5)
     fitted = PCA(2).fit(backend(x))
     scores = fitted.transform(backend(x.reshape(2, 3, 4, 5)))
-    near(scores, reference(x).scores(2).reshape(2, 3, 4, 2), 1e-5)
+    assert_close_to_scale(scores, reference(x).scores(2).reshape(2, 3, 4, 2), 1e-5)
     assert tuple(fitted.transform(backend(x[:0])).shape) == (0, 2)
 
 
 @estimators
 def test_verbose_shows_a_bar(capsys, estimator):
-    estimator(2).fit(G(5000, 3))
+    estimator(2).fit(normal_rows(5000, 3))
     assert not capsys.readouterr().err
-    estimator(2, verbose=True).fit(G(5000, 3))
+    estimator(2, verbose=True).fit(normal_rows(5000, 3))
     assert "100%" in capsys.readouterr().err
 
 
@@ -248,5 +256,5 @@ def test_changing_an_attribute_does_not_reach_the_fit(backend, estimator):
     for name in ("components_", "explained_variance_", "mean_", "scale_"):
         array = getattr(fitted, name)
         array *= -2
-        near(getattr(fitted, name), getattr(twin, name), 0)
-    near(fitted.transform(x), twin.transform(x), 0)
+        assert_close_to_scale(getattr(fitted, name), getattr(twin, name), 0)
+    assert_close_to_scale(fitted.transform(x), twin.transform(x), 0)

@@ -4,11 +4,20 @@ from functools import partial
 
 import numpy as np
 import pytest
-from answers import PROMISE, G, close, f4, falling, near, planted, reference
+from answers import (
+    PROMISE,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._fit import stacks
+from anypca._fit.stack import eager
 
 in_torch = pytest.mark.only("torch")
 
@@ -22,38 +31,46 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
     for index, one in zip(np.ndindex(2, 3), x, strict=True):
         scores, components, variances, ratios, mean = (host(y)[index] for y in found)
         right, tol = reference(one), PROMISE[dtype]
-        near(scores, right.scores(3, whiten), tol)
-        near(components, right.components[:3], tol)
-        close(variances, right.variances[:3], tol)
-        close(ratios, right.variances[:3] / right.variances.sum(), tol)
-        near(mean, right.mean, tol)
+        assert_close_to_scale(scores, right.scores(3, whiten), tol)
+        assert_close_to_scale(components, right.components[:3], tol)
+        assert_each_close(variances, right.variances[:3], tol)
+        assert_each_close(ratios, right.variances[:3] / right.variances.sum(), tol)
+        assert_close_to_scale(mean, right.mean, tol)
 
 
 @pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_DEVICE_BATCH", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
-    monkeypatch.setattr(stacks, limit, 1)
+    monkeypatch.setattr(eager, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
-    near(pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4)
+    assert_close_to_scale(
+        pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4
+    )
 
 
 def test_one_matrix_takes_any_n_components(backend):
     x = falling(40, 8)
     for asked in (None, 0.8, "kaiser"):
-        near(pca(backend(x), asked).scores, PCA(asked).fit_transform(x), 1e-4)
+        assert_close_to_scale(
+            pca(backend(x), asked).scores, PCA(asked).fit_transform(x), 1e-4
+        )
 
 
 def test_constant_and_low_rank_matrices_whiten_to_zero(backend):
-    x = np.stack([np.full((20, 4), 7.0), planted(20, 4, [2, 1]), G(20, 4)]).astype(f4)
+    x = np.stack(
+        [np.full((20, 4), 7.0), planted(20, 4, [2, 1]), normal_rows(20, 4)]
+    ).astype(f4)
     with pytest.warns(RuntimeWarning, match="whiten to zero"):
         scores = pca(backend(x), 3, whiten=True).scores
-    near(host(scores).std(axis=1, ddof=1), [[0, 0, 0], [1, 1, 0], [1, 1, 1]], 1e-5)
+    assert_close_to_scale(
+        host(scores).std(axis=1, ddof=1), [[0, 0, 0], [1, 1, 0], [1, 1, 1]], 1e-5
+    )
 
 
 INPUTS = {
-    "tall": G(7, 4),
-    "wide": G(4, 7),
-    "stack": G(12, 3).reshape(2, 6, 3),
-    "tied zeros": np.c_[G(9, 3) * [3, 2, 1], np.zeros((9, 2))],
+    "tall": normal_rows(7, 4),
+    "wide": normal_rows(4, 7),
+    "stack": normal_rows(12, 3).reshape(2, 6, 3),
+    "tied zeros": np.c_[normal_rows(9, 3) * [3, 2, 1], np.zeros((9, 2))],
     "tied discarded": planted(8, 5, [3, 2, 1, 1, 1]),
     "low rank and wide": planted(5, 8, [2, 1]),
 }
@@ -90,15 +107,20 @@ def test_second_derivatives(wide_backend, name):
 
 @in_torch
 def test_gradient_with_tied_zeros_equals_finite_differences(backend):
-    rows, way = np.c_[G(50, 3) * [3, 2, 1], np.zeros((50, 2))], G(50, 5, 1)
+    rows, way = (
+        np.c_[normal_rows(50, 3) * [3, 2, 1], np.zeros((50, 2))],
+        normal_rows(50, 5, 1),
+    )
     x = backend(rows.astype(f4)).requires_grad_()
     pca(x, 1).components.sum().backward()
     ahead, behind = (reference(rows + h * way).components[0] for h in (1e-6, -1e-6))
-    close((host(x.grad) * way).sum(), (ahead - behind).sum() / 2e-6, 1e-4)
+    assert_each_close((host(x.grad) * way).sum(), (ahead - behind).sum() / 2e-6, 1e-4)
 
 
 @in_torch
-@pytest.mark.parametrize("rows", [np.ones((6, 4)), planted(6, 4, [1, 1]), G(3, 4)])
+@pytest.mark.parametrize(
+    "rows", [np.ones((6, 4)), planted(6, 4, [1, 1]), normal_rows(3, 4)]
+)
 def test_gradients_stay_finite_when_kept_values_tie(backend, rows):
     x = backend(rows.astype(f4)).requires_grad_()
     sum(y.square().sum() for y in pca(x, 3, standardize=True)).backward()
@@ -110,7 +132,7 @@ def test_a_fraction_is_differentiable(backend):
     x = backend(planted(20, 4, [3, 2, 0.1]).astype(f4)).requires_grad_()
     found = pca(x, 0.9)
     found.explained_variance.sum().backward()
-    near(x.grad, 2 * found.scores @ found.components / 19, 1e-5)
+    assert_close_to_scale(x.grad, 2 * found.scores @ found.components / 19, 1e-5)
 
 
 @in_torch
@@ -119,7 +141,7 @@ def test_a_fraction_is_differentiable(backend):
 def test_estimators_detach_their_fit(wide_backend, estimator, offset):
     import torch
 
-    x = wide_backend(G(8, 4) + offset).requires_grad_()
+    x = wide_backend(normal_rows(8, 4) + offset).requires_grad_()
     fitted = estimator(2, whiten=True, standardize=True).fit(
         x, sample_weight=x[:, 0] ** 2
     )
@@ -134,6 +156,27 @@ def test_estimators_detach_their_fit(wide_backend, estimator, offset):
 def test_forward_mode(wide_backend):
     import torch
 
-    x = wide_backend(G(7, 4)).requires_grad_()
+    x = wide_backend(normal_rows(7, 4)).requires_grad_()
     for function in (lambda x: pca(x, 2).scores, PCA(2).fit(x).transform):
         assert torch.autograd.gradcheck(function, x, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_none_keeps_what_the_matrix_with_most_samples_would(backend, tracked):
+    if tracked and backend.library != "torch":
+        pytest.skip("this library has no eager gradients")
+    x, w = normal_rows(24, 20).reshape(2, 12, 20), np.arange(12) < np.array([[6], [4]])
+    stack = backend(x).requires_grad_() if tracked else backend(x)
+    found = pca(stack, None, sample_weight=backend(w))
+    assert found.components.shape == (2, 6, 20)
+    for variances, rows, mask in zip(host(found.explained_variance), x, w, strict=True):
+        assert_close_to_scale(variances, reference(rows, mask).variances[:6], 1e-5)
+
+
+@in_torch
+def test_feature_weights_must_be_constants(backend):
+    x, weights = backend(falling(20, 3)), backend(np.ones(3)).requires_grad_()
+    with pytest.raises(TypeError, match="feature_weight.*constant"):
+        pca(x, 2, feature_weight=weights)
+    with pytest.raises(ValueError, match="feature_weight has 2 values"):
+        pca(x, 2, feature_weight=[1, 2])

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from answers import SOLVERS, G, f4, near
+from answers import SOLVERS, assert_close_to_scale, f4, normal_rows
 
 from anypca import PCA, IncrementalPCA, pca
 
-X = G(20, 4)
+X = normal_rows(20, 4)
 estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 
 
@@ -39,7 +39,7 @@ def test_bad_array(backend, estimator, case):
     before = fitted.transform(backend(X))
     with pytest.raises(ValueError, match=message):
         fitted.fit(backend(x))
-    near(fitted.transform(backend(X)), before, 0)
+    assert_close_to_scale(fitted.transform(backend(X)), before, 0)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

@@ -6,10 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import SOLVERS, G, close, f4, falling, near, planted, reference, same_fit
+from answers import (
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, load
+from anypca._fit.steps import thresholds
 
 X = falling(60, 6)
 W = np.array([4, 0, 1, 0.25, 9, 1])
@@ -23,16 +34,22 @@ def test_feature_weights(backend, standardize):
     fits = [PCA(**options, svd_solver=solver) for solver in SOLVERS[1:]]
     fits += IncrementalPCA(**options), IncrementalPCA(**options, sketch_size=7)
     for fitted in fits:
-        near(scores := fitted.fit_transform(backend(X)), right.scores(5), 1e-4)
-        near(fitted.inverse_transform(scores), np.where(W > 0, X, plain.mean), 1e-5)
+        assert_close_to_scale(
+            scores := fitted.fit_transform(backend(X)), right.scores(5), 1e-4
+        )
+        assert_close_to_scale(
+            fitted.inverse_transform(scores), np.where(W > 0, X, plain.mean), 1e-5
+        )
     if standardize:
-        close(fitted.scale_, plain.scale, 1e-5)
+        assert_each_close(fitted.scale_, plain.scale, 1e-5)
     else:
         assert fitted.scale_ is None
     fitted = PCA(2, **options).fit(backend(X))
-    close(fitted.noise_variance_, right.variances[2:].sum() / 3, 1e-4)
+    assert_each_close(fitted.noise_variance_, right.variances[2:].sum() / 3, 1e-4)
     fitted.save(file := io.BytesIO())
-    near(load(io.BytesIO(file.getvalue())).fit(X).transform(X), right.scores(2), 1e-4)
+    assert_close_to_scale(
+        load(io.BytesIO(file.getvalue())).fit(X).transform(X), right.scores(2), 1e-4
+    )
 
 
 @pytest.mark.parametrize("weights", [W[:5], -W, 0 * W, W * np.nan])
@@ -50,7 +67,7 @@ def test_fit_covariance(backend, options):
     fitted = PCA(3, **options).fit_covariance(
         backend(matrix), 60, backend(X.mean(axis=0))
     )
-    same_fit(fitted, PCA(3, **options).fit(X), 1e-5)
+    assert_same_fit(fitted, PCA(3, **options).fit(X), 1e-5)
     assert backend.holds(fitted.components_, f4)
 
 
@@ -76,16 +93,18 @@ def test_half_life_whatever_the_batches(backend, sketch_size):
         for rows in np.split(np.arange(60), cuts):
             stream.partial_fit(backend(x[rows]), sample_weight=mask[rows])
             stream.save(io.BytesIO())
-        close(stream.explained_variance_, right.variances[:3], 1e-5)
-        near(stream.mean_, right.mean, 1e-5)
-        close(stream.n_samples_seen_, (1 - 0.5**4.8) / (1 - 0.5**0.1), 1e-5)
+        assert_each_close(stream.explained_variance_, right.variances[:3], 1e-5)
+        assert_close_to_scale(stream.mean_, right.mean, 1e-5)
+        assert_each_close(stream.n_samples_seen_, (1 - 0.5**4.8) / (1 - 0.5**0.1), 1e-5)
 
 
 def test_half_life_forgets_a_long_past():
-    stream = IncrementalPCA(2, half_life=4).partial_fit(1e3 * G(5000, 6))
+    stream = IncrementalPCA(2, half_life=4).partial_fit(1e3 * normal_rows(5000, 6))
     rows = np.tile(X, (100, 1))
     right = reference(rows[-600:], 0.5 ** (np.arange(600)[::-1] / 4))
-    close(stream.partial_fit(rows).explained_variance_, right.variances[:2], 1e-5)
+    assert_each_close(
+        stream.partial_fit(rows).explained_variance_, right.variances[:2], 1e-5
+    )
     with pytest.raises(ValueError, match="half_life"):
         stream.merge(IncrementalPCA().fit(X))
 
@@ -93,9 +112,11 @@ def test_half_life_forgets_a_long_past():
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 def test_align(backend, estimator):
     fitted, right = estimator(3).fit(backend(X)), reference(X)
-    turned = fitted.align(right.components[:2] * [[-1], [1]] + 0.1 * G(2, 6))
-    near(turned.transform(backend(X)), right.scores(3) * [-1, 1, 1], 1e-4)
-    near(fitted.transform(backend(X)), right.scores(3), 1e-4)
+    turned = fitted.align(right.components[:2] * [[-1], [1]] + 0.1 * normal_rows(2, 6))
+    assert_close_to_scale(
+        turned.transform(backend(X)), right.scores(3) * [-1, 1, 1], 1e-4
+    )
+    assert_close_to_scale(fitted.transform(backend(X)), right.scores(3), 1e-4)
     again = pickle.loads(pickle.dumps(PCA(4).fit(X[5:]).align(turned)))
     assert (again.components_[:3] * host(turned.components_)).sum(axis=1).min() > 0.5
     with pytest.raises(ValueError, match=r"not \(k, 6\)"):
@@ -105,21 +126,23 @@ def test_align(backend, estimator):
 @pytest.mark.parametrize("rule", ["parallel", "gavish-donoho", "rank"])
 @pytest.mark.parametrize("shape", [(200, 30), (40, 150)], ids=str)
 def test_a_planted_rank_is_recovered(backend, rule, shape):
-    x = planted(*shape, [9, 8, 7, 6]) + (rule != "rank") * G(*shape, 7)
+    x = planted(*shape, [9, 8, 7, 6]) + (rule != "rank") * normal_rows(*shape, 7)
     for estimator in (PCA, IncrementalPCA):
         assert estimator(rule).fit(backend(x.astype(f4))).n_components_ == 4
 
 
 def test_noise_passes_the_parallel_threshold_once_in_twenty():
-    threshold = PCA("parallel", standardize=True).fit(G(50, 8))._model().thresholds[0]
-    firsts = [np.linalg.eigvalsh(np.corrcoef(G(8, 50, s)))[-1] for s in range(2000)]
+    threshold = (
+        PCA("parallel", standardize=True).fit(normal_rows(50, 8))._model().thresholds[0]
+    )
+    firsts = [
+        np.linalg.eigvalsh(np.corrcoef(normal_rows(8, 50, s)))[-1] for s in range(2000)
+    ]
     assert 0.025 < np.mean(firsts > threshold) < 0.08
 
 
 def test_the_published_gavish_donoho_factor():
-    from anypca._fit.thresholds import gavish_donoho
-
-    close(gavish_donoho(np.ones(50), 50, 50) ** 0.5, 2.858, 1e-3)
+    assert_each_close(thresholds.gavish_donoho(np.ones(50), 50, 50) ** 0.5, 2.858, 1e-3)
 
 
 def test_format_2():
@@ -131,12 +154,12 @@ def test_format_2():
         pickle.loads((SAVED / "pca-2.pickle").read_bytes()),
     )
     for fitted in saved:
-        near(fitted.transform(rows.reshape(-1, 2, 2)), right, 1e-12)
+        assert_close_to_scale(fitted.transform(rows.reshape(-1, 2, 2)), right, 1e-12)
         assert np.isnan(fitted.mean_[3])
 
 
 def test_mle_counts_rows_by_their_weights():
-    x = planted(300, 20, [9, 7, 5]) + G(300, 20, 4)
+    x = planted(300, 20, [9, 7, 5]) + normal_rows(300, 20, 4)
     assert PCA("mle").fit(x, sample_weight=np.ones(300)).n_components_ == 3
     with pytest.raises(ValueError, match="n_samples=1 .*sum of the weights"):
         PCA("mle", ddof=0).fit(x, sample_weight=np.full(300, 1 / 300))
@@ -144,7 +167,11 @@ def test_mle_counts_rows_by_their_weights():
 
 @pytest.mark.parametrize("rule", ["parallel", "gavish-donoho"])
 def test_rows_that_have_faded_are_no_evidence(rule):
-    x = G(20_000, 80) * np.r_[3, 3, np.ones(78)] @ np.linalg.qr(G(80, 80, 1))[0]
+    x = (
+        normal_rows(20_000, 80)
+        * np.r_[3, 3, np.ones(78)]
+        @ np.linalg.qr(normal_rows(80, 80, 1))[0]
+    )
     stream = IncrementalPCA(rule, half_life=50).fit_batches(np.split(x, 4))
     assert stream.n_components_ == 2
 
@@ -152,3 +179,39 @@ def test_rows_that_have_faded_are_no_evidence(rule):
 def test_a_half_life_too_short_for_a_variance_is_named():
     with pytest.raises(ValueError, match=r"after half_life, sums to 1.*ddof=1"):
         IncrementalPCA(1, half_life=0.01).fit(X)
+
+
+def test_the_parallel_threshold_of_large_data_is_a_high_percentile(monkeypatch):
+    monkeypatch.setattr(thresholds, "_MOST", 60)  # as few draws as large data gets
+    threshold = thresholds.parallel(np.ones(8), 49, seed=0)[0]
+    noise = (np.corrcoef(normal_rows(8, 50, seed)) for seed in range(2000))
+    firsts = np.array([np.linalg.eigvalsh(matrix)[-1] for matrix in noise])
+    assert 0.02 < np.mean(firsts > threshold) < 0.13
+
+
+@pytest.mark.parametrize("rule", ["parallel", "gavish-donoho"])
+def test_rows_of_almost_no_weight_do_not_make_noise_into_components(rule):
+    x, w = normal_rows(500, 30), np.where(np.arange(500) < 40, 1, 1e-6)
+    stream = IncrementalPCA(rule)
+    for rows in np.split(np.arange(500), [20, 300]):
+        stream.partial_fit(x[rows], sample_weight=w[rows]).save(file := io.BytesIO())
+        stream = load(io.BytesIO(file.getvalue()))
+    assert stream.n_components_ == 1
+    assert PCA(rule).fit(x, sample_weight=w).n_components_ == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rank_of_a_float32_covariance(backend, seed):
+    x = (normal_rows(200, 3, seed) @ normal_rows(3, 10, seed + 1)).astype(f4)
+    z = x - x.mean(axis=0)
+    for matrix in (np.cov(x.T).astype(f4), z.T @ z / 199):
+        assert PCA("rank").fit_covariance(backend(matrix), 200).n_components_ == 3
+        with pytest.warns(RuntimeWarning, match="7 of 10 components"):
+            fitted = PCA(whiten=True).fit_covariance(backend(matrix), 200)
+        assert not host(fitted.transform(backend(x)))[:, 3:].any()
+
+
+def test_a_float32_covariance_keeps_its_small_columns(backend):
+    x = (falling(200, 6) * np.geomspace(1, 1e-6, 6)).astype(f4)
+    fitted = PCA("rank").fit_covariance(backend(np.cov(x.T).astype(f4)), 200)
+    assert_each_close(fitted.explained_variance_[:4], reference(x).variances[:4], 1e-4)

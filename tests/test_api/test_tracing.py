@@ -6,7 +6,17 @@ from functools import partial
 
 import numpy as np
 import pytest
-from answers import PROMISE, G, close, f4, f8, falling, near, planted, reference
+from answers import (
+    PROMISE,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    f8,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, Projection, pca
@@ -53,12 +63,12 @@ def test_results_with_masks(backend, dtype, shape, options, request):
         for i, tol in enumerate([PROMISE[dtype]] * 3):
             scores, v, variances, ratios, mean, again = (host(y)[i] for y in found)
             right = reference(x[i], w[i], **fit)
-            near(scores, right.scores(3, options["whiten"]), tol)
-            near(again, scores, tol)
-            near(v, right.components[:3], tol)
-            close(variances, right.variances[:3], tol)
-            close(ratios, right.variances[:3] / right.variances.sum(), tol)
-            near(mean, right.mean, tol)
+            assert_close_to_scale(scores, right.scores(3, options["whiten"]), tol)
+            assert_close_to_scale(again, scores, tol)
+            assert_close_to_scale(v, right.components[:3], tol)
+            assert_each_close(variances, right.variances[:3], tol)
+            assert_each_close(ratios, right.variances[:3] / right.variances.sum(), tol)
+            assert_close_to_scale(mean, right.mean, tol)
 
 
 @pytest.mark.parametrize("shape", [(200, 8), (9, 200)], ids=str)
@@ -66,11 +76,13 @@ def test_small_variances_beside_a_large_mean(backend, dtype, shape):
     reach = 1e-7 if dtype is f8 else 1e-4 if backend.has_float64 else 1e-2
     x = (planted(*shape, np.geomspace(1, 1.1 * reach, 8)) + 30).astype(dtype)
     found = tracers(backend)[0](lambda x: pca(x, 8))(backend(x[None]))
-    close(found.explained_variance[0], reference(x).variances[:8], PROMISE[dtype])
+    assert_each_close(
+        found.explained_variance[0], reference(x).variances[:8], PROMISE[dtype]
+    )
 
 
 def test_nan_for_just_the_matrices_that_are_refused(backend):
-    x, w = np.stack([G(12, 4)] * 11).astype(f4), np.ones((11, 12), f4)
+    x, w = np.stack([normal_rows(12, 4)] * 11).astype(f4), np.ones((11, 12), f4)
     x[1, 3, 2], x[2, 0, 0], x[3], x[4] = np.nan, np.inf, x[3] * 1e30, x[4] * 1e-30
     w[5, 1], w[6], w[7, 2], w[8, 2:] = -1, 0, np.nan, 0
     x[9], x[10] = 7, x[10] * 1e-15
@@ -88,7 +100,9 @@ def test_nan_for_just_the_matrices_that_are_refused(backend):
             assert np.isnan(flat[refused]).all()
             assert np.isfinite(flat[np.logical_not(refused)]).all()
         # Directions of no variance are those of an eager fit too.
-        near(found.components[9], pca(backend(x[9]), 3).components, 1e-5)
+        assert_close_to_scale(
+            found.components[9], pca(backend(x[9]), 3).components, 1e-5
+        )
 
 
 def zca(x, eps=0.0, power=0.5, k=None, w=None, new=None):
@@ -103,21 +117,37 @@ MASK = np.array([1, 0, 2, 1, 1, 0, 1])
 ZCA = {"whiten": "zca"}
 SMOOTH = {
     "ties": (TIED, lambda x, w: pca(x, 3, **ZCA).scores, zca),
-    "near ties": (TIED + 1e-7 * G(6, 3), lambda x, w: pca(x, 3, **ZCA).scores, zca),
+    "near ties": (
+        TIED + 1e-7 * normal_rows(6, 3),
+        lambda x, w: pca(x, 3, **ZCA).scores,
+        zca,
+    ),
     "kept ties, any power": (
         planted(7, 5, [2, 2, 2, 1, 1]),
         lambda x, w: pca(x, 3, whiten_eps=0.1, whiten_power=0.3, **ZCA).scores,
         partial(zca, eps=0.1, power=0.3, k=3),
     ),
     "wide, new rows": (
-        G(4, 7),
+        normal_rows(4, 7),
         lambda x, w: Projection.from_data(x, None, whiten_eps=0.1, **ZCA).transform(
             x[:, ::2].sum(1)[:, None] * x + x**2
         ),
         lambda x: zca(x, 0.1, new=x[:, ::2].sum(1)[:, None] * x + x**2),
     ),
+    "wide, of low rank, new rows": (
+        planted(6, 9, [2, 1]),
+        lambda x, w: Projection.from_data(x, None, whiten_eps=0.1, **ZCA).transform(
+            x**2 + 1
+        ),
+        lambda x: zca(x, 0.1, new=x**2 + 1),
+    ),
+    "feature weights": (
+        normal_rows(7, 4),
+        lambda x, w: pca(x, 2, standardize=True, feature_weight=[4, 0, 1, 9]).scores,
+        lambda x: reference(reference(x, standardize=True).z * [2, 0, 1, 3]).scores(2),
+    ),
     "wide, masked": (
-        G(7, 9),
+        normal_rows(7, 9),
         lambda x, w: pca(x, 2, standardize=True, sample_weight=w).scores,
         lambda x: reference(x, MASK, standardize=True).scores(2),
     ),
@@ -132,8 +162,8 @@ SMOOTH = {
 @pytest.mark.parametrize("name", SMOOTH)
 def test_two_derivatives_equal_finite_differences(backend, name):
     rows, ours, theirs = SMOOTH[name]
-    way, h = G(*rows.shape, 1), 1e-4
-    probe = G(*theirs(rows).shape, 2)
+    way, h = normal_rows(*rows.shape, 1), 1e-4
+    probe = normal_rows(*theirs(rows).shape, 2)
     behind, here, ahead = ((theirs(rows + t * way) * probe).sum() for t in (-h, 0, h))
     right = [(ahead - behind) / (2 * h), (ahead - 2 * here + behind) / h**2]
     x, along, weigh, w = map(backend, (rows, way, probe, MASK))
@@ -144,14 +174,18 @@ def test_two_derivatives_equal_finite_differences(backend, name):
     zero, library = backend(np.zeros(())), pytest.importorskip(backend.library)
     if backend.library == "jax":
         found = library.jit(library.value_and_grad(library.grad(loss)))(zero)
-        close(found, right, 2e-4)
+        assert_each_close(found, right, 2e-4)
         return
     slope = library.func.grad(loss)
-    close([host(slope(zero)), host(library.func.jacrev(slope)(zero))], right, 1e-5)
+    assert_each_close(
+        [host(slope(zero)), host(library.func.jacrev(slope)(zero))], right, 1e-5
+    )
     (first,) = library.autograd.grad(
         loss(zero.requires_grad_()), zero, create_graph=True
     )
-    close([host(first), host(library.autograd.grad(first, zero)[0])], right, 1e-5)
+    assert_each_close(
+        [host(first), host(library.autograd.grad(first, zero)[0])], right, 1e-5
+    )
 
 
 @in_torch
@@ -161,18 +195,18 @@ def test_compiled_gradients_and_a_second_length(backend):
 
     compiled = tracers(backend)[1](loss)
     for n in (9, 14, 20):
-        found, right = (backend(G(n, 4)).requires_grad_() for _ in "ab")
+        found, right = (backend(normal_rows(n, 4)).requires_grad_() for _ in "ab")
         (compiled(found) + loss(right)).backward()
-        near(found.grad, right.grad, 1e-9)
+        assert_close_to_scale(found.grad, right.grad, 1e-9)
 
 
 @in_torch
 def test_a_bad_matrix_leaves_the_gradients_of_others(backend):
     import torch
 
-    x = backend(np.stack([G(9, 3), np.full((9, 3), np.nan)]))
+    x = backend(np.stack([normal_rows(9, 3), np.full((9, 3), np.nan)]))
     slope = torch.func.grad(lambda x: pca(x, 2).scores[..., 0, 0].nansum())
-    near(slope(x)[0], slope(x[0]), 1e-12)
+    assert_close_to_scale(slope(x)[0], slope(x[0]), 1e-12)
 
 
 def test_meta_tensors():
@@ -190,9 +224,13 @@ def test_a_projection_is_an_argument_and_a_result(backend):
     for traced in tracers(backend):
         frozen = traced(lambda x: Projection.from_data(x, 2, **options))(backend(x))
         scores = traced(lambda p, x: p.transform(x))(frozen, backend(x))
-        near(scores, [PCA(2, **options).fit_transform(one) for one in x], 1e-4)
+        assert_close_to_scale(
+            scores, [PCA(2, **options).fit_transform(one) for one in x], 1e-4
+        )
         matrix, bias = traced(lambda p: p.affine())(frozen)
-        near(x @ host(matrix) + host(bias).reshape(2, 1, 5), scores, 1e-4)
+        assert_close_to_scale(
+            x @ host(matrix) + host(bias).reshape(2, 1, 5), scores, 1e-4
+        )
 
 
 @in_jax
@@ -200,8 +238,10 @@ def test_jit_of_a_stream_that_is_not_solved_yet(backend):
     x = falling(40, 5)
     stream = IncrementalPCA(2, whiten=True).partial_fit(backend(x))
     right = reference(x).scores(2, True)
-    near(pytest.importorskip("jax").jit(stream.transform)(backend(x)), right, 1e-4)
-    near(stream.transform(backend(x)), right, 1e-4)
+    assert_close_to_scale(
+        pytest.importorskip("jax").jit(stream.transform)(backend(x)), right, 1e-4
+    )
+    assert_close_to_scale(stream.transform(backend(x)), right, 1e-4)
 
 
 @in_jax
@@ -216,13 +256,13 @@ def test_equinox(backend):
 
     eqx.tree_serialise_leaves(file := io.BytesIO(), Net(frozen(x)))
     file.seek(0)
-    blank = Net(Projection.from_data(backend(G(9, 5)), 2, whiten="zca"))
+    blank = Net(Projection.from_data(backend(normal_rows(9, 5)), 2, whiten="zca"))
     net = eqx.tree_deserialise_leaves(file, blank)
     run = eqx.filter_jit(lambda net, x: net.fit.transform(x))
-    near(run(net, backend(x)), reference(x).scores(2, "zca"), 1e-4)
+    assert_close_to_scale(run(net, backend(x)), reference(x).scores(2, "zca"), 1e-4)
 
     net = Net(PCA(2).fit(x))
-    near(run(net, backend(x)), reference(x).scores(2), 1e-4)
+    assert_close_to_scale(run(net, backend(x)), reference(x).scores(2), 1e-4)
     with pytest.raises(Exception, match="Error at leaf") as caught:
         eqx.tree_serialise_leaves(io.BytesIO(), net)
     assert "Keep its to_projection" in "".join(traceback.format_exception(caught.value))
@@ -232,12 +272,44 @@ def test_equinox(backend):
 def test_an_estimator_says_what_to_trace_instead(backend, estimator):
     traced = tracers(backend)[0](lambda x: estimator(2).fit_transform(x))
     with pytest.raises(TypeError, match="Projection.from_data"):
-        traced(backend(G(9, 4)[None]))
+        traced(backend(normal_rows(9, 4)[None]))
 
 
 @pytest.mark.only("jax")
 def test_a_traced_count_is_explained(backend):
-    jit, x = pytest.importorskip("jax").jit, backend(G(20, 3).astype(np.float32))
+    jit, x = (
+        pytest.importorskip("jax").jit,
+        backend(normal_rows(20, 3).astype(np.float32)),
+    )
     with pytest.raises(ValueError, match="static_argnames"):
         jit(pca)(x, 2)
     assert jit(pca, static_argnames="n_components")(x, 2).scores.shape == (20, 2)
+
+
+def test_weights_decide_for_each_matrix_whether_zca_spans_its_rows(backend):
+    x = normal_rows(24, 20).reshape(2, 12, 20).astype(f4)
+    w = (np.arange(12) < np.array([[6], [12]])).astype(f4)
+    options = {"whiten": "zca", "whiten_eps": 0.01}
+    right = [
+        PCA(6, **options).fit(rows, sample_weight=weights).transform(rows)
+        for rows, weights in zip(x, w, strict=True)
+    ]
+
+    def fit(x, w):
+        return Projection.from_data(x, 6, sample_weight=w, **options)
+
+    for run in (lambda f: f, *tracers(backend)):
+        frozen = run(fit)(backend(x), backend(w))
+        assert_close_to_scale(frozen.transform(backend(x)), right, 1e-4)
+        scores = run(lambda p, x: p.transform(x))(frozen, backend(x))
+        assert_close_to_scale(scores, right, 1e-4)
+        # Loops and checkpoints need one structure, whatever the values.
+        assert frozen.details.keys() == fit(backend(x), None).details.keys()
+        assert frozen.details["settings"] == fit(backend(x), None).details["settings"]
+
+
+def test_none_under_a_tracer_gives_null_components_for_masked_rows(backend):
+    x, w = normal_rows(12, 20).astype(f4), (np.arange(12) < 6).astype(f4)
+    traced = tracers(backend)[0](lambda x, w: pca(x, None, sample_weight=w))
+    found = traced(backend(x[None]), backend(w[None])).explained_variance
+    assert_close_to_scale(found[0], reference(x, w).variances, 1e-5)

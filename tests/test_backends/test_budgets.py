@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from answers import G, close, f4, reference
+from answers import assert_each_close, f4, normal_rows, reference
 from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA
@@ -82,11 +82,12 @@ def test_partial_fit(backend, kind):
 
 @pytest.mark.only("torch-as-h100", "torch-as-rtx")
 @pytest.mark.parametrize("k", [3, 10])
-def test_a_stack_has_no_eigh_that_torch_2_11_loops_over(backend, k):
+def test_every_eigh_of_a_stack_is_batched(backend, k):
     counts, x, result = budgets.stack(k)
-    assert max(shape[-1] for shape in counts.eighs) <= 32
+    assert {shape[0] for shape in counts.eighs} == {len(x)}
+    assert len(counts.eighs) <= 40
     right = [reference(one).variances[:k] for one in host(x[::21])]
-    close(result.explained_variance[::21], right, 1e-6)
+    assert_each_close(result.explained_variance[::21], right, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,9 @@ def test_a_stack_has_no_eigh_that_torch_2_11_loops_over(backend, k):
 def test_host_reads_do_not_grow_with_the_rows(backend, small_blocks, fit):
     seen = []
     for copies in (1, 3):
-        x = backend(np.tile(G(5000, 8) * np.arange(1, 9), (copies, 1)).astype(f4))
+        x = backend(
+            np.tile(normal_rows(5000, 8) * np.arange(1, 9), (copies, 1)).astype(f4)
+        )
         with counting.counting() as counts:
             fit(x)
         seen.append(counts.reads)

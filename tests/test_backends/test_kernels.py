@@ -4,12 +4,20 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from answers import PROMISE, G, close, f4, falling, near, planted, reference
+from answers import (
+    PROMISE,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import HOST, spec_of, sums
-from anypca._backends.jacobi import jacobi_eigh
+from anypca._backends import spec_of, sums
 from anypca._backends.portable import nvidia
 from anypca._data import Dense, blocks
 
@@ -63,7 +71,10 @@ def test_an_amd_card_is_not_taken_for_nvidias(backend, monkeypatch):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_scatter(backend, dtype, monkeypatch, rows, width, transposed):
     monkeypatch.setattr("anypca._backends.strips._LEAST_WORK", 1)
-    z, r = G(sum(rows), width).astype(dtype), G(sum(rows), 1, 1).astype(dtype)
+    z, r = (
+        normal_rows(sum(rows), width).astype(dtype),
+        normal_rows(sum(rows), 1, 1).astype(dtype),
+    )
     parts = (np.split(x, np.cumsum(rows)[:-1]) for x in (z, r))
     pairs = [
         (backend(a.T).mT if transposed else backend(a), backend(b))
@@ -71,8 +82,8 @@ def test_scatter(backend, dtype, monkeypatch, rows, width, transposed):
     ]
     square, sums = spec_of(pairs[0][0]).scatter(pairs)
     tol = 16 * 2.0**-23 if dtype is f4 else 1e-13  # the reference is float64 too
-    near(square, host(z).T @ host(z), tol)
-    near(sums, host(r).T @ host(z), 4 * tol)
+    assert_close_to_scale(square, host(z).T @ host(z), tol)
+    assert_close_to_scale(sums, host(r).T @ host(z), 4 * tol)
 
 
 @pytest.mark.only("torch", "cupy")
@@ -87,27 +98,29 @@ def test_a_fit_in_many_blocks(backend, small_blocks, monkeypatch, transposed):
     fitted = PCA(5).fit(backend(x), sample_weight=w)
     x[w == 0] = 0
     right = reference(x, w)
-    close(fitted.explained_variance_, right.variances[:5], 1e-5)
-    near(fitted.transform(backend(x)), right.scores(5), 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:5], 1e-5)
+    assert_close_to_scale(fitted.transform(backend(x)), right.scores(5), 1e-4)
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """The type that each pass over dense rows multiplies in."""
-    seen, real = [], Dense.moments
+    seen, real = [], Dense.sums
 
-    def moments(data, *, full, products):
+    def note(data, *, full, products):
         seen.append("half" if data.centring is None else products.bits)
         return real(data, full=full, products=products)
 
-    monkeypatch.setattr(Dense, "moments", moments)
+    monkeypatch.setattr(Dense, "sums", note)
     return seen
 
 
 @cards
 def test_a_card_with_fast_float64_needs_one_pass(backend, passes):
     x = planted(600, 8, np.geomspace(1, 2e-4, 8)).astype(f4)
-    close(PCA().fit(backend(x)).explained_variance_, reference(x).variances, 1e-6)
+    assert_each_close(
+        PCA().fit(backend(x)).explained_variance_, reference(x).variances, 1e-6
+    )
     assert passes == ([64] if in_float64(backend) else [32, 64])
 
 
@@ -122,7 +135,7 @@ HALF = {
     "large mean": (lambda: falling(3000, 140) + 2, ["half", None]),
     "constant column": (lambda: np.c_[falling(3000, 139), np.ones(3000)], ["half", None]),
     "steep": (lambda: planted(3000, 140, 0.3 ** np.arange(12)), ["half", None, 64]),
-    "mean along a component": (lambda: G(3000, 140) + 4, ["half", None]),
+    "mean along a component": (lambda: normal_rows(3000, 140) + 4, ["half", None]),
 }  # fmt: skip
 
 
@@ -138,9 +151,9 @@ def test_tensor_cores_serve_half_input_or_hand_over(
     xp = spec_of(backend(np.ones(1))).xp
     x = xp.astype(backend(make()), getattr(xp, kind))
     fitted, right = PCA(5).fit(x), reference(host(x))
-    close(fitted.explained_variance_, right.variances[:5], PROMISE[f4])
-    close(fitted.noise_variance_, right.variances[5:].mean(), 1e-2)
-    near(fitted.mean_, right.mean, 1e-5)
+    assert_each_close(fitted.explained_variance_, right.variances[:5], PROMISE[f4])
+    assert_each_close(fitted.noise_variance_, right.variances[5:].mean(), 1e-2)
+    assert_close_to_scale(fitted.mean_, right.mean, 1e-5)
     usual = 64 if in_float64(backend) else 32
     assert passes == list(dict.fromkeys(step or usual for step in route))
 
@@ -155,38 +168,6 @@ def test_what_cannot_be_checked_keeps_off_tensor_cores(backend, small_blocks, pa
     assert "half" not in passes
 
 
-@pytest.mark.parametrize("size", [33, 70])
-@pytest.mark.parametrize(
-    "deviations",
-    [
-        lambda i: (i + 1) ** -0.5,
-        lambda i: 0.6**i,
-        lambda i: i < 3,
-        lambda i: 2 - i % 2,
-        lambda i: 0 * i,
-    ],
-    ids=["falling", "steep", "low rank", "tied", "zero"],
-)
-def test_block_jacobi(monkeypatch, size, deviations):
-    right = 1e-40 * deviations(np.arange(size)) ** 2.0
-    turns = np.linalg.qr(G(3 * size, size).reshape(3, size, size))[0]
-    matrix, sizes, eigh = turns * right @ turns.mT, set(), np.linalg.eigh
-    monkeypatch.setattr(
-        HOST.xp.linalg, "eigh", lambda a: sizes.add(a.shape[-1]) or eigh(a)
-    )
-    values, vectors = jacobi_eigh(HOST, matrix, 32)
-    assert max(sizes) <= 32
-    near(np.sort(values), np.tile(np.sort(right), (3, 1)), 16 * 2.0**-52)
-    near(vectors.mT @ vectors, np.tile(np.eye(size), (3, 1, 1)), 1e-14)
-    near(vectors * values[:, None] @ vectors.mT, matrix, 1e-13)
-
-
-def test_block_jacobi_that_does_not_converge_hands_over(monkeypatch):
-    monkeypatch.setattr("anypca._backends.jacobi._MOST_SWEEPS", 1)
-    x = G(200, 70).reshape(2, 100, 70)
-    near(jacobi_eigh(HOST, x.mT @ x, 32)[0], np.linalg.svdvals(x)[:, ::-1] ** 2, 1e-14)
-
-
 @pytest.mark.only("torch")
 def test_sparse_sums_under_deterministic_algorithms(backend, monkeypatch):
     import torch
@@ -196,7 +177,7 @@ def test_sparse_sums_under_deterministic_algorithms(backend, monkeypatch):
         assert weights is None, "CUDA has no deterministic form of this"
         return real(x, minlength=minlength)
 
-    rows = falling(200, 40) * (G(200, 40, 5) > 1)
+    rows = falling(200, 40) * (normal_rows(200, 40, 5) > 1)
     x = sparse_maker(backend)(rows)
     monkeypatch.setattr(spec_of(x).xp, "bincount", bincount)
     torch.use_deterministic_algorithms(True)
@@ -204,7 +185,7 @@ def test_sparse_sums_under_deterministic_algorithms(backend, monkeypatch):
         scores = PCA(3, svd_solver="krylov").fit_transform(x)
     finally:
         torch.use_deterministic_algorithms(False)
-    near(scores, reference(rows).scores(3), 1e-4)
+    assert_close_to_scale(scores, reference(rows).scores(3), 1e-4)
 
 
 @pytest.mark.only("torch-as-mps")
@@ -212,7 +193,7 @@ def test_an_older_macos_takes_the_portable_product(backend):
     x = falling(600, 8)
     older = patch("torch.backends.mps.is_macos_or_newer", lambda *_: False)
     with older, patch("anypca._backends.torch.strip_scatter", None):
-        close(
+        assert_each_close(
             PCA(3).fit(backend(x)).explained_variance_, reference(x).variances[:3], 1e-5
         )
 
@@ -220,4 +201,4 @@ def test_an_older_macos_takes_the_portable_product(backend):
 @pytest.mark.only("torch-as-mps")
 def test_mps_refuses_sparse_tensors(backend):
     with pytest.raises(TypeError, match="MPS has no.*cpu"):
-        pca(backend(G(9, 3)).to_sparse(), 2)
+        pca(backend(normal_rows(9, 3)).to_sparse(), 2)

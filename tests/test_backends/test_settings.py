@@ -6,7 +6,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from answers import SOLVERS, close, f4, falling, near, reference
+from answers import (
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
@@ -30,8 +37,8 @@ def run_every_entry_point(x):
 def assert_right(backend, results):
     for variances, scores in results:
         assert backend.holds(scores, f4)
-        close(variances, RIGHT.variances[:8], 1e-5)
-        near(scores, RIGHT.scores(8), 5e-5)
+        assert_each_close(variances, RIGHT.variances[:8], 1e-5)
+        assert_close_to_scale(scores, RIGHT.scores(8), 5e-5)
 
 
 @pytest.mark.only("numpy", "torch", "cupy", "jax")
@@ -45,9 +52,9 @@ def test_half_precision(backend, small_blocks, kind):
     right = reference(host(x))
     for variances, scores in run_every_entry_point(x):
         assert backend.holds(variances, f4)
-        close(variances, right.variances[:8], 1e-5)
+        assert_each_close(variances, right.variances[:8], 1e-5)
         assert scores.dtype == x.dtype
-        near(scores, right.scores(8), float(xp.finfo(x.dtype).eps))
+        assert_close_to_scale(scores, right.scores(8), float(xp.finfo(x.dtype).eps))
 
 
 @contextmanager
@@ -156,7 +163,7 @@ def test_another_thread_reads_the_tf32_flag_meanwhile(backend):
         scores = PCA(8).fit_transform(x)
     matmul.fp32_precision = before
     assert seen == {True}
-    near(scores, RIGHT.scores(8), 5e-5)
+    assert_close_to_scale(scores, RIGHT.scores(8), 5e-5)
 
 
 @pytest.mark.only("jax")
@@ -177,7 +184,7 @@ def test_batches_of_two_types_under_strict_promotion(backend):
     first = X[:300].astype(np.float16)
     with jax.numpy_dtype_promotion("strict"):
         mean = IncrementalPCA(2).fit_batches([backend(first), backend(X[300:])]).mean_
-    near(mean, np.r_[first, X[300:]].mean(axis=0, dtype=float), 1e-6)
+    assert_close_to_scale(mean, np.r_[first, X[300:]].mean(axis=0, dtype=float), 1e-6)
 
 
 @pytest.mark.only("cupy")
@@ -205,11 +212,11 @@ def test_cupy_works_on_the_arrays_own_device(backend):
         x = backend(X)
     for variances, scores in run_every_entry_point(x):
         assert variances.device == scores.device == x.device
-        near(scores, RIGHT.scores(8), 5e-5)
+        assert_close_to_scale(scores, RIGHT.scores(8), 5e-5)
     fitted = PCA(8).fit(x)
     for other in (X, backend(X)):  # its state must leave by its own device's stream
-        near(fitted.transform(other), RIGHT.scores(8), 5e-5)
-        near(fitted.to(other).components_, RIGHT.components[:8], 5e-5)
+        assert_close_to_scale(fitted.transform(other), RIGHT.scores(8), 5e-5)
+        assert_close_to_scale(fitted.to(other).components_, RIGHT.components[:8], 5e-5)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +242,7 @@ def test_numpy_error_state(backend):
             IncrementalPCA(8).partial_fit(X.astype(float) * 1e-150).explained_variance_
         )
         assert set(np.geterr().values()) == {"raise"}
-    close(tiny, RIGHT.variances[:8] * 1e-300, 1e-8)
+    assert_each_close(tiny, RIGHT.variances[:8] * 1e-300, 1e-8)
 
 
 @pytest.mark.only("torch")
@@ -262,11 +269,13 @@ def test_jax_can_trace_a_projection(backend, whiten):
 
     x = backend(X)
     for fitted in (PCA(3, whiten=whiten).fit(X), PCA(3, whiten=whiten).fit(x)):
-        near(jax.jit(fitted.transform)(x), RIGHT.scores(3, whiten), 1e-4)
+        assert_close_to_scale(
+            jax.jit(fitted.transform)(x), RIGHT.scores(3, whiten), 1e-4
+        )
         slopes = jax.jacobian(fitted.transform)(x[:1])[0, :, 0]
         matrix = np.linalg.lstsq(RIGHT.z, RIGHT.scores(3, whiten))[0]
-        near(slopes, matrix.T, 1e-4)
-        near(fitted.transform(x), RIGHT.scores(3, whiten), 1e-4)
+        assert_close_to_scale(slopes, matrix.T, 1e-4)
+        assert_close_to_scale(fitted.transform(x), RIGHT.scores(3, whiten), 1e-4)
 
 
 def test_an_export_leaves_the_estimator_usable():
@@ -279,7 +288,7 @@ def test_an_export_leaves_the_estimator_usable():
 
     with pytest.raises(TypeError, match="Use anypca.torch.PCALayer"):
         torch.export.export(Net(), (x,))
-    near(fitted.transform(x), RIGHT.scores(3), 1e-4)
+    assert_close_to_scale(fitted.transform(x), RIGHT.scores(3), 1e-4)
 
 
 @pytest.mark.only("jax")

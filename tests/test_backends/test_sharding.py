@@ -4,7 +4,13 @@ import os
 
 import numpy as np
 import pytest
-from answers import SOLVERS, close, falling, near, reference
+from answers import (
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    falling,
+    reference,
+)
 from processes import in_a_process
 
 from anypca import PCA, IncrementalPCA, pca
@@ -23,30 +29,32 @@ def fit_on_four_devices():
         x, tokens, weights = jax.device_put((rows, rows.reshape(4, 50, 6), w), sharding)
         fits = [PCA(3, svd_solver=solver) for solver in SOLVERS]
         for fitted in (*fits, IncrementalPCA(3)):
-            close(fitted.fit(x).explained_variance_, right.variances[:3], 1e-5)
+            assert_each_close(
+                fitted.fit(x).explained_variance_, right.variances[:3], 1e-5
+            )
         for scores in (
             fitted.transform(x),
             PCA(3).fit(rows).transform(x),
             pca(x, 3).scores,
         ):
-            near(scores, right.scores(3), 1e-4)
+            assert_close_to_scale(scores, right.scores(3), 1e-4)
             assert scores.sharding.is_equivalent_to(sharding, 2)
-        near(
+        assert_close_to_scale(
             fitted.inverse_transform(scores) @ fitted.components_.T,
             rows @ right.components[:3].T,
             1e-5,
         )
-        near(fitted.score_samples(x), right.log_density(3), 1e-4)
+        assert_close_to_scale(fitted.score_samples(x), right.log_density(3), 1e-4)
         assert fitted.score_samples(x).sharding.is_equivalent_to(sharding, 1)
-        close(
+        assert_each_close(
             PCA(3).fit(x, sample_weight=weights).explained_variance_,
             reference(rows, w).variances[:3],
             1e-5,
         )
         scores = PCA(3, feature_axis=-1).fit_transform(tokens)
-        near(scores, right.scores(3).reshape(4, 50, 3), 1e-4)
+        assert_close_to_scale(scores, right.scores(3).reshape(4, 50, 3), 1e-4)
         assert scores.sharding.is_equivalent_to(sharding, 3)
-        near(
+        assert_close_to_scale(
             np.asarray(pca(tokens, 2).scores)[3], reference(rows[150:]).scores(2), 1e-4
         )
         with pytest.raises(ValueError, match="NaN.*row 0"):

@@ -10,7 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from answers import close, falling, near, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    falling,
+    reference,
+)
 from processes import in_a_process
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -36,14 +42,14 @@ def test_one_model_in_eight_threads(backend, estimator):
     getattr(fitted, "partial_fit", fitted.fit)(x)
     with ThreadPoolExecutor(8) as pool:
         for scores in pool.map(fitted.transform, [x] * 32):
-            near(scores, right, 1e-4)
+            assert_close_to_scale(scores, right, 1e-4)
 
 
 def test_fits_at_once():
     alone, before = PCA(3).fit(X), blas_threads()
     with ThreadPoolExecutor(4) as pool:
         for fitted in pool.map(lambda _: PCA(3).fit(X), range(24)):
-            same_fit(fitted, alone, 1e-6)
+            assert_same_fit(fitted, alone, 1e-6)
     assert blas_threads() == before
 
 
@@ -57,7 +63,7 @@ def split_the_rows():
 
     type(HOST).subtract = subtract
     fitted = PCA(3, verbose=True).fit(X)  # a progress bar's thread is no obstacle
-    close(fitted.explained_variance_, reference(X).variances[:3], 1e-6)
+    assert_each_close(fitted.explained_variance_, reference(X).variances[:3], 1e-6)
     assert len(seen) == 2
     assert all(set(counts) == {1} for _, *counts in seen)
     with pytest.raises(ValueError, match="NaN"):
@@ -119,7 +125,9 @@ def interrupt_the_limit_at_each_call():
 def fork_after_a_threaded_fit():
     fitted = PCA(3).fit(X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        same_fit(pool.apply_async(IncrementalPCA(3).fit, [X]).get(60), fitted, 1e-6)
+        assert_same_fit(
+            pool.apply_async(IncrementalPCA(3).fit, [X]).get(60), fitted, 1e-6
+        )
         assert {each["num_threads"] for each in pool.apply(threadpool_info)} == {2}
 
 

@@ -4,7 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from answers import SOLVERS, close, f4, falling, near, reference
+from answers import (
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    falling,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, pca
@@ -37,7 +44,7 @@ def test_a_read_only_memmap_is_not_copied(tmp_path, estimator, kind):
     fitted = estimator(2, ddof=0, standardize=True)
     assert allocated(lambda: fitted.fit(x).transform(x)) < x.nbytes / 2
     right = reference(part, ddof=0, standardize=True)
-    close(fitted.explained_variance_, right.variances[:2], 1e-5)
+    assert_each_close(fitted.explained_variance_, right.variances[:2], 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,7 @@ def test_input_is_unchanged(backend, dtype, solver, center):
     pca(x[None, ...], 2, center=center)
     IncrementalPCA(2, center=center, copy=False).fit(x)
     for found, original in ((x, rows), (weights, w), (scores, before)):
-        near(found, original, 0)
+        assert_close_to_scale(found, original, 0)
 
 
 @pytest.mark.only("torch")
@@ -92,7 +99,7 @@ def test_a_large_tensor_is_projected_like_a_small_one(backend):
     fitted, right = PCA(3).fit(x), reference(x).scores(3)
     scores = fitted.transform(backend(x))
     assert backend.holds(scores, f4)
-    near(scores, right, 1e-5)
+    assert_close_to_scale(scores, right, 1e-5)
     assert fitted.transform(backend(x).requires_grad_()).requires_grad
 
 
@@ -106,5 +113,5 @@ def test_more_than_two_billion_elements(tmp_path, request, estimator):
     x[-500:] = tail
     right = reference(np.r_[tail, x[:1]], np.r_[np.ones(500), n - 500])
     fitted = estimator(2).fit(x)
-    close(fitted.explained_variance_, right.variances[:2], 1e-8)
-    near(fitted.transform(x)[-500:], right.scores(2)[:500], 1e-8)
+    assert_each_close(fitted.explained_variance_, right.variances[:2], 1e-8)
+    assert_close_to_scale(fitted.transform(x)[-500:], right.scores(2)[:500], 1e-8)

@@ -2,14 +2,23 @@
 
 import numpy as np
 import pytest
-from answers import SOLVERS, G, close, f4, falling, near, reference, same_fit
+from answers import (
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    reference,
+)
 from sparse_input import sparse_maker
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._data.scaled import CovarianceOperator as Operator
+from anypca._data.operator import CovarianceOperator as Operator
 
 pytestmark = pytest.mark.only("numpy", "torch", "cupy")
-X = falling(200, 40) * (G(200, 40, 5) > 1)
+X = falling(200, 40) * (normal_rows(200, 40, 5) > 1)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
@@ -17,13 +26,13 @@ X = falling(200, 40) * (G(200, 40, 5) > 1)
 def test_scipy_formats(form, kind):
     sparse = pytest.importorskip("scipy.sparse")
     x = (50 * X).astype(kind)
-    same_fit(PCA(3).fit(sparse.csr_array(x).asformat(form)), PCA(3).fit(x), 1e-5)
+    assert_same_fit(PCA(3).fit(sparse.csr_array(x).asformat(form)), PCA(3).fit(x), 1e-5)
 
 
 def test_repeated_entries_add_up_and_stay():
     sparse = pytest.importorskip("scipy.sparse")
     x = sparse.csr_matrix(([1.0, 2, 5, 1], [0, 0, 1, 1], [0, 2, 3, 4]), (3, 2))
-    same_fit(PCA(2).fit(x), PCA(2).fit([[3, 0], [0, 5], [0, 1]]), 1e-12)
+    assert_same_fit(PCA(2).fit(x), PCA(2).fit([[3, 0], [0, 5], [0, 1]]), 1e-12)
     assert x.nnz == 4
 
 
@@ -32,18 +41,18 @@ def test_every_entry_point(backend):
     stream = IncrementalPCA(3).partial_fit(x)
     for scores in (PCA(3).fit_transform(x), stream.transform(x), pca(x, 3).scores):
         assert backend.holds(scores, f4)
-        near(scores, right.scores(3), 1e-4)
-    near(stream.score_samples(x), right.log_density(3), 1e-4)
+        assert_close_to_scale(scores, right.scores(3), 1e-4)
+    assert_close_to_scale(stream.score_samples(x), right.log_density(3), 1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_full_column_with_a_large_mean(backend, solver):
     rows = X.copy()
-    rows[:, 7] = 1e4 + G(200, 1)[:, 0]
+    rows[:, 7] = 1e4 + normal_rows(200, 1)[:, 0]
     x, right = sparse_maker(backend)(rows), reference(rows)
     fitted = PCA(3, svd_solver=solver).fit(x)
-    close(fitted.explained_variance_, right.variances[:3], 1e-5)
-    near(fitted.transform(x), right.scores(3), 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    assert_close_to_scale(fitted.transform(x), right.scores(3), 1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -59,7 +68,7 @@ def test_nan_is_found_or_masked(backend, solver):
     x, fitted = sparse_maker(backend)(rows), PCA(2, svd_solver=solver)
     with pytest.raises(ValueError, match="NaN.*row 9, column 4"):
         fitted.fit(x)
-    same_fit(fitted.fit(x, sample_weight=mask), PCA(2).fit(X[mask]), 1e-5)
+    assert_same_fit(fitted.fit(x, sample_weight=mask), PCA(2).fit(X[mask]), 1e-5)
 
 
 @pytest.mark.parametrize("turned", [False, True])
@@ -70,9 +79,9 @@ def test_a_column_of_incomes_forces_no_dense_matrix(wide_backend, turned):
     rows[:, -2] += turned * rows[:, -1]
     fitted, right = PCA(6).fit(sparse_maker(wide_backend)(rows)), reference(rows)
     assert fitted.solver_ == "krylov"
-    close(fitted.explained_variance_, right.variances[:6], 1e-8)
-    near(fitted.components_, right.components[:6], 1e-7)
-    close(fitted.noise_variance_, right.variances[6:].mean(), 1e-2)
+    assert_each_close(fitted.explained_variance_, right.variances[:6], 1e-8)
+    assert_close_to_scale(fitted.components_, right.components[:6], 1e-7)
+    assert_each_close(fitted.noise_variance_, right.variances[6:].mean(), 1e-2)
 
 
 def test_a_fraction_that_cannot_be_held_is_refused_at_once(monkeypatch):

@@ -9,9 +9,17 @@ import pickle
 
 import numpy as np
 import pytest
-from answers import PROMISE, G, close, f4, near, planted, reference
+from answers import (
+    PROMISE,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
-from cases import draw, each, pick
+from cases import draw_case, pick, run_cases
 from sliced import Sliced
 from sparse_input import sparse_maker
 
@@ -68,8 +76,10 @@ def passed_on(rng, fitted):
 @pytest.mark.parametrize("route", ["batch", "mask", "matrix", "stream", "sketch"])
 def test_estimators(backend, cases, holders, route):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=[(N, D)], depth=0.2)
-        case.x += (case.x.std(axis=0) * G(N, D, rng.integers(99))).astype(case.x.dtype)
+        case = draw_case(rng, backend, shapes=[(N, D)], depth=0.2)
+        case.x += (case.x.std(axis=0) * normal_rows(N, D, rng.integers(99))).astype(
+            case.x.dtype
+        )
         x, w = case.x, np.ones(N) if case.weights is None else case.weights
         options, holder = case.options | later_options(rng), pick(rng, list(holders))
         asked = 2 if route == "sketch" else pick(rng, (2, 2, *RULES))
@@ -114,30 +124,36 @@ def test_estimators(backend, cases, holders, route):
         fitted = passed_on(rng, fitted.align(target))
         v, variances = host(fitted.components_), right.variances[:k]
         assert ((v * target).sum(axis=1) > 0).all()
-        close(fitted.explained_variance_, variances, tol)
+        assert_each_close(fitted.explained_variance_, variances, tol)
         turned = v @ right.components.T * np.sqrt(right.variances)
-        near(turned @ turned.T, np.diag(variances), tol)
+        assert_close_to_scale(turned @ turned.T, np.diag(variances), tol)
 
         scores, rows = whitened(z @ v.T, variances, v, options), hold(x)
-        near(fitted.transform(rows), scores, 10 * tol)
+        assert_close_to_scale(fitted.transform(rows), scores, 10 * tol)
         units = scaled.scale * np.divide(1, roots, where=roots > 0, out=np.zeros(D))
         restored = z @ v.T @ v * units + scaled.mean
         seen = ~np.isnan(x[0])
         back = host(fitted.inverse_transform(fitted.transform(rows)))
-        near(back[:, seen], restored[:, seen], 10 * tol)
-        near((host(fitted.residual(rows)) + restored)[:, seen], x[:, seen], 10 * tol)
+        assert_close_to_scale(back[:, seen], restored[:, seen], 10 * tol)
+        assert_close_to_scale(
+            (host(fitted.residual(rows)) + restored)[:, seen], x[:, seen], 10 * tol
+        )
         if route != "mask":
-            near((frozen := fitted.to_projection()).transform(rows), scores, 10 * tol)
+            assert_close_to_scale(
+                (frozen := fitted.to_projection()).transform(rows), scores, 10 * tol
+            )
             matrix, bias = map(host, frozen.affine())
-            near(x @ matrix + bias, scores, 10 * tol)
+            assert_close_to_scale(x @ matrix + bias, scores, 10 * tol)
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 def test_a_weighted_stack(backend, cases):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=[(N, D)], depth=0.2)
-        case.x += (case.x.std(axis=0) * G(N, D, rng.integers(99))).astype(case.x.dtype)
+        case = draw_case(rng, backend, shapes=[(N, D)], depth=0.2)
+        case.x += (case.x.std(axis=0) * normal_rows(N, D, rng.integers(99))).astype(
+            case.x.dtype
+        )
         w, right = (
             np.ones(N) if case.weights is None else case.weights,
             case.reference(),
@@ -146,19 +162,19 @@ def test_a_weighted_stack(backend, cases):
         options["whiten_eps"] = pick(rng, (0.0, right.variances[1]))
         del options["feature_weight"]
         notes.extend([case, options])
-        stack = backend(np.stack([G(N, D).astype(case.x.dtype), case.x]))
+        stack = backend(np.stack([normal_rows(N, D).astype(case.x.dtype), case.x]))
         weights = np.stack([np.ones(N), w])
         frozen = Projection.from_data(stack, 2, sample_weight=weights, **options)
         v, tol = host(frozen.components)[1], PROMISE[case.x.dtype.type]
-        close(host(frozen.explained_variance)[1], right.variances[:2], tol)
+        assert_each_close(host(frozen.explained_variance)[1], right.variances[:2], tol)
         turned = v @ right.components.T * np.sqrt(right.variances)
-        near(turned @ turned.T, np.diag(right.variances[:2]), tol)
+        assert_close_to_scale(turned @ turned.T, np.diag(right.variances[:2]), tol)
         scores = whitened(right.z @ v.T, right.variances[:2], v, options)
-        near(host(frozen.transform(stack))[1], scores, 10 * tol)
+        assert_close_to_scale(host(frozen.transform(stack))[1], scores, 10 * tol)
         rest = host(frozen.residual(stack))[1] / right.scale
-        near(rest + right.z @ v.T @ v, right.z, 10 * tol)
+        assert_close_to_scale(rest + right.z @ v.T @ v, right.z, 10 * tol)
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 def test_gaps(backend, cases, holders):
@@ -167,7 +183,11 @@ def test_gaps(backend, cases, holders):
         n, seed, tol = 2 * N, rng.integers(2**31), 2e-3
         options = later_options(rng) | {"whiten_eps": 0.0, "ddof": pick(rng, (0, 1))}
         options |= {"center": rng.random() < 0.75, "standardize": rng.random() < 0.3}
-        x = planted(n, D, [3, 2], seed) + 0.5 * G(n, D, seed + 2) + G(1, D, seed + 3)
+        x = (
+            planted(n, D, [3, 2], seed)
+            + 0.5 * normal_rows(n, D, seed + 2)
+            + normal_rows(1, D, seed + 3)
+        )
         x = (x + options["center"] * pick(rng, (0, 100))) * 10 ** rng.uniform(-6, 6)
         x = np.where(rng.random(x.shape) < 0.1, np.nan, x).astype(dtype)
         x[:, 5] = pick(rng, (x[:, 5], np.nan))
@@ -200,8 +220,10 @@ def test_gaps(backend, cases, holders):
         assert abs(slope @ loadings).max() < tol * (size @ abs(loadings)).max()
         assert abs(slope.trace()) < tol * size.trace()
         assert not options["center"] or pull @ matrix @ pull < (tol * w.sum()) ** 2
-        near((host(fitted.impute(rows))[:, live] - mean) * units, z, tol)
+        assert_close_to_scale(
+            (host(fitted.impute(rows))[:, live] - mean) * units, z, tol
+        )
         scores = whitened(z @ v[:, live].T, variances, v, options)
-        near(fitted.transform(rows), scores, tol)
+        assert_close_to_scale(fitted.transform(rows), scores, tol)
 
-    each(cases, run)
+    run_cases(cases, run)

@@ -7,9 +7,17 @@ import warnings
 
 import numpy as np
 import pytest
-from answers import PROMISE, SOLVERS, G, close, f8, near
+from answers import (
+    PROMISE,
+    SOLVERS,
+    assert_close_to_scale,
+    assert_each_close,
+    f8,
+    falling,
+    normal_rows,
+)
 from backends import host
-from cases import REACH, SHAPES, draw, each, pick
+from cases import REACH, SHAPES, draw_case, pick, run_cases
 from sliced import Sliced
 from sparse_input import sparse_maker
 
@@ -19,38 +27,38 @@ from anypca import PCA, IncrementalPCA, pca
 pytestmark = pytest.mark.every_backend(but="jax-portable")
 
 
-def check(case, variances, components, ratios, scores):
+def assert_keeps_promise(case, variances, components, ratios, scores):
     right, dtype = case.reference(), case.x.dtype.type
     variances, v, tol = host(variances), host(components), PROMISE[dtype]
     expected = right.variances[: case.k]
     covered = expected >= REACH[dtype] ** 2 * expected[0]
     assert (variances >= 0).all()
     assert (np.diff(variances) <= 0).all()
-    close(variances[covered], expected[covered], tol)
-    near(variances, expected, tol)
-    near(ratios, expected / (right.variances.sum() or 1), tol)
-    near(v @ v.T, np.eye(case.k), tol)
+    assert_each_close(variances[covered], expected[covered], tol)
+    assert_close_to_scale(variances, expected, tol)
+    assert_close_to_scale(ratios, expected / (right.variances.sum() or 1), tol)
+    assert_close_to_scale(v @ v.T, np.eye(case.k), tol)
     # Entries may tie within 1e-3 only beside a close variance, or one not covered.
     gaps = -np.diff(np.r_[np.inf, right.variances, 0])
     apart = covered & (np.minimum(gaps[:-1], gaps[1:])[: case.k] > 0.03 * expected)
     assert (
         v.max(axis=1) >= -v.min(axis=1) * (1 - np.where(apart, 1e-4, 1.01e-3))
     ).all()
-    near(scores, right.z @ v.T, tol)
+    assert_close_to_scale(scores, right.z @ v.T, tol)
     # Where variances tie, any basis will do; it must still diagonalise the scatter.
     turned = v @ right.components.T * np.sqrt(right.variances)
-    near(turned @ turned.T, np.diag(expected), tol)
+    assert_close_to_scale(turned @ turned.T, np.diag(expected), tol)
 
 
-def check_fit(case, fitted, x):
+def assert_fit_keeps_promise(case, fitted, x):
     results = fitted.components_, fitted.explained_variance_ratio_, fitted.transform(x)
-    check(case, fitted.explained_variance_, *results)
+    assert_keeps_promise(case, fitted.explained_variance_, *results)
     right, d = case.reference().variances, case.x.shape[1]
     leftover = right[case.k :].sum()
     if leftover > REACH[case.x.dtype.type] ** 2 * right[0] and exact_enough(
         case, leftover
     ):
-        close(fitted.noise_variance_, leftover / (d - case.k), 1e-2)
+        assert_each_close(fitted.noise_variance_, leftover / (d - case.k), 1e-2)
 
 
 def exact_enough(case, variance):
@@ -62,31 +70,45 @@ def exact_enough(case, variance):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_solvers(backend, cases, solver):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=SHAPES[:-1] if solver == "gram" else SHAPES)
+        case = draw_case(
+            rng, backend, shapes=SHAPES[:-1] if solver == "gram" else SHAPES
+        )
         notes.append(case)
         x = backend(case.x)
         fitted = PCA(case.k, svd_solver=solver, **case.options)
-        check_fit(case, fitted.fit(x, sample_weight=case.weights), x)
-        ran.append(fitted.solver_)
+        assert_fit_keeps_promise(case, fitted.fit(x, sample_weight=case.weights), x)
+        # Krylov hands many of these hard spectra over; the next test holds it to its own.
+        assert solver in ("auto", "krylov", fitted.solver_)
 
-    ran = []
-    each(cases, run)
-    if solver == "krylov":  # which hands many of these hard spectra over
-        assert solver in ran or len(ran) < 10
-    elif solver != "auto":
-        assert set(ran) == {solver}
+    run_cases(cases, run)
+
+
+def test_krylov_finishes_where_variances_fall(backend, cases):
+    def run(rng, notes):
+        case = draw_case(rng, backend, shapes=[(300, 260)], weighted=False)
+        case.x, case.k = (
+            falling(300, 260, case.x.dtype, rng.integers(99)),
+            min(case.k, 9),
+        )
+        notes.append(case)
+        x = backend(case.x)
+        fitted = PCA(case.k, svd_solver="krylov", **case.options).fit(x)
+        assert fitted.solver_ == "krylov"
+        assert_fit_keeps_promise(case, fitted, x)
+
+    run_cases(cases, run)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_counts_that_depend_on_the_variances(backend, cases, solver):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=SHAPES[2:-1])
+        case = draw_case(rng, backend, shapes=SHAPES[2:-1])
         asked = pick(rng, (0.5, 0.9, 0.999, 1 - 1e-8, 1 - 2**-53, "kaiser"))
         notes.extend([case, asked])
         x = backend(case.x)
         fitted = PCA(asked, svd_solver=solver, **case.options)
         case.k = fitted.fit(x, sample_weight=case.weights).n_components_
-        check_fit(case, fitted, x)
+        assert_fit_keeps_promise(case, fitted, x)
         right, tol = case.reference().variances, PROMISE[case.x.dtype.type]
         shares = np.r_[right, 0] / (right.sum() or 1)
         if asked == "kaiser":
@@ -98,7 +120,7 @@ def test_counts_that_depend_on_the_variances(backend, cases, solver):
                 shares[: case.k - 1].sum() - tol < asked < shares[: case.k].sum() + tol
             )
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 @pytest.mark.only("numpy", "torch", "cupy")
@@ -107,31 +129,31 @@ def test_sparse(backend, cases, solver):
     sparse = sparse_maker(backend)
 
     def run(rng, notes):
-        case = draw(rng, backend, shapes=SHAPES[3:-1])
+        case = draw_case(rng, backend, shapes=SHAPES[3:-1])
         full_columns = rng.random(case.x.shape[1]) < pick(rng, (0, 0.2))
         case.x *= (rng.random(case.x.shape) < pick(rng, (0.05, 0.5))) | full_columns
         notes.append(case)
         x = sparse(case.x)
         fitted = PCA(case.k, svd_solver=solver, **case.options)
-        check_fit(case, fitted.fit(x, sample_weight=case.weights), x)
+        assert_fit_keeps_promise(case, fitted.fit(x, sample_weight=case.weights), x)
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 def test_function(backend, cases):
     def run(rng, notes):
-        case = draw(rng, backend, weighted=False)
+        case = draw_case(rng, backend, weighted=False)
         notes.append(case)
-        stack = np.stack([G(*case.x.shape).astype(case.x.dtype), case.x])
+        stack = np.stack([normal_rows(*case.x.shape).astype(case.x.dtype), case.x])
         found = [host(y)[1] for y in pca(backend(stack), case.k, **case.options)]
-        check(case, found[2], found[1], found[3], found[0])
+        assert_keeps_promise(case, found[2], found[1], found[3], found[0])
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 def test_stream(backend, cases):
     def run(rng, notes):
-        case = draw(rng, backend)
+        case = draw_case(rng, backend)
         notes.append(case)
         (n, d), dtype = case.x.shape, case.x.dtype.type
         order = pick(rng, (np.arange(n), np.argsort(case.x[:, 0])))
@@ -148,19 +170,21 @@ def test_stream(backend, cases):
         # LAPACK's SVD leaves nearly tied values up to 90 ulps out, past this bound.
         w = np.ones(n) if case.weights is None else case.weights
         covariance = (answer.z.T * w) @ answer.z / (w.sum() - case.options["ddof"])
-        near(found, np.linalg.eigvalsh(covariance)[::-1][: case.k], bound)
+        assert_close_to_scale(
+            found, np.linalg.eigvalsh(covariance)[::-1][: case.k], bound
+        )
         # Only float64 data has variances that one pass cannot resolve.
         assert not caught or dtype is f8
         if not caught:
             covered = right >= 2 * REACH[dtype] ** 2 * right[0]
-            close(found[covered], right[covered], PROMISE[dtype])
+            assert_each_close(found[covered], right[covered], PROMISE[dtype])
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 def test_a_sketch_keeps_its_bound(backend, cases):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=SHAPES[3:6])
+        case = draw_case(rng, backend, shapes=SHAPES[3:6])
         size = case.k + int(pick(rng, (0, 3, 30)))
         notes.extend([case, size])
         streams = [
@@ -177,9 +201,9 @@ def test_a_sketch_keeps_its_bound(backend, cases):
         if n <= size:
             assert stream.error_bound_ <= 1e-4 * right[0]
         if n <= size and backend.has_float64:
-            check_fit(case, stream, backend(case.x))
+            assert_fit_keeps_promise(case, stream, backend(case.x))
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 @pytest.mark.only("numpy")
@@ -188,19 +212,19 @@ def test_chunks_in_a_file(backend, cases, solver, monkeypatch):
     monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 1)
 
     def run(rng, notes):
-        case = draw(rng, backend, shapes=SHAPES[3:-1])
+        case = draw_case(rng, backend, shapes=SHAPES[3:-1])
         x = Sliced(case.x, int(rng.integers(10, 200)))
         notes.extend([case, x.chunks])
         fitted = PCA(case.k, svd_solver=solver, **case.options)
-        check_fit(case, fitted.fit(x, sample_weight=case.weights), x)
+        assert_fit_keeps_promise(case, fitted.fit(x, sample_weight=case.weights), x)
 
-    each(cases, run)
+    run_cases(cases, run)
 
 
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 def test_projection_and_likelihood(backend, cases, estimator):
     def run(rng, notes):
-        case = draw(rng, backend, shapes=[(60, 5), (120, 12)], depth=0.2)
+        case = draw_case(rng, backend, shapes=[(60, 5), (120, 12)], depth=0.2)
         n, d = case.x.shape
         case.x += (case.x.std(axis=0) * rng.standard_normal((n, d))).astype(
             case.x.dtype
@@ -221,13 +245,15 @@ def test_projection_and_likelihood(backend, cases, estimator):
         # Close variances blur directions, so the fit's own are checked and then used.
         v, tol = host(fitted.components_), PROMISE[case.x.dtype.type]
         turned = v @ right.components.T * np.sqrt(right.variances)
-        near(turned @ turned.T, np.diag(right.variances[: case.k]), tol)
+        assert_close_to_scale(
+            turned @ turned.T, np.diag(right.variances[: case.k]), tol
+        )
         right.components[: case.k] = v
-        near(scores, shaped(right.scores(case.k, whiten)), 10 * tol)
+        assert_close_to_scale(scores, shaped(right.scores(case.k, whiten)), 10 * tol)
         rows = right.scores(case.k) @ v * right.scale + right.mean
-        near(fitted.inverse_transform(scores), shaped(rows), tol)
-        near(
+        assert_close_to_scale(fitted.inverse_transform(scores), shaped(rows), tol)
+        assert_close_to_scale(
             fitted.score_samples(x), right.log_density(case.k).reshape(4, -1), 10 * tol
         )
 
-    each(cases, run)
+    run_cases(cases, run)

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, close, falling, near, planted, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA, load
@@ -18,8 +26,8 @@ SAVED = Path(__file__).parents[1] / "saved"
 def test_exact_until_the_rows_outnumber_it(backend):
     stream = IncrementalPCA(4, sketch_size=12)
     stream.fit_batches(backend(row[None]) for row in X[:12])
-    same_fit(stream, PCA(4).fit(X[:12]), 1e-5)
-    close(stream.noise_variance_, PCA(4).fit(X[:12]).noise_variance_, 1e-4)
+    assert_same_fit(stream, PCA(4).fit(X[:12]), 1e-5)
+    assert_each_close(stream.noise_variance_, PCA(4).fit(X[:12]).noise_variance_, 1e-4)
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -28,9 +36,9 @@ def test_close_with_a_useful_bound(backend, standardize):
     stream = IncrementalPCA(4, sketch_size=40, standardize=standardize)
     stream.fit_batches(map(backend, np.split(x, 5)))
     right = reference(x, standardize=standardize).variances
-    close(stream.explained_variance_, right[:4], 5e-3)
-    close(stream.explained_variance_ratio_, right[:4] / right.sum(), 5e-3)
-    close(stream.noise_variance_, right[4:].mean(), 5e-3)
+    assert_each_close(stream.explained_variance_, right[:4], 5e-3)
+    assert_each_close(stream.explained_variance_ratio_, right[:4] / right.sum(), 5e-3)
+    assert_each_close(stream.noise_variance_, right[4:].mean(), 5e-3)
     assert stream.error_bound_ < right[3] / 3
     assert stream.set_params(n_components=0.3).n_components_ == 1 + np.sum(
         right.cumsum() <= 0.3 * right.sum()
@@ -43,7 +51,9 @@ def test_its_state_does_not_grow():
 
 
 def test_auto_warns_once_when_it_first_discards():
-    images = G(900, 1) * G(1, 130 * 130, 1) + G(900, 130 * 130, 2)
+    images = normal_rows(900, 1) * normal_rows(1, 130 * 130, 1) + normal_rows(
+        900, 130 * 130, 2
+    )
     stream = IncrementalPCA(2).partial_fit(images[:300])
     assert stream.solver_ == "sketch"
     with pytest.warns(RuntimeWarning, match="256 directions.*PCA.fit"):
@@ -60,7 +70,7 @@ def test_format_2_resumes(suffix):
     stream = pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
     stream.partial_fit(rows[9:])  # the file has the rows before
     assert (stream.solver_, stream.sketch_size) == ("sketch", 4)
-    near(stream.transform(rows), reference(rows).scores(2), 1e-10)
+    assert_close_to_scale(stream.transform(rows), reference(rows).scores(2), 1e-10)
 
 
 def test_only_a_sketch_needs_format_2(backend):
@@ -69,7 +79,7 @@ def test_only_a_sketch_needs_format_2(backend):
         stream.save(file := io.BytesIO())
         assert f'format\\": {number}'.encode() in file.getvalue()
         again = load(io.BytesIO(file.getvalue()))
-        same_fit(again, stream, 0)
+        assert_same_fit(again, stream, 0)
         assert again.error_bound_ == pytest.approx(stream.error_bound_, 1e-3)
 
 
@@ -94,3 +104,21 @@ def test_the_bound_covers_the_rounding_of_the_rows_that_are_kept(backend):
         assert (
             abs(host(stream.explained_variance_) - right).max() <= stream.error_bound_
         )
+
+
+def test_the_bound_remembers_what_a_fading_sketch_dropped():
+    # Ten equal variances, of which the sketch keeps two, then rows that add no others.
+    x = np.r_[planted(60, 10, np.ones(10)), np.zeros((1, 10))]
+    stream = IncrementalPCA(2, sketch_size=2, half_life=1000)
+    stream.partial_fit(x[:60]).partial_fit(x[60:])
+    right = reference(x, 0.5 ** (np.arange(61)[::-1] / 1000)).variances[:2]
+    error = abs(stream.explained_variance_ - right).max()
+    assert 0.01 < error <= stream.error_bound_
+
+
+def test_an_automatic_sketch_keeps_eight_directions_for_each_component(monkeypatch):
+    monkeypatch.setattr("anypca._fit.stream.sketching.MAX_FEATURES", 100)
+    x = falling(1500, 500)
+    with pytest.warns(RuntimeWarning, match="keeps 400 directions"):
+        stream = IncrementalPCA(50).fit(x)
+    assert_each_close(stream.explained_variance_, reference(x).variances[:50], 5e-3)

@@ -1,18 +1,27 @@
 """`IncrementalPCA`. test_properties.py splits random data at random."""
 
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from answers import G, close, f4, falling, near, planted, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 
 from anypca import PCA, IncrementalPCA
-from anypca._fit import precision
-from anypca._fit import stream as _stream
-from anypca._fit.run import moments_of
+from anypca._fit.steps.moments_pass import moments_of
+from anypca._fit.stream import precision, state
 
 X = falling(300, 6)
 
@@ -24,27 +33,32 @@ def batches(x, size):
 @pytest.mark.parametrize("size", [1, 7, 300])
 def test_any_batch_size(backend, size):
     stream = IncrementalPCA(3).fit_batches(map(backend, batches(X, size)))
-    same_fit(stream, PCA(3).fit(X), 1e-5)
+    assert_same_fit(stream, PCA(3).fit(X), 1e-5)
     assert stream.n_samples_seen_ == 300
     assert backend.holds(stream.components_, f4)
 
 
 @pytest.mark.parametrize("size", [500, 5000])
 def test_drift_and_a_far_first_batch(backend, size):
-    x = G(20_000, 4) * [4, 3, 2, 1] + np.linspace(1e4, 1e4 + 30, 20_000)[:, None]
+    x = (
+        normal_rows(20_000, 4) * [4, 3, 2, 1]
+        + np.linspace(1e4, 1e4 + 30, 20_000)[:, None]
+    )
     x[:3] += 300
     x = x.astype(f4)
     stream = IncrementalPCA().partial_fit(backend(x[:3]))
     stream.fit_batches(map(backend, batches(x[3:], size)))
-    near(stream.explained_variance_, reference(x).variances, 34 * 2.0**-23)
+    assert_close_to_scale(
+        stream.explained_variance_, reference(x).variances, 34 * 2.0**-23
+    )
 
 
 def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
     calls = []
-    for name in ("moments_of", "fit_moments"):
-        real = getattr(_stream, name)
+    for name in ("moments_of", "solved"):
+        real = getattr(state, name)
         monkeypatch.setattr(
-            _stream,
+            state,
             name,
             lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k),
         )
@@ -52,22 +66,22 @@ def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
     assert not calls
     stream.transform(X)
     stream.set_params(whiten=True).transform(X)
-    assert calls == ["moments_of", "fit_moments"]
+    assert calls == ["moments_of", "solved"]
 
 
 def test_options_change_with_no_second_pass(backend):
     stream = IncrementalPCA(1).fit(backend(X))
     stream.set_params(n_components=4, whiten=True, standardize=True, ddof=0)
     right = reference(X, standardize=True, ddof=0)
-    near(stream.transform(backend(X)), right.scores(4, True), 1e-4)
+    assert_close_to_scale(stream.transform(backend(X)), right.scores(4, True), 1e-4)
 
 
 def test_reading_a_result_does_not_end_the_stream():
     stream = IncrementalPCA(2).partial_fit(X[:100])
     early = stream.mean_
-    same_fit(stream.partial_fit(X[100:]), PCA(2).fit(X), 1e-5)
-    near(early, X[:100].mean(axis=0), 1e-5)
-    same_fit(stream.fit(X[:50]), PCA(2).fit(X[:50]), 1e-5)
+    assert_same_fit(stream.partial_fit(X[100:]), PCA(2).fit(X), 1e-5)
+    assert_close_to_scale(early, X[:100].mean(axis=0), 1e-5)
+    assert_same_fit(stream.fit(X[:50]), PCA(2).fit(X[:50]), 1e-5)
 
 
 def test_a_reused_buffer(backend):
@@ -77,13 +91,13 @@ def test_a_reused_buffer(backend):
     for number, batch in enumerate(batches(X, 30)):
         buffer[...], weights[...] = backend(batch), number
         stream.partial_fit(buffer, sample_weight=weights)
-    same_fit(stream, PCA(2).fit(X, sample_weight=np.arange(300) // 30), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X, sample_weight=np.arange(300) // 30), 1e-5)
 
 
 @pytest.mark.only("numpy", "torch-cpu", "torch-as")
 @pytest.mark.parametrize("rows", [10, 5000])
 def test_no_reference_is_kept(backend, rows):
-    batch = memory = G(rows, 3)
+    batch = memory = normal_rows(rows, 3)
     if backend.library == "torch":  # any view of the tensor keeps this array alive
         batch = backend.convert(memory).requires_grad_()
     stream, alive = IncrementalPCA(2).partial_fit(batch[:]), weakref.ref(memory)
@@ -97,9 +111,9 @@ def test_no_reference_is_kept(backend, rows):
     ("bad", "cause"),
     [
         (np.full((2, 6), np.nan), "NaN"),
-        (np.r_[G(5000, 6), np.full((1, 6), np.inf)], "infinity.*row 5000"),
-        (G(4, 5), "5 features"),
-        (G(4, 6)[0], "1D"),
+        (np.r_[normal_rows(5000, 6), np.full((1, 6), np.inf)], "infinity.*row 5000"),
+        (normal_rows(4, 5), "5 features"),
+        (normal_rows(4, 6)[0], "1D"),
     ],
     ids=["small", "large", "width", "rank"],
 )
@@ -107,7 +121,7 @@ def test_a_bad_batch_leaves_no_trace(backend, bad, cause):
     stream = IncrementalPCA(2).partial_fit(backend(X[:100]))
     with pytest.raises(ValueError, match=f"{cause}.*batch 1"):
         stream.partial_fit(backend(bad.astype(f4)))
-    same_fit(stream.partial_fit(backend(X[100:])), PCA(2).fit(X), 1e-5)
+    assert_same_fit(stream.partial_fit(backend(X[100:])), PCA(2).fit(X), 1e-5)
 
 
 @pytest.mark.parametrize("step", ["moments_of", "merged"])
@@ -122,7 +136,7 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
             stream.fit_batches([X] * 40)
     copies = stream.n_samples_seen_ // 300
     assert 1 < copies < 40
-    same_fit(stream, PCA(2).fit(np.tile(X, (copies, 1))), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(np.tile(X, (copies, 1))), 1e-5)
 
 
 def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
@@ -134,15 +148,15 @@ def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
         return measure(*args, **kwargs)
 
     monkeypatch.setattr(precision, "moments_of", feed_meanwhile)
-    near(stream.mean_, X[:100].mean(axis=0), 1e-5)
-    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert_close_to_scale(stream.mean_, X[:100].mean(axis=0), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
 
 
 def test_a_batch_that_overflows_the_weight_is_refused():
     stream = IncrementalPCA(1).partial_fit(X[:2], sample_weight=[5e307] * 2)
     with pytest.raises(ValueError, match="overflows.*batch 1"):
         stream.partial_fit(X[:2], sample_weight=[5e307] * 2)
-    near(stream.mean_, X[:2].mean(axis=0), 1e-6)
+    assert_close_to_scale(stream.mean_, X[:2].mean(axis=0), 1e-6)
 
 
 def test_forms_of_a_batch(capsys):
@@ -152,7 +166,9 @@ def test_forms_of_a_batch(capsys):
         X[150:200].tolist(),
         (X[200:].tolist(), 1),
     ]
-    same_fit(IncrementalPCA(2, verbose=True).fit_batches(forms), PCA(2).fit(X), 1e-5)
+    assert_same_fit(
+        IncrementalPCA(2, verbose=True).fit_batches(forms), PCA(2).fit(X), 1e-5
+    )
     assert "4/4" in capsys.readouterr().err
     with pytest.raises(TypeError, match="mapping with keys"):
         IncrementalPCA().fit_batches([{"pixels": X}])
@@ -164,7 +180,7 @@ def test_a_data_loader():
     torch = pytest.importorskip("torch")
     rows = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.arange(300))
     stream = IncrementalPCA(2).fit_batches(torch.utils.data.DataLoader(rows, 64))
-    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
     assert isinstance(stream.components_, torch.Tensor)
     for samples in (X.tolist(), [(row, 0) for row in X.tolist()]):
         with pytest.raises(ValueError, match="rows or.*columns"):
@@ -179,17 +195,17 @@ def test_batches_of_several_libraries_and_types(backend):
         backend(X[200:]),
     )
     stream = IncrementalPCA(2).fit_batches(parts)
-    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
     assert backend.holds(stream.components_, f4)
 
 
 def test_merge(backend):
     mine, theirs = IncrementalPCA(2), IncrementalPCA().partial_fit(X[100:])
     assert mine.partial_fit(backend(X[:100])).merge(theirs) is mine
-    same_fit(mine.merge(IncrementalPCA()), PCA(2).fit(X), 1e-5)
+    assert_same_fit(mine.merge(IncrementalPCA()), PCA(2).fit(X), 1e-5)
     assert backend.holds(mine.components_, f4)
-    same_fit(theirs, PCA().fit(X[100:]), 1e-5)
-    same_fit(IncrementalPCA(2).merge(mine), mine, 0)
+    assert_same_fit(theirs, PCA().fit(X[100:]), 1e-5)
+    assert_same_fit(IncrementalPCA(2).merge(mine), mine, 0)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +222,7 @@ def test_a_mismatch_is_not_merged(other, cause):
     stream = IncrementalPCA(2).fit(X)
     with pytest.raises((ValueError, TypeError), match=cause):
         stream.merge(other or stream)
-    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
 
 
 def test_too_few_rows_so_far():
@@ -222,11 +238,22 @@ def test_a_state_too_large_is_refused_with_what_would_fit(monkeypatch):
         IncrementalPCA(2).partial_fit(np.zeros((2, 200_000)))
 
 
-TURN = np.linalg.qr(G(50, 50, 1))[0]
+TURN = np.linalg.qr(normal_rows(50, 50, 1))[0]
 HARD = {
-    "drift": (G(20_000, 10, 3) + np.linspace(0, 1000, 20_000)[:, None], 5, False),
-    "one giant": (G(5000, 50) * np.r_[1e4, np.ones(49)] @ TURN, 1, False),
-    "late giant": (np.r_[G(9000, 10), G(9000, 10, 1) + 900 * G(9000, 1, 2)], 3, False),
+    "drift": (
+        normal_rows(20_000, 10, 3) + np.linspace(0, 1000, 20_000)[:, None],
+        5,
+        False,
+    ),
+    "one giant": (normal_rows(5000, 50) * np.r_[1e4, np.ones(49)] @ TURN, 1, False),
+    "late giant": (
+        np.r_[
+            normal_rows(9000, 10),
+            normal_rows(9000, 10, 1) + 900 * normal_rows(9000, 1, 2),
+        ],
+        3,
+        False,
+    ),
     "units": (
         planted(600, 10, np.geomspace(1, 2e-3, 10)) * np.geomspace(1e-3, 1e3, 10),
         10,
@@ -242,44 +269,46 @@ def test_float32_keeps_the_promise(backend, name):
     x, stream = rows.astype(f4), IncrementalPCA(k, standardize=standardize)
     stream.fit_batches(map(backend, np.split(x, 20)))
     right, d = reference(x, standardize=standardize).variances, x.shape[1]
-    close(stream.explained_variance_, right[:k], 1e-4)
+    assert_each_close(stream.explained_variance_, right[:k], 1e-4)
     assert abs(host(stream.explained_variance_) - right[:k]).max() < stream.error_bound_
     if k < d and name != "low rank":
-        close(stream.noise_variance_, right[k:].mean(), 1e-2)
+        assert_each_close(stream.noise_variance_, right[k:].mean(), 1e-2)
 
 
 def test_well_conditioned_batches_stay_in_float32(monkeypatch):
-    looks, bits, real = [], [], precision._allowed
-    monkeypatch.setattr(precision, "_allowed", lambda *a: looks.append(1) or real(*a))
+    looks, bits, real = [], [], precision._allowed_error
+    monkeypatch.setattr(
+        precision, "_allowed_error", lambda *a: looks.append(1) or real(*a)
+    )
     monkeypatch.setattr(
         precision,
         "moments_of",
-        lambda *a, **k: bits.append(a[1]) or moments_of(*a, **k),
+        lambda *a, **k: bits.append(a[1].bits) or moments_of(*a, **k),
     )
     IncrementalPCA(4).fit_batches(np.split(falling(80_000, 64), 16))
-    assert bits == [None] * 16
+    assert bits == [32] * 16
     assert len(looks) == 1
 
 
 def test_only_a_result_in_doubt_warns(wide_backend):
     x = planted(500, 4, [1, 0.1, 3e-4]).astype(f4)
     right = reference(x).variances
-    close(
+    assert_each_close(
         IncrementalPCA().fit(wide_backend(x)).explained_variance_[:3], right[:3], 1e-6
     )
     with pytest.warns(RuntimeWarning, match="of 4 variances.*compute_dtype"):
         IncrementalPCA(compute_dtype="float32").fit(wide_backend(x))
     with pytest.warns(RuntimeWarning, match="1 of 3 variances.*read twice"):
         IncrementalPCA().fit(wide_backend(planted(500, 3, [1, 0.1, 1e-6])))
-    graded = G(500, 3) * [1e-3, 1e3, 1]
+    graded = normal_rows(500, 3) * [1e-3, 1e3, 1]
     found = IncrementalPCA().fit(wide_backend(graded)).explained_variance_
-    close(found, reference(graded).variances, 1e-8)
+    assert_each_close(found, reference(graded).variances, 1e-8)
 
 
 def test_reading_after_each_batch_measures_no_row_twice(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        _stream,
+        state,
         "moments_of",
         lambda *a, **k: seen.append(a[0].n) or moments_of(*a, **k),
     )
@@ -293,7 +322,7 @@ def test_threads_that_feed_one_stream():
     stream, x = IncrementalPCA(2), falling(200_000, 6)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(stream.partial_fit, np.split(x, 40)))
-    same_fit(stream, PCA(2).fit(x), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(x), 1e-5)
 
 
 @pytest.mark.parametrize("rows", [slice(1), slice(None)])
@@ -302,28 +331,32 @@ def test_a_no_data_value_is_refused_with_its_batch(backend, rows):
     bad[rows, 3] = -3.4e38
     with pytest.raises(ValueError, match="do not fit in float32.*batch 1"):
         stream.partial_fit(backend(bad))
-    same_fit(stream, PCA(2).fit(X), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
 
 
 def test_a_moved_stream_goes_on(backend):
     first = IncrementalPCA(2).fit(X[:100])
     moved = first.to(backend(X)).partial_fit(backend(X[100:]))
-    same_fit(moved, PCA(2).fit(X), 1e-5)
-    near(host(first.mean_), X[:100].mean(axis=0), 1e-5)
+    assert_same_fit(moved, PCA(2).fit(X), 1e-5)
+    assert_close_to_scale(host(first.mean_), X[:100].mean(axis=0), 1e-5)
 
 
 def test_nearly_tied_variances_keep_the_one_pass_bound(wide_backend):
     deviations = 1 - 1e-13 * np.arange(200)
     stream = IncrementalPCA(3).fit(wide_backend(planted(300, 200, deviations)))
-    near(stream.explained_variance_, deviations[:3] ** 2, 64 * 2.0**-52)
+    assert_close_to_scale(
+        stream.explained_variance_, deviations[:3] ** 2, 64 * 2.0**-52
+    )
 
 
 def test_a_large_mean_that_is_left_in_does_not_drown_the_rest(wide_backend):
     x = falling(300, 40, np.float64)
-    x += 1e5 * x.std() * G(1, 40, 7)
+    x += 1e5 * x.std() * normal_rows(1, 40, 7)
     stream = IncrementalPCA(10, center=False)
     stream.fit_batches(map(wide_backend, batches(x, 100)))
-    close(stream.explained_variance_, reference(x, center=False).variances[:10], 1e-8)
+    assert_each_close(
+        stream.explained_variance_, reference(x, center=False).variances[:10], 1e-8
+    )
 
 
 @pytest.mark.only("torch-as-mps", "torch-mps", "strict-no-float64")
@@ -333,4 +366,26 @@ def test_refined_products_resolve_standardised_columns(backend):
         stream = IncrementalPCA(5, standardize=True)
         stream.fit_batches(map(backend, batches(x, 48)))
         right = reference(x, standardize=True).variances[:5]
-        close(stream.explained_variance_, right, 1e-4)
+        assert_each_close(stream.explained_variance_, right, 1e-4)
+
+
+@pytest.mark.parametrize("route", ["merge", "merge into waiting rows", "dask"])
+def test_a_no_data_tile_is_refused_by_every_route(route):
+    tile, stream = np.full((50, 6), -3.4e38, f4), IncrementalPCA(2).partial_fit(X)
+    if route != "merge into waiting rows":
+        assert stream.n_components_ == 2
+    if route == "dask":
+        add, more = stream.partial_fit, pytest.importorskip("dask.array").asarray(tile)
+    else:
+        add, more = stream.merge, IncrementalPCA(2).partial_fit(tile)
+    with pytest.raises(ValueError, match="do not fit in float32"):
+        add(more)
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
+
+
+def test_a_loaded_no_data_tile_refuses_ordinary_rows_at_once():
+    tile = IncrementalPCA(2).partial_fit(np.full((50, 6), -3.4e38, f4))
+    for stream in (pickle.loads(pickle.dumps(tile)), IncrementalPCA(2).merge(tile)):
+        with pytest.raises(ValueError, match="do not fit in float32"):
+            stream.partial_fit(X)
+        assert stream.n_samples_seen_ == 50

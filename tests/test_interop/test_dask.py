@@ -7,7 +7,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from answers import G, close, f4, falling, near, planted, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    planted,
+    reference,
+)
 
 from anypca import PCA, IncrementalPCA, pca, stats
 
@@ -22,13 +31,13 @@ estimators = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 def test_any_chunking(backend, estimator, chunks):
     x, w = da.from_array(backend(X), chunks, asarray=False), np.arange(240) % 3
     fitted, right = estimator(2).fit(x, sample_weight=w), reference(X, w)
-    same_fit(fitted, PCA(2).fit(X, sample_weight=w), 1e-5)
+    assert_same_fit(fitted, PCA(2).fit(X, sample_weight=w), 1e-5)
     assert backend.holds(fitted.components_, f4)
     scores = fitted.transform(x)
     assert (scores.shape, scores.dtype) == ((240, 2), f4)
-    near(scores.compute(), right.scores(2), 1e-4)
+    assert_close_to_scale(scores.compute(), right.scores(2), 1e-4)
     rows = right.scores(2) @ right.components[:2] + right.mean
-    near(fitted.inverse_transform(scores).compute(), rows, 1e-4)
+    assert_close_to_scale(fitted.inverse_transform(scores).compute(), rows, 1e-4)
     assert fitted.score(x) == pytest.approx(right.log_density(2).mean(), 1e-4)
 
 
@@ -38,7 +47,7 @@ def test_unknown_chunk_sizes(estimator):
     x, kept = x[x[:, 0] > 0], X[X[:, 0] > 0]
     fitted = estimator(2).fit(x, sample_weight=abs(x[:, 1]) * 9)
     right = reference(kept, abs(kept[:, 1]) * 9)
-    near(fitted.transform(x).compute(), right.scores(2), 1e-4)
+    assert_close_to_scale(fitted.transform(x).compute(), right.scores(2), 1e-4)
     with pytest.raises(ValueError, match="same partitions"):
         fitted.fit(x, sample_weight=np.ones(len(kept)))
 
@@ -48,7 +57,9 @@ def test_feature_maps():
     x = da.from_array(maps, (3, 4, 6, 5))
     fitted = PCA(2, feature_axis=1, whiten="zca").fit(x)
     right = reference(X).scores(2, "zca").reshape(4, 6, 10, 6)
-    near(fitted.transform(x).compute(), np.moveaxis(right, -1, 1), 1e-4)
+    assert_close_to_scale(
+        fitted.transform(x).compute(), np.moveaxis(right, -1, 1), 1e-4
+    )
     assert stats.hotelling_t2(fitted, x).compute().shape == (4, 6, 10)
 
 
@@ -107,38 +118,42 @@ def test_wide_data_sends_only_blocks_to_the_client(backend, known):
     assert fitted.solver_ == "krylov"
     assert len(sizes) <= 6 + (not known)
     assert max(sizes) < WIDE.nbytes / 4
-    close(fitted.explained_variance_, right.variances[:3], 1e-5)
-    near(fitted.components_, right.components[:3], 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    assert_close_to_scale(fitted.components_, right.components[:3], 1e-4)
 
 
 @pytest.mark.parametrize("solver", ["randomized", "gram", "full"])
 def test_any_solver(solver):
     fitted = PCA(2, svd_solver=solver).fit(da.from_array(X, (50, 4)))
-    same_fit(fitted, PCA(2).fit(X), 1e-5)
+    assert_same_fit(fitted, PCA(2).fit(X), 1e-5)
 
 
 def test_a_few_wide_rows_need_no_d_by_d():
-    x = G(240, 4000)
+    x = normal_rows(240, 4000)
     fitted = PCA().fit(da.from_array(x, (60, 1000)))
     assert fitted.solver_ == "gram"
-    near(fitted.explained_variance_, reference(x).variances, 1e-12)
+    assert_close_to_scale(fitted.explained_variance_, reference(x).variances, 1e-12)
 
 
 def test_small_variances_get_a_second_pass():
     x = planted(300, 4, [1, 1e-2, 1e-4, 1e-6])
     found = PCA().fit(da.from_array(x, (70, 4))).explained_variance_
-    close(found, reference(x).variances, 1e-8)
+    assert_each_close(found, reference(x).variances, 1e-8)
 
 
 @estimators
 @pytest.mark.parametrize("chunks", [(100, -1), (100, 900)], ids=str)
 def test_sparse_chunks(estimator, chunks):
     sparse = pytest.importorskip("scipy.sparse")
-    rows = (WIDE * (G(600, 2500) > 1))[:, : 2500 if estimator is PCA else 1000]
+    rows = (WIDE * (normal_rows(600, 2500) > 1))[
+        :, : 2500 if estimator is PCA else 1000
+    ]
     x = da.from_array(rows, chunks).map_blocks(sparse.csr_matrix)
     fitted, right = estimator(2).fit(x), reference(rows)
-    close(fitted.explained_variance_, right.variances[:2], 1e-5)
-    near(fitted.transform(x).compute(), right.z @ fitted.components_.T, 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:2], 1e-5)
+    assert_close_to_scale(
+        fitted.transform(x).compute(), right.z @ fitted.components_.T, 1e-4
+    )
 
 
 @estimators
@@ -148,7 +163,9 @@ def test_a_frame(estimator):
     lazy = frames.from_pandas(table, npartitions=3)
     fitted = estimator(2).fit(lazy, sample_weight=lazy["f"])
     assert list(fitted.feature_names_in_) == list("abcdef")
-    near(fitted.transform(lazy).compute(), reference(table, table["f"]).scores(2), 1e-8)
+    assert_close_to_scale(
+        fitted.transform(lazy).compute(), reference(table, table["f"]).scores(2), 1e-8
+    )
 
 
 def test_a_sketch():
@@ -178,8 +195,8 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
     )  # fmt: skip
     with cluster, distributed.Client(cluster):
         fitted = PCA(2).fit(x)
-        same_fit(fitted, right, 1e-5)
-        near(fitted.transform(x).compute(), right.transform(X), 1e-4)
+        assert_same_fit(fitted, right, 1e-5)
+        assert_close_to_scale(fitted.transform(x).compute(), right.transform(X), 1e-4)
         wide = da.from_array(WIDE, (100, -1)).map_blocks(die_once, meta=X[:0])
-        same_fit(PCA(2).fit(wide), PCA(2).fit(WIDE), 1e-5)
+        assert_same_fit(PCA(2).fit(wide), PCA(2).fit(WIDE), 1e-5)
     assert Path(marker).exists()

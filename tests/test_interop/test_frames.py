@@ -5,7 +5,14 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from answers import G, f4, falling, near, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    reference,
+)
 
 from anypca import PCA, IncrementalPCA, load, pca, stats
 from anypca._interop import frames
@@ -32,12 +39,12 @@ def test_names_are_kept(library, frame, estimator, tmp_path):
     assert list(fitted.feature_names_in_) == list(COLUMNS)
     scores, right = fitted.transform(table), reference(X)
     assert type(scores) is type(table)
-    near(
+    assert_close_to_scale(
         np.array(scores[f"{estimator.__name__.lower()}1"]), right.scores(2)[:, 1], 1e-9
     )
     rows = right.scores(2) @ right.components[:2] + right.mean
-    near(fitted.inverse_transform(scores), rows, 1e-9)
-    near(pca(table, 2).scores, right.scores(2), 1e-9)
+    assert_close_to_scale(fitted.inverse_transform(scores), rows, 1e-9)
+    assert_close_to_scale(pca(table, 2).scores, right.scores(2), 1e-9)
     with pytest.raises(ValueError, match="2-D array"):
         fitted.transform(X[None])
     assert not hasattr(fitted.fit(X), "feature_names_in_")
@@ -51,7 +58,7 @@ def test_mixed_number_columns(frame):
         "single": np.array([0.5, 4, 1, 2], f4),
     }
     rows = np.array(list(columns.values()), float).T
-    same_fit(PCA(2).fit(frame(columns)), PCA(2).fit(rows), 1e-12)
+    assert_same_fit(PCA(2).fit(frame(columns)), PCA(2).fit(rows), 1e-12)
     singles = frame({name: x.astype(f4) for name, x in COLUMNS.items()})
     assert PCA(2).fit_transform(singles).dtype == f4
 
@@ -62,7 +69,7 @@ def test_pandas_types_and_labels():
     nullable = table.convert_dtypes()
     fitted = PCA(2).set_output(transform="pandas")
     scores = fitted.fit_transform(nullable, sample_weight=nullable[3])
-    near(scores, reference(table, np.arange(30)).scores(2), 1e-9)
+    assert_close_to_scale(scores, reference(table, np.arange(30)).scores(2), 1e-9)
     assert scores.index.equals(table.index)
     assert not hasattr(fitted, "feature_names_in_")
     with pytest.raises(ValueError, match="same order"):
@@ -85,16 +92,16 @@ def test_sparse_columns(fill):
         np.minimum(*np.random.default_rng(0).integers(0, 300, (2, 4000))) ** 2 // 300
     )
     table = pd.get_dummies(groups, dtype=float).astype(pd.SparseDtype(float, fill))
-    table[-1] = G(1, 4000)[0]
+    table[-1] = normal_rows(1, 4000)[0]
     assert hasattr(frames.read(table)[0], "tocsr") == (fill == 0)
     right = reference(table.to_numpy(float))
-    near(PCA(2).fit_transform(table), right.scores(2), 1e-8)
+    assert_close_to_scale(PCA(2).fit_transform(table), right.scores(2), 1e-8)
 
 
 def test_a_column_of_embeddings(frame, library):
     table = frame({"vector": X.tolist()})
     for x in (table, table["vector"]):
-        same_fit(PCA(2).fit(x), PCA(2).fit(X), 1e-12)
+        assert_same_fit(PCA(2).fit(x), PCA(2).fit(X), 1e-12)
     with pytest.raises((ValueError, TypeError), match="'vector'"):
         PCA(1).fit(frame({"vector": X.tolist(), "other": X[:, 0]}))
 
@@ -113,13 +120,13 @@ def test_rows_come_back_with_their_labels(frame, library):
         table.index = table.index[::-1] + 7
     rows = fitted.inverse_transform(fitted.fit_transform(table))
     assert type(rows) is type(table)
-    near(np.array(rows["<b>"]), X[:, 1], 1e-12)
+    assert_close_to_scale(np.array(rows["<b>"]), X[:, 1], 1e-12)
     assert library.__name__ != "pandas" or rows.index.equals(table.index)
 
 
 def test_a_series_in_another_order_is_refused():
     table = pytest.importorskip("pandas").DataFrame(COLUMNS)
-    same_fit(
+    assert_same_fit(
         PCA(feature_weight=1 / table.var()).fit(table),
         PCA(feature_weight=1 / X.var(axis=0, ddof=1)).fit(X),
         1e-9,
@@ -133,7 +140,7 @@ def test_a_series_in_another_order_is_refused():
 def test_a_pandas_index_in_arrow_is_no_feature():
     pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
     table = pa.Table.from_pandas(pd.DataFrame(COLUMNS, index=np.arange(30) ** 2))
-    same_fit(PCA(2).fit(table), PCA(2).fit(X), 1e-12)
+    assert_same_fit(PCA(2).fit(table), PCA(2).fit(X), 1e-12)
 
 
 @pytest.mark.only("cupy")
@@ -150,7 +157,7 @@ def test_a_frame_on_a_gpu_stays_there(backend):
     scores = fitted.transform(LikeCuDF(COLUMNS))
     assert backend.holds(scores, float)
     assert list(fitted.feature_names_in_) == list(COLUMNS)
-    near(scores, reference(X).scores(2), 1e-9)
+    assert_close_to_scale(scores, reference(X).scores(2), 1e-9)
 
 
 def test_a_lazy_frame_is_refused():
@@ -183,9 +190,9 @@ def test_a_bad_column_is_named(frame, column, cause):
 )
 def test_other_columns_are_never_misread(frame, names, cause):
     def table(names):
-        return frame({name: G(1, 9, ord(name))[0] for name in names})
+        return frame({name: normal_rows(1, 9, ord(name))[0] for name in names})
 
-    stream = IncrementalPCA(2).partial_fit(G(9, 3)).partial_fit(table("abc"))
+    stream = IncrementalPCA(2).partial_fit(normal_rows(9, 3)).partial_fit(table("abc"))
     for method in (stream.transform, stream.score, stream.partial_fit):
         with pytest.raises(ValueError, match=cause):
             method(table(names))
@@ -216,7 +223,7 @@ def test_summary_keeps_names_as_text(frame):
 
 
 def test_summary_of_a_thousand_features():
-    x = G(100, 1000)
+    x = normal_rows(100, 1000)
     x[:, 777] *= 50
     lines = str(PCA().fit(x).summary()).splitlines()
     assert len(lines) < 60
@@ -235,4 +242,6 @@ def test_rows_labelled_in_another_order_are_warned_of():
     ):
         with pytest.warns(UserWarning, match="another order"):
             call()
-    same_fit(PCA(2).fit(table.set_axis(range(5, 35)), sample_weight=w), fitted, 0)
+    assert_same_fit(
+        PCA(2).fit(table.set_axis(range(5, 35)), sample_weight=w), fitted, 0
+    )

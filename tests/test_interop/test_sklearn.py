@@ -4,7 +4,15 @@ import pickle
 
 import numpy as np
 import pytest
-from answers import G, close, f8, falling, near, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f8,
+    falling,
+    normal_rows,
+    reference,
+)
 
 from anypca import PCA, IncrementalPCA
 
@@ -43,23 +51,27 @@ def test_equal_to_scikit_learn(estimator, asked, whiten):
     theirs = decomposition.PCA(asked, whiten=whiten).fit(FRAME)
     for name in vars(theirs):
         if name.endswith("_") and name != "feature_names_in_":
-            near(getattr(ours, name), getattr(theirs, name), 1e-9)
+            assert_close_to_scale(getattr(ours, name), getattr(theirs, name), 1e-9)
     assert list(ours.feature_names_in_) == list(theirs.feature_names_in_)
     scores = theirs.transform(FRAME)
-    near(ours.transform(FRAME), scores, 1e-9)
-    near(ours.inverse_transform(scores), theirs.inverse_transform(scores), 1e-9)
+    assert_close_to_scale(ours.transform(FRAME), scores, 1e-9)
+    assert_close_to_scale(
+        ours.inverse_transform(scores), theirs.inverse_transform(scores), 1e-9
+    )
     if not whiten:
         for method in ("score", "score_samples"):
-            near(getattr(ours, method)(FRAME), getattr(theirs, method)(FRAME), 1e-9)
-        near(ours.get_covariance(), theirs.get_covariance(), 1e-9)
-        near(ours.get_precision(), theirs.get_precision(), 1e-9)
+            assert_close_to_scale(
+                getattr(ours, method)(FRAME), getattr(theirs, method)(FRAME), 1e-9
+            )
+        assert_close_to_scale(ours.get_covariance(), theirs.get_covariance(), 1e-9)
+        assert_close_to_scale(ours.get_precision(), theirs.get_precision(), 1e-9)
 
 
 def test_equal_to_its_incremental_pca():
     ours, theirs = IncrementalPCA().fit(X), decomposition.IncrementalPCA().fit(X)
     for name in vars(theirs).keys() - {"batch_size_"}:
         if name.endswith("_"):
-            near(getattr(ours, name), getattr(theirs, name), 1e-9)
+            assert_close_to_scale(getattr(ours, name), getattr(theirs, name), 1e-9)
 
 
 @estimators
@@ -78,7 +90,7 @@ def test_output_names(estimator):
 
 @estimators
 def test_grid_search(estimator):
-    x = G(200, 4) * [9, 5, 1, 0.1]
+    x = normal_rows(200, 4) * [9, 5, 1, 0.1]
     step = estimator.__name__.lower()
     search = GridSearchCV(
         make_pipeline(estimator(), LogisticRegression()),
@@ -91,7 +103,7 @@ def test_grid_search(estimator):
 def test_what_scikit_learn_code_passes_and_catches():
     PCA(2, iterated_power=3, n_oversamples=5, power_iteration_normalizer="QR").fit(X)
     IncrementalPCA(2).partial_fit(X, check_input=False)
-    close(PCA(2, standardize=True).fit(X).var_, X.var(axis=0), 1e-12)
+    assert_each_close(PCA(2, standardize=True).fit(X).var_, X.var(axis=0), 1e-12)
     with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
         PCA().transform(X)
     assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
@@ -110,7 +122,9 @@ def test_subclasses():
 
     again = sklearn.clone(Logged(0, whiten=True).set_params(ddof=0))
     assert again.get_params() == {"offset": 0, "whiten": True, "ddof": 0}
-    near(again.fit_transform(X), reference(X, ddof=0).scores(2, True), 1e-9)
+    assert_close_to_scale(
+        again.fit_transform(X), reference(X, ddof=0).scores(2, True), 1e-9
+    )
 
 
 def test_columns_labelled_by_wavelength():
@@ -118,13 +132,17 @@ def test_columns_labelled_by_wavelength():
     steps = ColumnTransformer([("few", PCA(2), slice(1, 5))]).set_output(
         transform="pandas"
     )
-    near(steps.fit_transform(table), reference(X[:, 1:5]).scores(2), 1e-9)
+    assert_close_to_scale(
+        steps.fit_transform(table), reference(X[:, 1:5]).scores(2), 1e-9
+    )
     assert list(steps.get_feature_names_out()) == ["few__pca0", "few__pca1"]
 
 
 def test_a_frame_without_names_is_taken_by_position():
     with pytest.warns(UserWarning, match="by position"):
-        near(PCA(2).fit(FRAME).transform(pd.DataFrame(X)), reference(X).scores(2), 1e-9)
+        assert_close_to_scale(
+            PCA(2).fit(FRAME).transform(pd.DataFrame(X)), reference(X).scores(2), 1e-9
+        )
 
 
 def test_column_transformer_and_local_output():
@@ -132,7 +150,7 @@ def test_column_transformer_and_local_output():
     found = sklearn.clone(steps.set_output(transform="pandas")).fit_transform(FRAME)
     assert list(found)[:3] == ["few__pca0", "few__pca1", "remainder__e"]
     assert found.index.equals(FRAME.index)
-    near(found.iloc[:, :2], PCA(2).fit_transform(X[:, :4]), 1e-12)
+    assert_close_to_scale(found.iloc[:, :2], PCA(2).fit_transform(X[:, :4]), 1e-12)
 
 
 @estimators
@@ -152,4 +170,4 @@ def test_routed_weights(estimator, name):
             step.set_fit_request(sample_weight="alias")
         last = LogisticRegression().set_fit_request(sample_weight=False)
         pipeline = sklearn.clone(make_pipeline(step, last)).fit(X, w > 1, **{name: w})
-    same_fit(pipeline[0], PCA(2).fit(X.repeat(w, axis=0)), 1e-9)
+    assert_same_fit(pipeline[0], PCA(2).fit(X.repeat(w, axis=0)), 1e-9)

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, close, f4, falling, near, reference, same_fit
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    normal_rows,
+    reference,
+)
 from processes import in_a_process
 from sliced import Sliced
 
@@ -58,8 +66,8 @@ def test_fit_and_transform(stored, estimator):
     fitted, right = estimator(3).fit(x, sample_weight=w), reference(X, w)
     scores = fitted.transform(x)
     assert (type(scores), scores.dtype) == (np.ndarray, f4)
-    near(scores, right.scores(3), 1e-4)
-    near(fitted.score_samples(x), right.log_density(3), 1e-4)
+    assert_close_to_scale(scores, right.scores(3), 1e-4)
+    assert_close_to_scale(fitted.score_samples(x), right.log_density(3), 1e-4)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -67,7 +75,7 @@ def test_a_feature_axis(stored, axis):
     maps = np.moveaxis(X.reshape(60, 5, 12), -1, axis)
     fitted = PCA(2, feature_axis=axis).fit(x := stored(maps))
     right = reference(X).scores(2).reshape(60, 5, 2)
-    near(fitted.transform(x), np.moveaxis(right, -1, axis), 1e-4)
+    assert_close_to_scale(fitted.transform(x), np.moveaxis(right, -1, axis), 1e-4)
     assert stats.q_residuals(fitted, x).shape == (60, 5)
 
 
@@ -91,14 +99,14 @@ def test_backed_anndata(tmp_path):
 
 def backed_anndata(folder):
     for form in ("csr", "csc"):
-        check_anndata(Path(folder), form)
+        assert_anndata_fits(Path(folder), form)
 
 
-def check_anndata(tmp_path, form):
+def assert_anndata_fits(tmp_path, form):
     import anndata
     from scipy import sparse
 
-    rows = WIDE * (G(600, 2500) > 1)
+    rows = WIDE * (normal_rows(600, 2500) > 1)
     anndata.AnnData(sparse.csr_matrix(rows).asformat(form)).write_h5ad(
         tmp_path / "x.h5ad"
     )
@@ -106,8 +114,10 @@ def check_anndata(tmp_path, form):
     stores.PIECE_BYTES = 2**15
     fitted, right = PCA(3).fit(cells.X), reference(rows)
     assert fitted.solver_ == "krylov"
-    close(fitted.explained_variance_, right.variances[:3], 1e-5)
-    near(fitted.transform(cells.X), right.z @ fitted.components_.T, 1e-4)
+    assert_each_close(fitted.explained_variance_, right.variances[:3], 1e-5)
+    assert_close_to_scale(
+        fitted.transform(cells.X), right.z @ fitted.components_.T, 1e-4
+    )
     cells.file.close()
 
 
@@ -124,15 +134,19 @@ def test_wide_data_takes_six_passes(capsys, kind, standardize):
     fitted = PCA(8, standardize=standardize, verbose=True).fit(x)
     assert fitted.solver_ == "krylov"
     assert x.passes <= 6
-    close(fitted.explained_variance_, right.variances[:8], 1e-5 if kind is f4 else 1e-8)
-    near(fitted.components_, right.components[:8], 1e-4)
-    close(fitted.noise_variance_, right.variances[8:].sum() / 2492, 1e-4)
+    assert_each_close(
+        fitted.explained_variance_, right.variances[:8], 1e-5 if kind is f4 else 1e-8
+    )
+    assert_close_to_scale(fitted.components_, right.components[:8], 1e-4)
+    assert_each_close(fitted.noise_variance_, right.variances[8:].sum() / 2492, 1e-4)
     assert "pass 2" in capsys.readouterr().err
 
 
 def test_a_flat_spectrum_takes_more_passes_but_is_right():
-    x = Sliced(G(600, 2500).astype(f4), 200)
-    close(PCA(3).fit(x).explained_variance_, reference(x.x).variances[:3], 1e-5)
+    x = Sliced(normal_rows(600, 2500).astype(f4), 200)
+    assert_each_close(
+        PCA(3).fit(x).explained_variance_, reference(x.x).variances[:3], 1e-5
+    )
     assert x.passes > 6
 
 
@@ -152,7 +166,7 @@ def test_refusals():
     for method in (PCA(2).fit, PCA(2).fit(X).transform, IncrementalPCA(2).fit):
         with pytest.raises(ValueError, match="rows from 200,.*NaN.*row 15, column 4"):
             method(Sliced(bad, 100))
-    same_fit(
+    assert_same_fit(
         PCA(2).fit(Sliced(bad, 100), sample_weight=np.arange(300) < 150),
         PCA(2).fit(X[:150]),
         1e-5,

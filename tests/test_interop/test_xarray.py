@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from answers import falling, near, reference
+from answers import assert_close_to_scale, falling, reference
 
 from anypca import PCA, IncrementalPCA, load
 
@@ -32,16 +32,18 @@ def test_a_field_comes_back_as_maps(estimator, lazy):
     scores = fitted.transform(field.transpose("lon", "time", "lat")[::-1, :, ::-1])
     assert scores.dims == ("time", "component")
     assert scores.time.equals(FIELD.time)
-    near(scores.values, right.scores(2), 1e-9)
+    assert_close_to_scale(scores.values, right.scores(2), 1e-9)
     maps = fitted.components_
-    near(
+    assert_close_to_scale(
         maps.sel(component=maps.component[1], lat=60).values,
         right.components[1, 4:8],
         1e-9,
     )
     rows = fitted.inverse_transform(scores[:, ::-1])
     xr.testing.assert_allclose(rows + fitted.residual(field), FIELD)
-    near(fitted.align(-maps[:, ::-1]).components_.values, -maps.values, 0)
+    assert_close_to_scale(
+        fitted.align(-maps[:, ::-1]).components_.values, -maps.values, 0
+    )
 
 
 @estimators
@@ -50,14 +52,16 @@ def test_a_feature_axis_is_matched_by_its_coordinates(estimator):
     right = reference(np.moveaxis(FIELD.values, 1, -1).reshape(-1, 3)).scores(2)
     scores = fitted.transform(FIELD[:, ::-1])
     assert scores.dims == ("time", "component", "lon")
-    near(scores.transpose(..., "component").values.reshape(-1, 2), right, 1e-9)
+    assert_close_to_scale(
+        scores.transpose(..., "component").values.reshape(-1, 2), right, 1e-9
+    )
     with pytest.raises(ValueError, match="coordinates along 'lat' differ"):
         fitted.transform(FIELD.assign_coords(lat=[1, 2, 3]))
 
 
 def test_batches_are_matched_too():
     stream = IncrementalPCA(2).partial_fit(FIELD[:9]).partial_fit(FIELD[9:, ::-1])
-    near(stream.transform(FIELD), reference(X).scores(2), 1e-9)
+    assert_close_to_scale(stream.transform(FIELD), reference(X).scores(2), 1e-9)
     with pytest.raises(ValueError, match="differ in coordinates"):
         stream.merge(IncrementalPCA().fit(FIELD[:, ::-1]))
     with pytest.raises(ValueError, match="features had"):
@@ -66,7 +70,7 @@ def test_batches_are_matched_too():
 
 def test_a_coordinate_with_a_gap():
     field = FIELD.assign_coords(lat=[np.nan, 1, 2])
-    near(PCA(2).fit_transform(field), reference(X).scores(2), 1e-9)
+    assert_close_to_scale(PCA(2).fit_transform(field), reference(X).scores(2), 1e-9)
 
 
 def test_a_masked_field():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import falling, same_fit
+from answers import assert_same_fit, falling
 from processes import in_a_process
 
 from anypca import PCA, IncrementalPCA, load
@@ -44,7 +44,7 @@ def load_fuzzed(path, cases):
         except ValueError:
             refused += 1
         else:
-            same_fit(loaded, right, 0)
+            assert_same_fit(loaded, right, 0)
     assert refused > 0.9 * int(cases)
 
 
@@ -54,7 +54,7 @@ def test_a_kill_during_save(tmp_path):
     saver = in_a_process(die_in_save, tmp_path / "fit", check=False)
     assert saver.returncode == -signal.SIGXFSZ
     assert len(list(tmp_path.iterdir())) == 2  # the half-written draft
-    same_fit(load(tmp_path / "fit"), old, 0)
+    assert_same_fit(load(tmp_path / "fit"), old, 0)
 
 
 def test_fuzzed_files_under_a_memory_cap(tmp_path, request):

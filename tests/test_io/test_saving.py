@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import f4, falling, near, reference, same_fit
+from answers import assert_close_to_scale, assert_same_fit, f4, falling, reference
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
@@ -37,8 +37,8 @@ def test_any_backend_loads_on_numpy(backend, dtype, estimator, path):
     assert type(loaded) is estimator
     assert loaded.get_params() == fitted.get_params()
     assert loaded.components_.dtype == dtype
-    near(loaded.components_, fitted.components_, 0)
-    near(loaded.transform(x), fitted.transform(backend(x)), 1e-5)
+    assert_close_to_scale(loaded.components_, fitted.components_, 0)
+    assert_close_to_scale(loaded.transform(x), fitted.transform(backend(x)), 1e-5)
     assert loaded.noise_variance_ == fitted.noise_variance_
 
 
@@ -47,7 +47,7 @@ def test_a_stream_resumes(backend, path, seen):
     IncrementalPCA(2, compute_dtype=np.float64).partial_fit(backend(X[:seen])).save(
         path
     )
-    same_fit(load(path).partial_fit(backend(X[seen:])), PCA(2).fit(X), 1e-5)
+    assert_same_fit(load(path).partial_fit(backend(X[seen:])), PCA(2).fit(X), 1e-5)
 
 
 def test_a_generator_is_saved_as_the_fixed_seed(path):
@@ -62,7 +62,7 @@ def test_a_generator_is_saved_as_the_fixed_seed(path):
 def test_copies(backend, estimator, clone):
     fitted = estimator(2, whiten=True).fit(backend(X))
     scores = fitted.transform(backend(X))
-    near(clone(fitted).transform(backend(X)), scores, 0)
+    assert_close_to_scale(clone(fitted).transform(backend(X)), scores, 0)
     assert backend.library == "strict" or backend.holds(clone(fitted).components_)
     assert clone(estimator(4)).n_components == 4
 
@@ -76,17 +76,19 @@ def test_format_1(suffix):
     fitted, right = read("pca"), reference(ROWS, standardize=True)
     assert repr(fitted) == "PCA(n_components=2, whiten=True, standardize=True)"
     assert list(fitted.feature_names_in_) == ["a", "größe", "$c", "d"]
-    near(fitted.transform(ROWS), right.scores(2, True), 1e-12)
-    near(fitted.score_samples(ROWS), right.log_density(2), 1e-12)
+    assert_close_to_scale(fitted.transform(ROWS), right.scores(2, True), 1e-12)
+    assert_close_to_scale(fitted.score_samples(ROWS), right.log_density(2), 1e-12)
     stream = read("stream")
-    near(stream.explained_variance_, reference(ROWS[:8]).variances[:2], 1e-6)
+    assert_close_to_scale(
+        stream.explained_variance_, reference(ROWS[:8]).variances[:2], 1e-6
+    )
     stream.partial_fit(ROWS[8:].astype(f4))
-    near(stream.transform(ROWS), reference(ROWS).scores(2), 1e-5)
+    assert_close_to_scale(stream.transform(ROWS), reference(ROWS).scores(2), 1e-5)
 
 
 def test_pickled_results():
     result, summary = pickle.loads((SAVED / "results-1.pickle").read_bytes())
-    near(result.scores, reference(ROWS).scores(2), 1e-12)
+    assert_close_to_scale(result.scores, reference(ROWS).scores(2), 1e-12)
     assert str(summary) == str(PCA(2).fit(ROWS).summary())
     assert pickle.loads(pickle.dumps(result))._fields == result._fields
 
@@ -183,4 +185,19 @@ def test_a_subclass_is_saved_as_its_base(tmp_path):
             self.extra = extra
 
     Mine().fit(X).save(tmp_path / "fit")
-    same_fit(load(tmp_path / "fit"), PCA(2).fit(X), 0)
+    assert_same_fit(load(tmp_path / "fit"), PCA(2).fit(X), 0)
+
+
+def test_a_saved_effective_count():
+    # Its first five rows have a weight of 1, and the others of 1e-6.
+    stream, w = load(SAVED / "weighted-stream-1.safetensors"), [1] * 5 + [1e-6] * 7
+    assert stream._state.local.counts.effective == pytest.approx(5, 1e-5)
+    assert_close_to_scale(stream.transform(ROWS), reference(ROWS, w).scores(2), 1e-10)
+
+
+def test_a_saved_projection_whose_mask_makes_it_span_its_rows():
+    frozen = pickle.loads((SAVED / "projection-masked-1.pickle").read_bytes())
+    z = ROWS - ROWS[:3].mean(axis=0)
+    values, vectors = np.linalg.eigh(np.cov(ROWS[:3].T))
+    right = z @ (vectors * (values + 0.1) ** -0.5) @ vectors.T
+    assert_close_to_scale(frozen.transform(ROWS), right, 1e-10)

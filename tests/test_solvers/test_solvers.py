@@ -6,23 +6,23 @@ import numpy as np
 import pytest
 from answers import (
     PROMISE,
-    G,
-    close,
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
     f4,
     falling,
-    near,
+    normal_rows,
     planted,
     reference,
-    same_fit,
 )
 from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
-from anypca._core.spectrum import graded_eigenpairs
+from anypca._core.eigen import graded_eigenpairs
 from anypca._data import DataMatrix
-from anypca._data.scaled import CovarianceOperator
-from anypca._fit.plan import choose
+from anypca._data.operator import CovarianceOperator
+from anypca._fit.steps.plan import choose
 from anypca._solvers import Shape
 
 INDEX = np.arange(299)
@@ -41,13 +41,13 @@ HANDED_OVER = "low rank", "steep", "one giant"
 @pytest.mark.parametrize(
     ("shape", "solver"),
     [
-        (Shape(1_000_000, 64, 8), "covariance_eigh"),
-        (Shape(100_000, 768, 64), "covariance_eigh"),
-        (Shape(10_000, 4_096, 50), "krylov"),
-        (Shape(10_000, 4_096, 4_096), "covariance_eigh"),
-        (Shape(1_000, 20_000, 20), "gram"),
-        (Shape(50_000, 20_000, 50, stored=5_000_000), "krylov"),
-        (Shape(2_000_000, 1_024, 128, on_host=False), "covariance_eigh"),
+        (Shape(n=1_000_000, d=64, k=8), "covariance_eigh"),
+        (Shape(n=100_000, d=768, k=64), "covariance_eigh"),
+        (Shape(n=10_000, d=4_096, k=50), "krylov"),
+        (Shape(n=10_000, d=4_096, k=4_096), "covariance_eigh"),
+        (Shape(n=1_000, d=20_000, k=20), "gram"),
+        (Shape(n=50_000, d=20_000, k=50, stored=5_000_000), "krylov"),
+        (Shape(n=2_000_000, d=1_024, k=128, on_host=False), "covariance_eigh"),
     ],
 )
 def test_choice(shape, solver):
@@ -75,25 +75,30 @@ def test_hard_spectra(backend, dtype, solver, spectrum):
     if solver == "auto" or spectrum not in HANDED_OVER:
         assert fitted.solver_ == {"auto": "gram"}.get(solver, solver)
     k = min(14, len(SPECTRA[spectrum]))
-    close(host(fitted.explained_variance_)[:k], right.variances[:k], PROMISE[dtype])
+    assert_each_close(
+        host(fitted.explained_variance_)[:k], right.variances[:k], PROMISE[dtype]
+    )
     v = host(fitted.components_)
-    near(v @ v.T, np.eye(14), 1e-5)
+    assert_close_to_scale(v @ v.T, np.eye(14), 1e-5)
 
 
 def test_krylov_hands_over_when_it_cannot_win(backend, monkeypatch):
     monkeypatch.setattr(Shape, "vectors", 4)
-    x = G(900, 400).astype(f4)
+    x = normal_rows(900, 400).astype(f4)
     fitted = PCA(5, svd_solver="krylov").fit(backend(x))
     assert fitted.solver_ == "covariance_eigh"
-    close(fitted.explained_variance_, reference(x).variances[:5], 1e-5)
+    assert_each_close(fitted.explained_variance_, reference(x).variances[:5], 1e-5)
 
 
 def test_krylov_goes_on_where_no_direct_solver_fits(monkeypatch):
     monkeypatch.setattr(Shape, "direct_fits", lambda *_: False)
-    for x in (G(900, 400), planted(500, 300, np.r_[1, 1e-5 * 0.8 ** INDEX[:60]])):
+    for x in (
+        normal_rows(900, 400),
+        planted(500, 300, np.r_[1, 1e-5 * 0.8 ** INDEX[:60]]),
+    ):
         fitted = PCA(5, svd_solver="krylov").fit(x)
         assert fitted.solver_ == "krylov"
-        close(fitted.explained_variance_, reference(x).variances[:5], 1e-8)
+        assert_each_close(fitted.explained_variance_, reference(x).variances[:5], 1e-8)
 
 
 def test_krylov_that_never_converges_is_refused(monkeypatch):
@@ -101,7 +106,7 @@ def test_krylov_that_never_converges_is_refused(monkeypatch):
     monkeypatch.setattr("anypca._backends.memory._ALWAYS_FITS", 0)
     monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**21)
     with pytest.raises(MemoryError, match="needs about"):
-        PCA(5, svd_solver="krylov").fit(G(900, 400))
+        PCA(5, svd_solver="krylov").fit(normal_rows(900, 400))
 
 
 @pytest.mark.parametrize("solver", ["krylov", "auto"])
@@ -113,14 +118,16 @@ def test_a_count_that_depends_on_the_variances(backend, solver, asked):
     k = passed if asked == 0.6 else (right > right.mean()).sum()
     fitted = PCA(asked, svd_solver=solver).fit(backend(x))
     assert fitted.solver_ == {"auto": "covariance_eigh"}.get(solver, solver)
-    close(fitted.explained_variance_, right[:k], 1e-5)
-    close(fitted.noise_variance_, right[k:].mean(), 1e-4)
+    assert_each_close(fitted.explained_variance_, right[:k], 1e-5)
+    assert_each_close(fitted.noise_variance_, right[k:].mean(), 1e-4)
 
 
 def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
-    monkeypatch.setattr("anypca._solvers.covariance.eigenpairs", None)
+    monkeypatch.setattr("anypca._solvers.matrix.eigenpairs", None)
     for x in (falling(900, 400), falling(400, 900)):
-        close(PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5)
+        assert_each_close(
+            PCA(5).fit(x).explained_variance_, reference(x).variances[:5], 1e-5
+        )
 
 
 @pytest.mark.only("numpy", "torch", "cupy")
@@ -128,15 +135,17 @@ def test_a_few_pairs_of_a_matrix_need_no_full_eigh(monkeypatch):
 def test_gram_centres_its_last_pass_only_for_a_large_mean(backend, monkeypatch, offset):
     passes, real = [], DataMatrix.rmatmat
     monkeypatch.setattr(DataMatrix, "rmatmat", lambda *a: passes.append(1) or real(*a))
-    x = (G(30, 200) * np.linspace(3, 1, 30)[:, None] + offset).astype(f4)
-    near(PCA(4).fit(backend(x)).components_, reference(x).components[:4], 2e-5)
+    x = (normal_rows(30, 200) * np.linspace(3, 1, 30)[:, None] + offset).astype(f4)
+    assert_close_to_scale(
+        PCA(4).fit(backend(x)).components_, reference(x).components[:4], 2e-5
+    )
     assert bool(passes) == (offset > 3 or in_float64(backend))
 
 
 def test_gram_is_orthonormal_past_the_rank(backend, dtype):
     x = planted(12, 40, [2, 1]).astype(dtype)
     v = host(PCA(svd_solver="gram").fit(backend(x)).components_)
-    near(v @ v.T, np.eye(12), 1e-6)
+    assert_close_to_scale(v @ v.T, np.eye(12), 1e-6)
 
 
 def test_random_state_changes_only_the_start():
@@ -146,10 +155,10 @@ def test_random_state_changes_only_the_start():
         for state in (None, None, 7, np.random.default_rng(0), np.random.RandomState(0))
     ]
     assert {fitted.solver_ for fitted in fits} == {"krylov"}
-    near(fits[1].components_, fits[0].components_, 0)
+    assert_close_to_scale(fits[1].components_, fits[0].components_, 0)
     assert len({fitted.components_.tobytes() for fitted in fits}) == 4
     for fitted in fits[2:]:
-        same_fit(fitted, fits[0], 1e-5)
+        assert_same_fit(fitted, fits[0], 1e-5)
     # The position counts too: the key alone changes only once in 624 draws.
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
@@ -164,7 +173,9 @@ def test_tol_bounds_the_error_and_saves_work(monkeypatch):
         passes.clear()
         fitted = PCA(8, svd_solver="krylov", tol=tol).fit(x)
         assert fitted.solver_ == "krylov"
-        close(fitted.explained_variance_, reference(x).variances[:8], tol or 1e-10)
+        assert_each_close(
+            fitted.explained_variance_, reference(x).variances[:8], tol or 1e-10
+        )
         counts.append(len(passes))
     assert counts[0] < 0.7 * counts[1]
 
@@ -175,8 +186,10 @@ def test_discrete_data_whose_rounding_does_not_cancel(backend, share):
     x = (rng.random((20_000, 1)) < share) ^ (rng.random((20_000, 8)) < 0.04 * share)
     right = reference(x).variances
     x = backend(x.astype(f4))
-    close(PCA().fit(x).explained_variance_, right, PROMISE[f4])
-    near(IncrementalPCA().fit(x).explained_variance_, right, 66 * 2.0**-23)
+    assert_each_close(PCA().fit(x).explained_variance_, right, PROMISE[f4])
+    assert_close_to_scale(
+        IncrementalPCA().fit(x).explained_variance_, right, 66 * 2.0**-23
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1.0])
@@ -184,26 +197,30 @@ def test_discrete_data_whose_rounding_does_not_cancel(backend, share):
 def test_repeated_columns_leave_the_variances_alone(backend, unit, standardize):
     # What is left of a repeated column is so small that its square underflows.
     for seed in range(8):
-        x = (unit * G(500, 2, seed)[:, [0, 0, 1, 1]]).astype(np.float32)
+        x = (unit * normal_rows(500, 2, seed)[:, [0, 0, 1, 1]]).astype(np.float32)
         fitted = PCA(2, standardize=standardize).fit(backend(x))
         right = reference(x, standardize=standardize).variances[:2]
-        close(fitted.explained_variance_, right, 1e-5)
+        assert_each_close(fitted.explained_variance_, right, 1e-5)
 
 
 def test_refinement_survives_a_diagonal_that_underflowed():
     scatter = np.array([[2, 0, 5e-20], [0, 1, 5e-20], [5e-20, 5e-20, 1e-39]])
-    close(graded_eigenpairs(HOST, scatter, np.eye(3)).values[:2], [2, 1], 1e-14)
+    assert_each_close(
+        graded_eigenpairs(HOST, scatter, np.eye(3)).values[:2], [2, 1], 1e-14
+    )
 
 
 @pytest.mark.parametrize("third", [0, 1e-4])
 def test_a_blurred_variance_does_not_lose_its_place(backend, third):
     # The twins' difference is lost in float32 products; the third column is smaller.
     for seed in range(12):
-        large, small, least = G(200, 3, seed).T
+        large, small, least = normal_rows(200, 3, seed).T
         x = np.c_[large, large + 2.4e-4 * small, third * least].astype(f4)
         right = reference(x).variances[:2]
-        close(PCA(2).fit(backend(x)).explained_variance_, right, PROMISE[f4])
-        close(pca(backend(x), 2).explained_variance, right, PROMISE[f4])
+        assert_each_close(
+            PCA(2).fit(backend(x)).explained_variance_, right, PROMISE[f4]
+        )
+        assert_each_close(pca(backend(x), 2).explained_variance, right, PROMISE[f4])
 
 
 def test_noise_variance_ignores_pairs_that_have_not_converged(backend):
@@ -211,7 +228,7 @@ def test_noise_variance_ignores_pairs_that_have_not_converged(backend):
         x = planted(18, 160, np.ones(17), seed).astype(f4)
         fitted = PCA(8, svd_solver="krylov").fit(backend(x))
         assert fitted.solver_ == "krylov"
-        close(fitted.noise_variance_, 9 / 152, 1e-4)
+        assert_each_close(fitted.noise_variance_, 9 / 152, 1e-4)
 
 
 @pytest.mark.only("numpy", "torch-cpu", "strict-device")
@@ -224,8 +241,10 @@ def test_a_search_past_the_rank_finds_no_direction_twice(backend):
         fitted = PCA(1 - 2**-53, svd_solver="krylov").fit(backend(x))
         v = host(fitted.components_)
         ran.append(fitted.solver_)
-        near(v @ v.T, np.eye(len(v)), 1e-6)
-        close(fitted.explained_variance_[:15], reference(x).variances[:15], 1e-4)
+        assert_close_to_scale(v @ v.T, np.eye(len(v)), 1e-6)
+        assert_each_close(
+            fitted.explained_variance_[:15], reference(x).variances[:15], 1e-4
+        )
     assert "krylov" in ran  # it hands some over
 
 
@@ -237,7 +256,7 @@ def test_directions_of_rounding_alone_are_orthogonal_to_the_real_ones(backend):
         fitted = PCA(1 - 2**-53, svd_solver="krylov").fit(backend(x))
         v = fitted.components_.astype(float)
         ran.append(fitted.solver_)
-        near(v @ v.T, np.eye(len(v)), 5e-7)
+        assert_close_to_scale(v @ v.T, np.eye(len(v)), 5e-7)
     assert ran.count("krylov") > len(ran) / 2  # rounding hands a rare one over
 
 
@@ -247,7 +266,7 @@ def test_directions_of_rounding_alone_are_orthogonal_to_the_real_ones(backend):
 def test_a_later_search_knows_its_own_rounding(wide_backend, least, solver):
     x = planted(90, 6, np.geomspace(1, least, 6))
     fitted = PCA(6, svd_solver="krylov").fit(wide_backend(x))
-    close(fitted.explained_variance_, reference(x).variances, 1e-8)
+    assert_each_close(fitted.explained_variance_, reference(x).variances, 1e-8)
     assert fitted.solver_ == solver
 
 
@@ -256,10 +275,12 @@ def test_a_later_search_is_not_tilted_by_what_the_first_left_unconverged(backend
     # Rounding beside a large mean adds eight variances, 1e-8 of the first.
     for seed in range(40):
         x = planted(25, 160, np.arange(1, 17) ** -0.5, seed)
-        x = (x + 1e4 * x.std() * G(1, 160, seed + 2)).astype(f4)
+        x = (x + 1e4 * x.std() * normal_rows(1, 160, seed + 2)).astype(f4)
         fitted = PCA(1 - 2**-53, svd_solver="krylov").fit(backend(x))
         assert fitted.solver_ == "krylov"
-        close(fitted.explained_variance_, reference(x).variances[:24], PROMISE[f4])
+        assert_each_close(
+            fitted.explained_variance_, reference(x).variances[:24], PROMISE[f4]
+        )
 
 
 @pytest.mark.only("numpy")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, f4, falling, near, reference
+from answers import assert_close_to_scale, f4, falling, normal_rows, reference
 
 import anypca
 from anypca import PCA, IncrementalPCA
@@ -37,22 +37,24 @@ def test_there_and_back(backend, estimator, whiten, offset):
     for layer in (PCALayer.from_pca(fitted), fresh, copy.deepcopy(fresh)):
         assert backend.holds(layer(x), f4)
         assert not list(layer.parameters())
-        near(layer(x), maps(right.scores(3, whiten)), 2e-5)
-        near(layer.inverse(layer(x)), maps(rows), 1e-5)
+        assert_close_to_scale(layer(x), maps(right.scores(3, whiten)), 2e-5)
+        assert_close_to_scale(layer.inverse(layer(x)), maps(rows), 1e-5)
 
 
 def test_a_numpy_fit_moves_and_narrows(backend):
     rows = (X + 1e4).astype(float)
     x = backend(rows.astype(f4))
     layer = layer_for(rows).to(x.device, torch.float32)
-    near(layer(x), reference(rows).scores(3), 1e-5)
-    near(layer(x[0]), reference(rows).scores(3)[0], 1e-5)
+    assert_close_to_scale(layer(x), reference(rows).scores(3), 1e-5)
+    assert_close_to_scale(layer(x[0]), reference(rows).scores(3)[0], 1e-5)
 
 
 def test_a_float64_state_narrows_on_load():
     rows, layer = (X + 1e4).astype(float), PCALayer(6, 3)
     layer.load_state_dict(layer_for(rows).state_dict())
-    near(layer(torch.from_numpy(rows).float()), reference(rows).scores(3), 1e-5)
+    assert_close_to_scale(
+        layer(torch.from_numpy(rows).float()), reference(rows).scores(3), 1e-5
+    )
 
 
 def arrive(route, layer, source):
@@ -77,7 +79,9 @@ def test_buffers_that_arrive_by_other_routes(route, used):
     layer, x = PCALayer(6, 3), torch.from_numpy(X + 1000)
     if used:
         (layer := layer_for(X - X.mean(axis=0)))(x)
-    near(arrive(route, layer, layer_for(x))(x), reference(X + 1000).scores(3), 1e-5)
+    assert_close_to_scale(
+        arrive(route, layer, layer_for(x))(x), reference(X + 1000).scores(3), 1e-5
+    )
 
 
 @routes
@@ -88,7 +92,7 @@ def test_export_after_loading_buffer_by_buffer(route, whiten):
     layer = PCALayer(6, 3, zca=whiten == "zca" and route == "copy")
     arrive(route, layer, layer_for(x, whiten=whiten, feature_axis=1))
     found = torch.export.export(layer, (x,)).module()(x)
-    near(found, maps(reference(X + 1000).scores(3, whiten)), 2e-5)
+    assert_close_to_scale(found, maps(reference(X + 1000).scores(3, whiten)), 2e-5)
 
 
 class Anomalies(torch.nn.Module):
@@ -112,7 +116,7 @@ def test_residuals_and_anomaly_scores(backend):
     x = backend(maps(X + 1000))
     model = Anomalies(layer_for(x, whiten="zca", standardize=True, feature_axis=1))
     for found, right in zip(model(x), anomalies(X + 1000), strict=True):
-        near(found, right, 2e-5)
+        assert_close_to_scale(found, right, 2e-5)
     types = [y.dtype for y in model(x.bfloat16())]
     assert types == [torch.bfloat16] * 2 + [torch.float32] * 2
 
@@ -121,7 +125,7 @@ def test_other_input_types(wide_backend):
     layer = layer_for(wide_backend(X))
     assert layer(wide_backend(X).double()).dtype == torch.float64
     whole = wide_backend((9 * X).astype(int))
-    near(layer(whole), layer(whole.float()), 0)
+    assert_close_to_scale(layer(whole), layer(whole.float()), 0)
 
 
 @pytest.mark.parametrize("kind", ["half", "bfloat16"])
@@ -131,7 +135,7 @@ def test_half_types_give_right_output(backend, kind):
     x = getattr(backend(rows), kind)()
     found = getattr(copy.deepcopy(layer), kind)()(x)
     assert found.dtype == x.dtype
-    near(found, layer(x.float()), torch.finfo(x.dtype).eps)
+    assert_close_to_scale(found, layer(x.float()), torch.finfo(x.dtype).eps)
 
 
 def test_half_that_would_overflow_is_refused(backend):
@@ -142,7 +146,7 @@ def test_half_that_would_overflow_is_refused(backend):
 
 
 def test_half_whose_own_rounding_would_overflow_is_refused():
-    rows = np.c_[X, X.sum(axis=1, dtype=float) + 1e-8 * G(120, 1)[:, 0]]
+    rows = np.c_[X, X.sum(axis=1, dtype=float) + 1e-8 * normal_rows(120, 1)[:, 0]]
     layer = PCALayer.from_pca(PCA(whiten=True).fit(rows)).half()
     with pytest.raises(ValueError, match="overflow float16"):
         layer(torch.from_numpy(rows).half())
@@ -151,7 +155,7 @@ def test_half_whose_own_rounding_would_overflow_is_refused():
 def test_autocast_costs_no_digits(backend):
     x = backend(X)
     with torch.autocast(x.device.type, torch.bfloat16):
-        near(layer_for(x)(x), reference(X).scores(3), 1e-5)
+        assert_close_to_scale(layer_for(x)(x), reference(X).scores(3), 1e-5)
 
 
 def test_forward_reads_nothing_from_the_device():
@@ -164,7 +168,7 @@ def test_to_linear(backend, whiten):
     state = torch.get_rng_state()
     linear = layer_for(backend(X + 2), whiten=whiten).to_linear()
     assert type(linear) is torch.nn.Linear
-    near(linear(backend(X + 2)), reference(X).scores(3, whiten), 1e-4)
+    assert_close_to_scale(linear(backend(X + 2)), reference(X).scores(3, whiten), 1e-4)
     assert state.equal(torch.get_rng_state())
 
 
@@ -177,7 +181,9 @@ def test_compile_and_export(backend, offset):
         torch.compile(layer, fullgraph=True, backend="aot_eager"),
         torch.export.export(layer, (x,)).module(),
     ):
-        near(form(x), maps(reference(X + offset).scores(3, True)), 2e-5)
+        assert_close_to_scale(
+            form(x), maps(reference(X + offset).scores(3, True)), 2e-5
+        )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -193,7 +199,7 @@ def test_onnx(tmp_path, dynamo):
     torch.onnx.export(model, (torch.from_numpy(x[:2]),), path, dynamo=dynamo, **sizes)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for pair in zip(session.run(None, {"x": x}), anomalies(X + 1000), strict=True):
-        near(*pair, 2e-5)
+        assert_close_to_scale(*pair, 2e-5)
 
 
 def test_refusals():
@@ -224,7 +230,7 @@ def test_a_bad_state_changes_nothing():
     ):
         with pytest.raises(ValueError, match=cause):
             layer.load_state_dict(state, strict=False)
-    near(layer(torch.from_numpy(X)), reference(X).scores(3), 1e-5)
+    assert_close_to_scale(layer(torch.from_numpy(X)), reference(X).scores(3), 1e-5)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -236,9 +242,9 @@ def test_saved_formats(version):
     whole = torch.load(SAVED / f"layer-{version}.pt", weights_only=False)
     again.load_state_dict(whole.state_dict())
     for layer in (fresh, whole, again):
-        near(layer(x), right, 1e-12)
+        assert_close_to_scale(layer(x), right, 1e-12)
         if version > 1:
-            near(layer.hotelling_t2(x), (right**2).sum(axis=1), 1e-12)
+            assert_close_to_scale(layer.hotelling_t2(x), (right**2).sum(axis=1), 1e-12)
         else:
             with pytest.raises(ValueError, match="format 1"):
                 layer.hotelling_t2(x)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from answers import falling, same_fit
+from answers import assert_same_fit, falling
 from processes import on_two_ranks
 
 import anypca
@@ -16,9 +16,9 @@ dist = torch.distributed
 X = falling(400, 6) + 100
 
 
-def check(stream, rows):
+def assert_fits_rows(stream, rows):
     anypca.torch.all_reduce(stream)
-    same_fit(stream, PCA(2).fit(rows), 1e-5)
+    assert_same_fit(stream, PCA(2).fit(rows), 1e-5)
     everyone = [None] * dist.get_world_size()
     dist.all_gather_object(everyone, stream.components_.tolist())
     assert all(theirs == everyone[0] for theirs in everyone)
@@ -32,20 +32,20 @@ def run_rank(rank, world, store, device):
     x, last = torch.from_numpy(X).to(device), rank == world - 1
 
     uneven = IncrementalPCA(2).partial_fit(x[:1] if rank == 0 else x[:0])
-    check(uneven.partial_fit(x[1:300] if last else x[:0]), X[:300])
-    check(uneven, X[:300])
-    check(uneven.partial_fit(x[300 + rank :: world]), X)
+    assert_fits_rows(uneven.partial_fit(x[1:300] if last else x[:0]), X[:300])
+    assert_fits_rows(uneven, X[:300])
+    assert_fits_rows(uneven.partial_fit(x[300 + rank :: world]), X)
 
     for rows in (x, X):
         empty = IncrementalPCA(2)
-        check(empty.partial_fit(rows) if last else empty, X)
+        assert_fits_rows(empty.partial_fit(rows) if last else empty, X)
         assert isinstance(empty.components_, type(rows))
-    check(uneven if last else IncrementalPCA(2), X)
+    assert_fits_rows(uneven if last else IncrementalPCA(2), X)
     assert not hasattr(anypca.torch.all_reduce(IncrementalPCA()), "components_")
 
-    check(IncrementalPCA(2, sketch_size=6).partial_fit(x[rank::world]), X)
-    check(copy.deepcopy(uneven), X)
-    check(copy.deepcopy(IncrementalPCA(2).fit(x[rank::world])), X)
+    assert_fits_rows(IncrementalPCA(2, sketch_size=6).partial_fit(x[rank::world]), X)
+    assert_fits_rows(copy.deepcopy(uneven), X)
+    assert_fits_rows(copy.deepcopy(IncrementalPCA(2).fit(x[rank::world])), X)
 
     if world > 1:
         resumed = copy.deepcopy(IncrementalPCA(2).fit(x)).partial_fit(x[rank:9])
@@ -55,7 +55,7 @@ def run_rank(rank, world, store, device):
             anypca.torch.all_reduce(IncrementalPCA().partial_fit(x[:, rank:]))
         alone = [dist.new_group([member]) for member in range(world)][rank]
         apart = anypca.torch.all_reduce(IncrementalPCA(2).fit(x[rank:]), alone)
-        same_fit(apart, PCA(2).fit(X[rank:]), 1e-5)
+        assert_same_fit(apart, PCA(2).fit(X[rank:]), 1e-5)
         with pytest.raises(ValueError, match="different earlier"):
             anypca.torch.all_reduce(apart)
     dist.destroy_process_group()

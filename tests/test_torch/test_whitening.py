@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import G, f4, falling, near, planted, reference
+from answers import assert_close_to_scale, f4, falling, normal_rows, planted, reference
 from backends import host
 from processes import on_two_ranks
 
@@ -37,13 +37,13 @@ def on(x, *sizes, **options):
 def test_train_then_evaluate(backend):
     x, right = backend(X), np.cov(X.T.astype(float), ddof=0)
     layer = on(x, 6)
-    near(layer(x), zca(X), 1e-5)
-    near(layer.running_mean, 0.1 * X.mean(axis=0, dtype=float), 1e-6)
-    near(layer.running_covariance, 0.9 * np.eye(6) + 0.1 * right, 1e-6)
+    assert_close_to_scale(layer(x), zca(X), 1e-5)
+    assert_close_to_scale(layer.running_mean, 0.1 * X.mean(axis=0, dtype=float), 1e-6)
+    assert_close_to_scale(layer.running_covariance, 0.9 * np.eye(6) + 0.1 * right, 1e-6)
     before = copy.deepcopy(layer.state_dict())
     moments = host(layer.running_mean), host(layer.running_covariance)
-    near(layer.eval()(x), zca(X, *moments), 1e-5)
-    near(layer(x[0]), zca(X, *moments)[0], 1e-5)
+    assert_close_to_scale(layer.eval()(x), zca(X, *moments), 1e-5)
+    assert_close_to_scale(layer(x[0]), zca(X, *moments)[0], 1e-5)
     assert all(before[name].equal(y) for name, y in layer.state_dict().items())
 
 
@@ -54,15 +54,21 @@ def test_pooling_fewer_components_of_maps(backend, whiten):
 
     x, right = backend(maps(X)), maps(reference(X, ddof=0).scores(3, whiten))
     layer = on(x, 6, 3, whiten=whiten, whiten_eps=0, momentum=None, feature_axis=1)
-    near(copy.deepcopy(layer)(x), right, 1e-4)
+    assert_close_to_scale(copy.deepcopy(layer)(x), right, 1e-4)
     for part in (x[:1], x[1:9], x[9:]):
         layer(part)
     assert layer.num_rows_tracked == 120
-    near(layer.eval()(x).view(12, -1), right.reshape(12, -1), 1e-4)
+    assert_close_to_scale(layer.eval()(x).view(12, -1), right.reshape(12, -1), 1e-4)
 
 
 @pytest.mark.parametrize(
-    "rows", [G(9, 4), G(3, 5), np.r_[np.eye(3), -np.eye(3)], planted(8, 4, [2, 1, 1])]
+    "rows",
+    [
+        normal_rows(9, 4),
+        normal_rows(3, 5),
+        np.r_[np.eye(3), -np.eye(3)],
+        planted(8, 4, [2, 1, 1]),
+    ],
 )
 @pytest.mark.parametrize("k", [None, 1])
 def test_gradients(wide_backend, rows, k):
@@ -75,13 +81,17 @@ def test_gradients(wide_backend, rows, k):
 
 
 def test_a_batch_smaller_than_the_width_in_float32(wide_backend):
-    rows, way, probe = G(8, 32).astype(f4), G(8, 32, 1), G(8, 32, 2)
+    rows, way, probe = (
+        normal_rows(8, 32).astype(f4),
+        normal_rows(8, 32, 1),
+        normal_rows(8, 32, 2),
+    )
     x = wide_backend(rows).requires_grad_()
     y = on(x, 32)(x)
-    near(y, zca(rows), 1e-3)
+    assert_close_to_scale(y, zca(rows), 1e-3)
     y.backward(wide_backend(probe.astype(f4)))
     slope = ((zca(rows + 1e-5 * way) - zca(rows - 1e-5 * way)) * probe).sum() / 2e-5
-    near((host(x.grad) * way).sum(), slope, 2e-3)
+    assert_close_to_scale((host(x.grad) * way).sum(), slope, 2e-3)
 
 
 def test_half_types_and_autocast(backend):
@@ -91,7 +101,7 @@ def test_half_types_and_autocast(backend):
         y = layer(x)
         y.abs().sum().backward()
     assert (y.dtype, layer.running_covariance.dtype) == (x.dtype, torch.float32)
-    near(y, zca(host(x)), 2**-8)
+    assert_close_to_scale(y, zca(host(x)), 2**-8)
     assert x.grad.isfinite().all()
 
 
@@ -118,7 +128,7 @@ def test_evaluation_solves_once_yet_sees_every_write(monkeypatch):
     assert len(calls) == 1
     for mine, theirs in zip(layer.buffers(), other.buffers(), strict=True):
         mine.data.copy_(theirs)
-    near(layer(x), zca(X), 1e-4)
+    assert_close_to_scale(layer(x), zca(X), 1e-4)
 
 
 def test_resuming_from_a_checkpoint():
@@ -127,9 +137,9 @@ def test_resuming_from_a_checkpoint():
     fresh.load_state_dict(torch.load(SAVED / "whitening-state-1.pt"))  # of rows[:5]
     for layer in (fresh, torch.load(SAVED / "whitening-1.pt", weights_only=False)):
         layer(rows[5:])
-        near(layer.eval()(rows), zca(rows.numpy()), 1e-10)
+        assert_close_to_scale(layer.eval()(rows), zca(rows.numpy()), 1e-10)
     fresh.reset_running_stats()
-    near(fresh(rows), rows, 1e-5)
+    assert_close_to_scale(fresh(rows), rows, 1e-5)
 
 
 @pytest.mark.only("torch-cpu", "torch-cuda")
@@ -140,13 +150,13 @@ def test_compile_and_export(backend):
     for rows in (X[:50], X[50:]):
         found, right = (backend(rows).requires_grad_() for _ in "ab")
         (compiled(found).abs().sum() + eager(right).abs().sum()).backward()
-        near(found.grad, right.grad, 1e-4)
-        near(compiled.eval()(found), eager.eval()(right), 1e-4)
+        assert_close_to_scale(found.grad, right.grad, 1e-4)
+        assert_close_to_scale(compiled.eval()(found), eager.eval()(right), 1e-4)
         compiled.train(), eager.train()
     x = backend(X)
     program = torch.export.export(layer.eval(), (x,))
     assert "eigh" not in str(program.graph)
-    near(program.module()(x), zca(X), 1e-4)
+    assert_close_to_scale(program.module()(x), zca(X), 1e-4)
 
 
 def test_onnx(tmp_path):
@@ -154,7 +164,7 @@ def test_onnx(tmp_path):
     layer(x := torch.from_numpy(X))
     torch.onnx.export(layer.eval(), (x,), tmp_path / "layer.onnx", verbose=False)
     session = runtime.InferenceSession(tmp_path / "layer.onnx")
-    near(session.run(None, {"x": X})[0], zca(X), 1e-4)
+    assert_close_to_scale(session.run(None, {"x": X})[0], zca(X), 1e-4)
 
 
 def test_meta():
@@ -179,7 +189,10 @@ def test_refusals():
 def run_rank(rank, store):
     dist, nn, rank = torch.distributed, torch.nn, int(rank)
     dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=120), 2, rank)
-    x, probe = torch.from_numpy(G(12, 4) + 5), torch.from_numpy(G(12, 4, 1))
+    x, probe = (
+        torch.from_numpy(normal_rows(12, 4) + 5),
+        torch.from_numpy(normal_rows(12, 4, 1)),
+    )
 
     def network(sync):
         torch.manual_seed(0)

@@ -1,27 +1,31 @@
-"""What a fitted model says of rows that have gaps."""
+"""What a fitted model says of rows that have missing values."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from .._backends import HOST, Array, ArraySpec
 from .._core import ppca
+from .._core.centring import Centring
+from .._core.eigen import safe_divisor
 from .._core.model import Model
-from .._core.pca import Centring
 from .._data import DataMatrix
 from .._data.blocks import cut
 from .._data.filled import Filled, observed_part
-from .._fit.em import least_noise
+from .._fit.missing.em import LEAST_NOISE
 from .._fit.project import cached, checked
 from .likelihood import check_regular
+
+# Each row needs a k × k matrix. Rows are taken so many entries of those at a time, but no
+# fewer than so many rows.
+_ENTRIES, _FEWEST_ROWS = 2**22, 16
 
 
 def filling(
     model: Model, function: Callable[[DataMatrix], Array], data: DataMatrix
 ) -> Array:
-    """Apply a function to rows with each gap at its expected value."""
-    whole = data.is_sparse and not _any_gap(data.spec, data.x)
+    """Apply a function to rows with each missing value at its expected value."""
+    whole = data.is_sparse and not _any_missing(data.spec, data.x)
     return function(data if whole else Filled(data, partial(_fill, model)))
 
 
@@ -42,55 +46,58 @@ def log_density(model: Model, data: DataMatrix) -> Array:
     check_regular(model)
     spec = data.spec.accumulation
     by, factors = cached(model, spec, "factors", partial(_factors, model, spec))
-    logs = spec.xp.log(spec.xp.where(by.inv_scale > 0, by.inv_scale, 1.0))
+    logs = spec.xp.log(safe_divisor(spec, by.inv_scale))
 
     def of_block(x: Array) -> Array:
         z, seen = observed_part(spec, x, by)
         return ppca.log_density(spec, factors, z, seen) + seen @ logs
 
-    def part(rows: DataMatrix, span: slice, *_: Any) -> Array:
+    def part(rows: DataMatrix, span: slice, *_: object) -> Array:
         return _in_parts(spec, of_block, rows.read(span), model.k)
 
     return checked(data, data.map(part, None))
 
 
-def _any_gap(spec: ArraySpec, x: Array) -> bool:
+def _any_missing(spec: ArraySpec, x: Array) -> bool:
     return spec.is_traced(x) or bool(spec.xp.any(spec.xp.isnan(x)))
 
 
 def _fill(model: Model, own: ArraySpec, x: Array, _: slice | None) -> Array:
     spec, xp, x = own.accumulation, own.xp, own.asarray(x)
-    if not _any_gap(own, x):
+    if not _any_missing(own, x):
         return x
     by, factors = cached(model, spec, "factors", partial(_factors, model, spec))
+    assert by.inv_scale is not None
     scale = xp.where(by.inv_scale > 0, 1 / by.inv_scale, 0.0)
-    if not _any_gap(own, xp.where(by.inv_scale > 0, x, 0.0)):  # a land mask alone
+    if not _any_missing(own, xp.where(by.inv_scale > 0, x, 0.0)):  # a land mask alone
         return xp.where(xp.isnan(x), own.asarray(by.shift), x)
 
     def of_block(x: Array) -> Array:
-        t = ppca.posterior(spec, factors, *observed_part(spec, x, by))[0]
+        t = ppca.posterior(spec, factors, *observed_part(spec, x, by)).mean
         expected = (t @ factors.loadings.T) * scale + by.shift_lo + by.shift
         return xp.where(xp.isnan(x), own.asarray(expected), x)
 
     return _in_parts(spec, of_block, x, model.k)
 
 
-def _in_parts(spec: ArraySpec, function: Any, x: Array, k: int) -> Array:
-    """Each row needs a k × k matrix, so a block of them is taken a few at a time."""
-    spans = cut(x.shape[0], max(16, 2**22 // k**2)) or [slice(0, 0)]
+def _in_parts(
+    spec: ArraySpec, function: Callable[[Array], Array], x: Array, k: int
+) -> Array:
+    spans = cut(x.shape[0], max(_FEWEST_ROWS, _ENTRIES // k**2)) or [slice(0, 0)]
     return spec.xp.concat([function(x[span, :]) for span in spans])
 
 
-def _factors(model: Model, spec: ArraySpec) -> tuple[Any, ppca.Factors]:
+def _factors(model: Model, spec: ArraySpec) -> tuple[Centring, ppca.Factors]:
     """Return the model as factors of rows that are scaled to a total variance of 1."""
-    wide, unit = model.spec.factorization, model.total or 1.0
+    float64, unit = model.spec.factorization, model.total or 1.0
     values = HOST.asarray(model.variances) / unit
     noise = model.noise_variance / unit if model.k < model.dimension else values[-1]
-    roots = wide.asarray(HOST.xp.maximum(values - noise, 0) ** 0.5)
-    loadings = spec.copy(wide.asarray(model.components).mT * roots)
-    inv_scale = wide.asarray(model.in_use) / math.sqrt(unit)
+    roots = float64.asarray(HOST.xp.maximum(values - noise, 0) ** 0.5)
+    loadings = spec.copy(float64.asarray(model.components).mT * roots)
+    inv_scale = float64.asarray(model.in_use) / math.sqrt(unit)
     if model.scale is not None:
-        inv_scale = inv_scale / wide.asarray(model.scale)
-    by = Centring(*map(spec.copy, (model.mean, model.mean_lo, inv_scale)))
-    noise = max(float(noise), least_noise(spec))
-    return by, ppca.Factors(loadings, spec.zeros(model.d), noise)
+        inv_scale = inv_scale / float64.asarray(model.scale)
+    by = Centring(shift=model.mean, shift_lo=model.mean_lo, inv_scale=inv_scale)
+    noise = max(float(noise), LEAST_NOISE[spec.bits])
+    factors = ppca.Factors(loadings=loadings, offset=spec.zeros(model.d), noise=noise)
+    return by.converted(spec.copy), factors

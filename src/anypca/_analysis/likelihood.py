@@ -5,16 +5,26 @@ M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from .._backends import HOST, Array, ArraySpec, Buffer
 from .._core import affine
+from .._core.affine import RowParts
+from .._core.centring import Centring, centre, split_mean
 from .._core.model import Model
-from .._core.pca import Centring, centre
-from .._core.scaling import split
 from .._data import DataMatrix
 from .._errors import out_of_range
-from .._fit.finish import spectrum_on_host
+from .._fit.move import host_spectrum
 from .._fit.project import cached, checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDevice:
+    """What the diagnostics of rows need of a model, in the rows' own spec."""
+
+    centring: Centring
+    components: Array
+    inv_deviations: Array  # of the scores
 
 
 def covariance(model: Model, power: int = 1) -> Array:
@@ -26,14 +36,14 @@ def covariance(model: Model, power: int = 1) -> Array:
         )
     if power < 0:
         check_regular(model)
-    spec, wide = model.spec, model.spec.factorization
+    spec, float64 = model.spec, model.spec.factorization
     with spec.exact():
-        v, noise = wide.asarray(model.components), model.noise_variance
+        v, noise = float64.asarray(model.components), model.noise_variance
         across = noise**power if model.k < model.d else 0.0
-        along = wide.asarray(model.variances) ** power - across
-        matrix = (v.T * along) @ v + across * wide.eye(model.d)
+        along = float64.asarray(model.variances) ** power - across
+        matrix = (v.T * along) @ v + across * float64.eye(model.d)
         if model.scale is not None:
-            scale = wide.asarray(model.scale) ** power
+            scale = float64.asarray(model.scale) ** power
             matrix = matrix * scale * scale[:, None]
         matrix = spec.asarray(matrix)
         if not spec.xp.all(spec.xp.isfinite(matrix)):
@@ -46,45 +56,48 @@ def log_density(model: Model, data: DataMatrix) -> Array:
     constant = cached(model, data.spec, "constant", lambda: _log_constant(model))
     xp, noise = data.spec.xp, math.sqrt(model.noise_variance)
 
-    def of_parts(_: Array, white: Array, residual: Array) -> Array:
-        distance = xp.sum(white**2, axis=1)
+    def of_parts(parts: RowParts) -> Array:
+        distance = xp.sum(parts.whitened**2, axis=1)
         if model.k < model.d:
-            distance = distance + xp.sum((residual / noise) ** 2, axis=1)
+            distance = distance + xp.sum((parts.residuals / noise) ** 2, axis=1)
         return constant - distance / 2
 
-    return map_parts(model, of_parts, None, data)
+    return map_parts(model, of_parts, None, False, data)
 
 
 def map_parts(
     model: Model,
-    function: Callable[[Array, Array, Array], Array],
+    function: Callable[[RowParts], Array],
     width: int | None,
+    halves: bool,
     data: DataMatrix,
 ) -> Array:
     """Apply a function of the scores, the whitened scores and the residuals."""
     spec = data.spec
-    by, v, gain = on_device(model, spec)
+    fit = on_device(model, spec)
 
     def part(rows: DataMatrix, span: slice, buffer: Buffer | None, _: Array) -> Array:
-        z = centre(spec, rows.read(span), by, buffer)
-        return function(*affine.parts(z, v, gain))
+        z = centre(spec, rows.read(span), fit.centring, buffer)
+        return function(affine.row_parts(z, fit.components, fit.inv_deviations))
 
-    return checked(data, data.map(part, width))
-
-
-def on_device(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
-    """Return the centring, the components and the inverse deviations of their scores."""
-    return cached(model, spec, "parts", lambda: _moved(model, spec))
+    return checked(data, data.map(part, width, halves=halves))
 
 
-def _moved(model: Model, spec: ArraySpec) -> tuple[Centring, Array, Array]:
-    wide = model.spec.factorization
-    exact = wide.asarray(model.mean), wide.asarray(model.mean_lo)
-    shift, shift_lo = map(spec.copy, split(spec.bits, *exact))
-    scale = model.scale
-    inv_scale = None if scale is None else spec.copy(1 / wide.asarray(scale))
-    gain = spec.copy(affine.gain(wide, model, 0.0, 0.5))
-    return Centring(shift, shift_lo, inv_scale), spec.copy(model.components), gain
+def on_device(model: Model, spec: ArraySpec) -> OnDevice:
+    return cached(model, spec, OnDevice, lambda: _moved(model, spec))
+
+
+def _moved(model: Model, spec: ArraySpec) -> OnDevice:
+    float64 = model.spec.factorization
+    exact = float64.asarray(model.mean), float64.asarray(model.mean_lo)
+    shift, shift_lo = split_mean(spec.bits, *exact)
+    inv_scale = None if model.scale is None else 1 / float64.asarray(model.scale)
+    centring = Centring(shift=shift, shift_lo=shift_lo, inv_scale=inv_scale)
+    return OnDevice(
+        centring=centring.converted(spec.copy),
+        components=spec.copy(model.components),
+        inv_deviations=spec.copy(affine.gains(float64, model.axes)),
+    )
 
 
 def _log_constant(model: Model) -> float:
@@ -99,13 +112,13 @@ def _log_constant(model: Model) -> float:
 
 def count_real(model: Model) -> int:
     """Return how many components have a variance beyond rounding noise."""
-    variances, floor = spectrum_on_host(model)
-    return int((variances > floor).sum())
+    spectrum = host_spectrum(model)
+    return int((spectrum.variances > spectrum.noise_floor).sum())
 
 
 def check_regular(model: Model) -> None:
     real = count_real(model)
-    if real < model.k or (model.k < model.dimension and not model.residual_variance):
+    if real < model.k or (model.k < model.dimension and not model.discarded.variance):
         raise ValueError(
             f"The model's covariance is singular: beyond rounding noise, the data "
             f"spans only {real} of {model.dimension} dimensions. It has a likelihood and a "

@@ -50,7 +50,9 @@ class Attributes(Protocol):
     def singular_values_(self) -> Array:
         """The singular values of the centred, scaled and weighted data."""
         root = math.sqrt(self._model().weight - self._model().ddof)
-        return self._derived(lambda m, wide: wide.asarray(m.variances) ** 0.5 * root)
+        return self._derived(
+            lambda m, float64: float64.asarray(m.variances) ** 0.5 * root
+        )
 
     @fitted
     def loadings_(self) -> Array:
@@ -59,16 +61,20 @@ class Attributes(Protocol):
 
     @fitted
     def mean_(self) -> Array:
-        """What is subtracted from each feature; zeros with `center=False`."""
+        """What is subtracted from each feature.
+
+        With `center=False` that is zero, except for a constant feature that is
+        standardised: it becomes zero, so its value is still subtracted.
+        """
         return self._as_maps(self._derived(lambda m, _: m.blanked(m.mean)))
 
     @fitted
     def var_(self) -> Array:
         """Each feature's variance about `mean_`, divided by n as in scikit-learn."""
 
-        def variances(m: Model, wide: ArraySpec) -> Array:
-            scale = 1.0 if m.scale is None else wide.asarray(m.scale)
-            squares = (wide.asarray(m.feature_deviations) * scale) ** 2
+        def variances(m: Model, float64: ArraySpec) -> Array:
+            scale = 1.0 if m.scale is None else float64.asarray(m.scale)
+            squares = (float64.asarray(m.feature_deviations) * scale) ** 2
             return m.blanked(m.spec.asarray(squares * (1 - m.ddof / m.weight)))
 
         return self._derived(variances)

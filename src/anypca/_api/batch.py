@@ -8,11 +8,13 @@ from .._backends import ArraySpec, seed_from, spec_of
 from .._core.model import Model
 from .._data import DataMatrix, matrix_of
 from .._data.chunked import Chunked
-from .._fit import gaps, passes
-from .._fit.finish import moved
+from .._fit import pipeline
+from .._fit.chunked import in_pieces_or_whole
 from .._fit.given import moments_from
-from .._fit.one_pass import fit_moments
+from .._fit.missing import fit as missing
+from .._fit.move import moved
 from .._fit.project import check_whitening
+from .._fit.steps.plan import KnownMoments
 from .._interop import frames, xarray
 from .._interop.sources import source_of
 from .._io import records
@@ -128,14 +130,13 @@ class PCA(Estimator):
         with output.exact(), self._progress("block") as bar:
             if source:
                 data: DataMatrix = Chunked(source, names, bar)
-                exact: gaps.Fit = partial(passes.fit, source, names, bar)
             else:
                 data = matrix_of(x, self.feature_axis, names, fitting=True)
                 data = data.replace(bar=bar).weighted(sample_weight)
-                exact = partial(passes.in_memory, data, output)
-            if self._takes_gaps:
-                return self._take(gaps.fit(exact, data, options, output), grid)
-            return self._take(exact(options, None), grid)
+            if self._takes_missing:
+                return self._take(missing.fit(data, options, output), grid)
+            data = in_pieces_or_whole(data, options)
+            return self._take(pipeline.fit(data, options, output).model, grid)
 
     def fit_covariance(
         self, covariance: Any, n_samples: float, mean: Any = None
@@ -150,11 +151,11 @@ class PCA(Estimator):
         frames.check_labels(self.feature_weight, names, "feature_weight")
         with (output := spec_of(matrix)).exact():
             moments = moments_from(matrix, n_samples, mean, options.ddof)
-            model = fit_moments(moments, options, output, names, warns=False)
-            return self._take(model, None)
+            known = KnownMoments(moments=moments, names=names)
+            return self._take(pipeline.fit(known, options, output).model, None)
 
     def impute(self, X: Any) -> Any:
-        """Return `X` with each gap at its expected value, given the rest of its row.
+        """Return `X` with each missing value at its expectation, given the rest of its row.
 
         Observed entries are kept. A column that was missing throughout the fit is NaN.
         """
@@ -170,7 +171,7 @@ class PCA(Estimator):
         return self._model().n_iter
 
     @property
-    def _takes_gaps(self) -> bool:
+    def _takes_missing(self) -> bool:
         return self.missing == "em"
 
     def _take(self, model: Model, grid: xarray.Grid | None) -> Self:

@@ -22,16 +22,17 @@ from .._backends import (
 )
 from .._core.model import Model
 from .._data import DataMatrix
+from .._data.matrix import ProgressBar
 from .._fit.project import check_whitening, transform, transform_again
 from .._interop import frames, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
-from .._options import Count, Options, Whiten, Whitening, axis, flag, weights_of
+from .._options import Count, Names, Options, Whiten, Whitening, axis, flag, weights_of
 from .attributes import Attributes
 from .projection import Projection, of_model
-from .rows import over_rows
+from .rows import RowMap, over_rows
 
 
 class Estimator(Attributes, NoPytree, ABC):
@@ -50,10 +51,10 @@ class Estimator(Attributes, NoPytree, ABC):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
 
     @abstractmethod
-    def _moved(self, spec: ArraySpec) -> Any: ...
+    def _moved(self, spec: ArraySpec) -> object: ...
 
     @abstractmethod
-    def _with_model(self, model: Model) -> Any: ...
+    def _with_model(self, model: Model) -> object: ...
 
     @abstractmethod
     def _record(self) -> Record: ...
@@ -125,10 +126,15 @@ class Estimator(Attributes, NoPytree, ABC):
         ours = tuple(self.get_feature_names_out()) if names else ()
         if names and not set(names).isdisjoint(ours):
             frames.check_names(names, ours)
-        expected = model.d if whitening.kind == "zca" else model.k, self._name, "scores"
         function = partial(transform, model, whitening, "inverse")
-        function = partial(imputation.blanking, model, function)
-        rows = over_rows(function, model.d, expected, axis(self.feature_axis), names, x)
+        how = RowMap(
+            function=partial(imputation.blanking, model, function),
+            n_inputs=model.d if whitening.kind == "zca" else model.k,
+            n_outputs=model.d,
+            owner=self._name,
+            inputs="scores",
+        )
+        rows = over_rows(how, axis(self.feature_axis), names, x)
         return self._as_rows(rows, X, self._output("inverse_transform"))
 
     @overload
@@ -156,7 +162,7 @@ class Estimator(Attributes, NoPytree, ABC):
     def score_samples(self, X: Any) -> Array:
         """Return each sample's log-likelihood under probabilistic PCA."""
         model = self._model()
-        some = self._takes_gaps or model.n_dropped
+        some = self._takes_missing or model.n_dropped
         density = (imputation if some else likelihood).log_density
         return self._map(partial(density, model), X, None, fill=False)
 
@@ -205,7 +211,7 @@ class Estimator(Attributes, NoPytree, ABC):
 
         Components past the reference's keep theirs. A stream's next batch undoes this.
         """
-        model, wide = self._model(), self._model().spec.factorization
+        model, float64 = self._model(), self._model().spec.factorization
         if isinstance(reference, Estimator):
             frames.check_names(reference._model().names, model.names)
             grid, v = self._grid and reference._grid, reference._model().components
@@ -219,7 +225,7 @@ class Estimator(Attributes, NoPytree, ABC):
             )
         other = copy.copy(self)
         with model.spec.exact():
-            other._state = self._with_model(model.aligned(wide.asarray(x)))
+            other._state = self._with_model(model.aligned(float64.asarray(x)))
         return other
 
     def to_projection(self) -> Projection:
@@ -245,7 +251,7 @@ class Estimator(Attributes, NoPytree, ABC):
         files.write(path, header | {"format": records.format_of(header)}, arrays)
 
     @property
-    def _takes_gaps(self) -> bool:
+    def _takes_missing(self) -> bool:
         return False
 
     def _options(self, grid: Any = ..., **more: Any) -> Options:
@@ -270,7 +276,7 @@ class Estimator(Attributes, NoPytree, ABC):
         *,
         fitting: bool = False,
         stores: bool = True,
-    ) -> tuple[Array, Any]:
+    ) -> tuple[Array, Names | None]:
         """Return the numbers in `X` with the features of a grid, and a frame's names."""
         if type(X).__name__ == "FakeTensor":  # its stand-ins would end up in the cache
             raise TypeError(
@@ -317,24 +323,33 @@ class Estimator(Attributes, NoPytree, ABC):
         width: int | None,
         *,
         fill: bool = True,
+        halves: bool = True,
     ) -> Array:
         """Apply a function to rows like the fitted ones; it yields `width` values each."""
         state, (x, names) = self._fitted(), self._read(X, self._grid)
-        if fill and self._takes_gaps:
+        if fill and self._takes_missing:
             function = partial(imputation.filling, self._model(), function)
         if names:
             frames.check_names(names, state.names, lenient=True)
-        expected = state.d, self._name, "features"
-        return over_rows(function, width, expected, axis(self.feature_axis), names, x)
+        how = RowMap(
+            function=function,
+            n_inputs=state.d,
+            n_outputs=width,
+            owner=self._name,
+            halves=halves,
+        )
+        return over_rows(how, axis(self.feature_axis), names, x)
 
     def _progress(
         self, unit: str, total: int | None = None
-    ) -> AbstractContextManager[Any]:
+    ) -> AbstractContextManager[ProgressBar | None]:
         if not self.verbose:
             return nullcontext()
         from tqdm import tqdm
 
-        bar: AbstractContextManager[Any] = tqdm(desc=self._name, unit=unit, total=total)
+        bar: AbstractContextManager[ProgressBar] = tqdm(
+            desc=self._name, unit=unit, total=total
+        )
         return bar
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -359,7 +374,7 @@ class Estimator(Attributes, NoPytree, ABC):
 def check_no_absent(model: Model, what: str) -> None:
     if model.absent is not None:
         raise ValueError(
-            f"A {what} takes no gaps, and this fit has columns that are missing "
+            f"A {what} takes no missing values, and this fit has columns that are missing "
             "throughout. Drop them, and fit again."
         )
 

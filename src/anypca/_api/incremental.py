@@ -11,16 +11,19 @@ from weakref import WeakKeyDictionary
 from .._backends import ArraySpec, memory, spec_of
 from .._core.model import Model
 from .._data import matrix_of
+from .._data.matrix import ProgressBar
 from .._errors import NotFittedError, check_enough, check_width, warn
-from .._fit.one_pass import error_bound
-from .._fit.pieces import with_pieces
 from .._fit.project import check_whitening
-from .._fit.stream import Intake, Stream, sketch_size_for, start
+from .._fit.stream.pieces import with_pieces
+from .._fit.stream.sketching import sketch_size_for
+from .._fit.stream.solving import error_bound
+from .._fit.stream.state import Stream, start
+from .._fit.stream.waiting import Intake
 from .._interop import frames, xarray
 from .._interop.loaders import features_of
 from .._interop.sources import source_of
 from .._io import records
-from .._options import Count, Options, Whiten, amount, axis, count, product_bits
+from .._options import Count, Names, Options, Whiten, amount, axis, count, product_bits
 from .attributes import fitted
 from .estimator import Estimator
 
@@ -160,7 +163,8 @@ class IncrementalPCA(Estimator):
                 mine = self._state
                 size = theirs.sketch_size
                 stream = mine or start(theirs.output, theirs.d, None, size)
-                self._take(stream.joined(theirs), mine, self._grid or other._grid)
+                both = stream.joined(theirs, self._options())
+                self._take(both, mine, self._grid or other._grid)
         return self
 
     @fitted
@@ -188,7 +192,9 @@ class IncrementalPCA(Estimator):
                 raise kind(f"{error} Nothing was added from {label}.") from error
             return self._take(stream, before, grid)
 
-    def _take(self, stream: Stream, before: Stream | None, grid: Any) -> Self:
+    def _take(
+        self, stream: Stream, before: Stream | None, grid: xarray.Grid | None
+    ) -> Self:
         newly = stream.lossy and not (before and before.lossy)
         if newly and self.sketch_size == "auto":
             warn(
@@ -205,13 +211,14 @@ class IncrementalPCA(Estimator):
         stream: Stream | None,
         X: Any,
         sample_weight: Any,
-        grid: Any,
+        grid: xarray.Grid | None,
         options: Options,
-        bar: Any = None,
+        bar: ProgressBar | None = None,
     ) -> Stream:
         x, names = self._read(X, grid, fitting=True)
         frames.warn_of_row_order(X, sample_weight, "sample_weight")
-        intake = Intake(options, product_bits(self.compute_dtype), self.half_life)
+        bits = product_bits(self.compute_dtype)
+        intake = Intake(options=options, bits=bits, half_life=self.half_life)
         ordered = bool(self.half_life)
         if source := source_of(x, self.feature_axis, sample_weight, ordered=ordered):
             with source.spec.exact():
@@ -223,7 +230,7 @@ class IncrementalPCA(Estimator):
             return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
 
     def _checked(
-        self, stream: Stream | None, spec: ArraySpec, d: int, names: Any
+        self, stream: Stream | None, spec: ArraySpec, d: int, names: Names | None
     ) -> Stream:
         """Return a stream that can take rows of d features in `spec`."""
         if isinstance(self.n_components, int) and self.n_components > d:

@@ -1,20 +1,37 @@
 """A frozen fit that tracers, pytrees and checkpoints can carry."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, overload
 
-from .._backends import Array, ArrayT, NDArray, as_array, float_type, spec_like, spec_of
+from .._backends import (
+    Array,
+    ArraySpec,
+    ArrayT,
+    NDArray,
+    as_array,
+    float_type,
+    spec_like,
+    spec_of,
+)
 from .._backends.tracing import one_op
 from .._core import affine
-from .._core.model import Axes, Model
+from .._core.affine import Affine, Direction
+from .._core.components import spans_all_rows
+from .._core.model import Axes, Model, Span
+from .._data import DataMatrix
 from .._fit.project import checked
-from .._fit.stacks import Results, arrays_of
+from .._fit.stack.results import Results, projection_arrays
 from .._interop import frames
 from .._options import Count, Whiten, Whitening
 from .function import fitted
-from .rows import over_rows
+from .rows import RowMap, over_rows
 
 _PUBLIC = "components", "variances", "ratios", "mean"
+
+# The options as a projection stores them: whiten, whiten_eps, whiten_power, whether the
+# components span all rows, and the feature axis. Saved pickles fix this order.
+Stored = tuple[Whiten, float, float, bool, int | None]
 
 
 class Projection(NamedTuple):
@@ -50,15 +67,28 @@ class Projection(NamedTuple):
         standardize: bool = False,
         ddof: float = 1,
         sample_weight: Any = None,
+        feature_weight: Any = None,
     ) -> "Projection":
         """Fit each n × d matrix of `X` as `pca` does: traceable and differentiable."""
-        options = n_components, center, standardize, ddof
-        whitening = whiten, whiten_eps, whiten_power
-        arrays = fitted(X, sample_weight, options, whitening, False)
-        k, d = arrays["components"].shape[-2:]
-        rows = len(X) if not hasattr(X, "shape") else X.shape[-2]
-        complete = whiten == "zca" and (n_components is None or k >= rows) and k < d
-        return _packed(arrays, whitening, bool(complete), None)
+        settings = {
+            "n_components": n_components, "center": center, "standardize": standardize,
+            "ddof": ddof, "feature_weight": feature_weight, "whiten": whiten,
+            "whiten_eps": whiten_eps, "whiten_power": whiten_power, "scores": False,
+        }  # fmt: skip
+        arrays = fitted(X, sample_weight, settings)
+        usual = False
+        if "spans_rows" in arrays:
+            spans_rows, (k, d) = (
+                arrays.pop("spans_rows"),
+                arrays["components"].shape[-2:],
+            )
+            n = X.shape[-2] if hasattr(X, "shape") else len(X)
+            n = k if n_components is None else n
+            usual = bool(spans_all_rows(k=k, dimension=d, n_samples=n, discarded=0))
+            if sample_weight is not None and whiten_eps:
+                floor = arrays["noise_floor"]
+                arrays["noise_floor"] = _with_exceptions((usual,), floor, spans_rows)
+        return _packed(arrays, (whiten, whiten_eps, whiten_power, usual, None))
 
     @overload
     def transform(self, X: NDArray) -> NDArray: ...
@@ -109,89 +139,172 @@ class Projection(NamedTuple):
             if spec.bits < own.bits:  # keep the digits that the mean loses
                 lost = self.mean - own.asarray(moved["mean"]) + arrays["mean_lo"]
                 moved["mean_lo"] = spec.copy(lost)
-        return _packed(moved, settings[:3], *settings[3:])
+        return _packed(moved, settings)
 
 
 Projection.__module__ = "anypca"  # the name that pickles record
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Settings:
+    whitening: Whitening
+    spans_rows: bool
+    axis: int | None
+
+    @classmethod
+    def of(cls, stored: Stored) -> "_Settings":
+        whiten, eps, power, spans_rows, axis = stored
+        whitening = Whitening.checked(whiten, eps, power)
+        return cls(whitening=whitening, spans_rows=spans_rows, axis=axis)
+
+
 def of_model(model: Model, whitening: Whitening, axis: int | None) -> Projection:
     spec = model.spec
     with spec.exact():
-        arrays = arrays_of(model, model.ratios, whitening)
+        arrays = projection_arrays(model.axes, model.ratios, whitening)
         arrays = {name: spec.copy(x) for name, x in arrays.items()}
-    return _packed(arrays, whitening, whitening.kind == "zca" and model.complete, axis)
+    spans_rows = whitening.kind == "zca" and model.spans_rows
+    return _packed(
+        arrays, (whitening.kind, whitening.eps, whitening.power, spans_rows, axis)
+    )
 
 
-def _packed(arrays: Results, whitening: Any, complete: bool, axis: Any) -> Projection:
+def _packed(arrays: Results, settings: Stored) -> Projection:
     details = {name: arrays[name] for name in sorted(arrays) if name not in _PUBLIC}
     # As a key with no leaf, the options are static to every tracer.
-    details["settings"] = {(*whitening, complete, axis): ()}
-    return Projection._make((*(arrays[name] for name in _PUBLIC), details))
+    details["settings"] = {settings: ()}
+    return Projection(
+        components=arrays["components"],
+        explained_variance=arrays["variances"],
+        explained_variance_ratio=arrays["ratios"],
+        mean=arrays["mean"],
+        details=details,
+    )
 
 
-def _unpacked(projection: Projection) -> tuple[Results, tuple[Any, ...]]:
+def _unpacked(projection: Projection) -> tuple[Results, Stored]:
     arrays = {
-        **dict(zip(_PUBLIC, projection[: len(_PUBLIC)], strict=True)),
+        "components": projection.components,
+        "variances": projection.explained_variance,
+        "ratios": projection.explained_variance_ratio,
+        "mean": projection.mean,
         **projection.details,
     }
     (settings,) = arrays.pop("settings")
     return arrays, settings
 
 
-def _steps(arrays: Results, settings: Any, way: str, rows: Any) -> list[affine.Affine]:
-    """Return the maps in the spec `rows`, worked out in the fit's widest type."""
-    own, whitening = spec_of(arrays["mean"]), Whitening.checked(*settings[:3])
-    wide = own.accumulation if rows.xp is own.xp else own.factorization
-    smooth = (arrays["basis"], arrays["coupling"]) if "basis" in arrays else None
-    given = (arrays.get(name) for name in Axes._fields[:6])
-    axes = Axes._make((*given, settings[3], smooth))
-    return affine.steps(wide, axes, whitening, way, rows)
+@one_op
+def _with_exceptions(
+    _: bool, usual: tuple[bool], floor: Array, spans_rows: Array
+) -> Array:
+    """Make negative the noise floors of each matrix that its weights make an exception.
+
+    Whether components span all rows usually follows from shapes, and is a static setting.
+    With weights it depends on values. A new array for it would change the structure of the
+    pytree, on which users' loops and checkpoints depend, so it is kept in this sign.
+    """
+    spec, (expected,) = spec_of(floor), usual
+    with spec.exact():
+        return spec.xp.where(spans_rows == float(expected), floor, -floor - spec.tiny)
+
+
+def _axes(arrays: Results, settings: _Settings, traced: bool) -> Axes:
+    components, floor = arrays["components"], arrays["noise_floor"]
+    spec, (k, d), span, spans_rows = spec_of(floor), components.shape[-2:], None, None
+    if "basis" in arrays:
+        span = Span(basis=arrays["basis"], coupling=arrays["coupling"])
+    if span and settings.whitening.eps and k < d:
+        is_exception = floor[..., :1] < 0
+        if settings.spans_rows or traced or spec.xp.any(is_exception):
+            spans_rows = spec.asarray(
+                ~is_exception if settings.spans_rows else is_exception
+            )
+            floor = spec.xp.abs(floor)
+    return Axes(
+        components=components,
+        variances=arrays["variances"],
+        noise_floor=floor,
+        mean=arrays["mean"],
+        mean_lo=arrays["mean_lo"],
+        scale=arrays.get("scale"),
+        spans_rows=spans_rows,
+        span=span,
+    )
+
+
+def _steps(
+    arrays: Results,
+    settings: _Settings,
+    direction: Direction,
+    rows: ArraySpec,
+    traced: bool,
+) -> list[Affine]:
+    """Return the maps for data in the spec `rows`, worked out in the fit's widest type."""
+    own = spec_of(arrays["mean"])
+    widest = own.accumulation if rows.xp is own.xp else own.factorization
+    traced = traced or any(map(own.is_traced, arrays.values()))
+    axes = _axes(arrays, settings, traced)
+    return affine.maps(widest, axes, settings.whitening, direction, rows.bits)
 
 
 @one_op
-def _affine(_: bool, settings: Any, mean: Array, arrays: Results) -> Any:
+def _affine(traced: bool, stored: Stored, mean: Array, arrays: Results) -> list[Array]:
     spec = spec_of(mean)
     with spec.exact():
-        wide = spec.accumulation
-        steps = _steps(arrays, settings, "forward", wide)
-        matrix, bias = affine.fold(wide, steps)[1:3]
-        bias = bias - steps[0].shift[..., None, :] @ matrix
-        return spec.asarray(matrix), spec.asarray(bias if bias.ndim > 2 else bias[0, :])
+        widest = spec.accumulation
+        steps = _steps(arrays, _Settings.of(stored), "forward", widest, traced)
+        whole = affine.fold(widest, steps)
+        assert whole.shift is not None
+        bias = whole.bias - whole.shift[..., None, :] @ whole.matrix
+        bias = bias if bias.ndim > 2 else bias[0, :]
+        return [spec.asarray(whole.matrix), spec.asarray(bias)]
 
 
-def _applied(projection: Projection, X: Any, way: str) -> Array:
-    arrays, settings = _unpacked(projection)
-    return _apply((settings, way), X, arrays)
+def _applied(projection: Projection, X: Any, direction: Direction) -> Array:
+    arrays, stored = _unpacked(projection)
+    return _apply((stored, direction), X, arrays)
 
 
 @one_op
-def _apply(traced: bool, both: Any, X: Any, arrays: Results) -> Array:
-    settings, way = both
+def _apply(
+    traced: bool, both: tuple[Stored, Direction], X: Any, arrays: Results
+) -> Array:
+    stored, direction = both
+    settings, own = _Settings.of(stored), spec_of(arrays["mean"])
     x, names = frames.read(X, stores=True)
-    own, axis = spec_of(arrays["mean"]), settings[4]
     *stack, k, d = arrays["components"].shape
-    ends = d, d if settings[0] == "zca" or way == "residual" else k
-    expected, width = ends[::-1] if way == "inverse" else ends
+    n_scores = d if settings.whitening.kind == "zca" or direction == "residual" else k
     traced = traced or any(map(own.is_traced, arrays.values()))
-    whole = traced or stack or any(map(own.tracks_gradient, arrays.values()))
+    whole = bool(traced or stack or any(map(own.tracks_gradient, arrays.values())))
     if whole and spec_of(x := as_array(x)).xp is not own.xp:
         x = own.asarray(x)
-    function = partial(_project, arrays, settings, way, bool(whole), traced)
-    what = expected, "Projection", "scores" if way == "inverse" else "features"
+    is_inverse = direction == "inverse"
+    how = RowMap(
+        function=partial(_project, arrays, settings, direction, whole, traced),
+        n_inputs=n_scores if is_inverse else d,
+        n_outputs=d if is_inverse else n_scores,
+        owner="Projection",
+        inputs="scores" if is_inverse else "features",
+    )
     if len(x.shape) == 1:
-        y = over_rows(function, width, what, None, None, x[None, :], view=False)
-        return y[..., 0, :]
-    return over_rows(function, width, what, axis, names, x, view=not whole)
+        return over_rows(how, None, None, x[None, :], view=False)[..., 0, :]
+    return over_rows(how, settings.axis, names, x, view=not whole)
 
 
 def _project(
-    arrays: Results, settings: Any, way: str, whole: bool, traced: bool, data: Any
+    arrays: Results,
+    settings: _Settings,
+    direction: Direction,
+    whole: bool,
+    traced: bool,
+    data: DataMatrix,
 ) -> Array:
+    """Map rows: in blocks, unless a stack, a tracer or gradients need them `whole`."""
     spec = data.spec
-    steps = _steps(arrays, settings, way, spec)
-    steps = [affine.converted(spec.asarray, step) for step in steps]
-    if not (whole or traced or spec.is_traced(data.x)):
+    steps = _steps(arrays, settings, direction, spec, traced or spec.is_traced(data.x))
+    steps = [step.converted(spec.asarray) for step in steps]
+    if not (whole or spec.is_traced(data.x)):
         return checked(data, data.project(steps))
     x = spec.xp.reshape(data.x, data.shape)
     y = spec.xp.astype(affine.apply(spec, steps, spec.asarray(x)), float_type(x))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from .._backends import Array, is_dask, spec_of
@@ -15,29 +16,29 @@ from .._options import Names
 _VIEWED = 2**22
 
 
-def over_rows(
-    function: Callable[[DataMatrix], Array],
-    width: int | None,
-    expected: tuple[int, str, str],
-    axis: int | None,
-    names: Names | None,
-    x: Array,
-    *,
-    view: bool = True,
-) -> Array:
-    """Apply a function with the features last, and put its `width` results where they were.
+@dataclass(frozen=True, kw_only=True)
+class RowMap:
+    function: Callable[[DataMatrix], Array]
+    n_inputs: int
+    n_outputs: int | None  # None for a single number, which has no axis
+    owner: str  # for errors: who expects the inputs, and what they are called
+    inputs: str = "features"
+    halves: bool = True  # rows of a half type give results of that type
 
-    `expected` is the number of features, with who expects them and what they are called.
-    """
-    shape = tuple(x.shape)
+
+def over_rows(
+    how: RowMap, axis: int | None, names: Names | None, x: Array, *, view: bool = True
+) -> Array:
+    """Apply a map with the features last, and put its results where they were."""
+    shape, width = tuple(x.shape), how.n_outputs
     position = feature_position(shape, axis, fitting=False)
-    if shape[position] != expected[0] and not math.isnan(shape[position]):
-        check_width(shape[position], *expected)
-    each = partial(over_rows, function, width, expected, position, names)
+    if shape[position] != how.n_inputs and not math.isnan(shape[position]):
+        check_width(shape[position], how.n_inputs, how.owner, how.inputs)
+    each = partial(over_rows, how, position, names)
     if is_store(x):
         return Store(x, position, None, fitting=False).map(each, bool(width))
     if is_dask(x):
-        return dask.map_chunks(each, x, position, width)
+        return dask.map_chunks(each, x, position, width, halves=how.halves)
     spec = spec_of(x)
     large = view and math.prod(shape) >= _VIEWED
     viewed = large and not (spec.tracks_gradient(x) or spec.is_traced(x))
@@ -46,7 +47,7 @@ def over_rows(
         data = matrix_of(x, position, names, fitting=False)
         if (products := data.spec.for_products()) is not data.spec:
             data = data.replace(spec=products)
-        y = function(data)
+        y = how.function(data)
         if width and position != len(shape) - 1:
             y = data.spec.xp.moveaxis(y, -1, position)
         return y if data.spec.single is spec.single else spec.from_numpy(y)

@@ -142,10 +142,13 @@ def _as_numpy(x: Any, name: str) -> Array:
 
 def read(*statuses: Any) -> Sequence[Any]:
     """Return records of small `(..., m)` arrays on the host, all in one transfer."""
-    spec = spec_of(statuses[0][0])
+    spec = spec_of(next(iter(vars(statuses[0]).values())))
     if spec is HOST:
         return statuses
-    parts = [spec.asarray(x) for status in statuses for x in status]
+    parts = [spec.asarray(x) for status in statuses for x in vars(status).values()]
     ends = list(itertools.accumulate(x.shape[-1] for x in parts))
     fields = iter(np.split(HOST.asarray(spec.xp.concat(parts, axis=-1)), ends, axis=-1))
-    return [status._make(next(fields) for _ in status) for status in statuses]
+    return [
+        type(status)(**{name: next(fields) for name in vars(status)})
+        for status in statuses
+    ]

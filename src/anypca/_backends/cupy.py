@@ -141,11 +141,11 @@ def _add_product(c: Array, a: Array, b: Array) -> None:
 
     # By columns, the sum is cᵀ += bᵀ a.
     (first, left), (second, right) = operand(b), operand(a)
-    wide = c.dtype == np.float64
+    is_float64 = c.dtype == np.float64
     cublas.gemmStridedBatchedEx(
         cuda.get_cublas_handle(), first, cublas.CUBLAS_OP_T - second,
         c.shape[2], c.shape[1], a.shape[1],
         one.ctypes.data, *left, *right, one.ctypes.data, *operand(c)[1], c.shape[0],
-        cublas.CUBLAS_COMPUTE_64F if wide else cublas.CUBLAS_COMPUTE_32F,
+        cublas.CUBLAS_COMPUTE_64F if is_float64 else cublas.CUBLAS_COMPUTE_32F,
         cublas.CUBLAS_GEMM_DEFAULT,
     )  # fmt: skip

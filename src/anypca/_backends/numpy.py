@@ -1,15 +1,16 @@
 """NumPy, with SciPy's sparse matrices."""
 
 import sys
-from functools import partial
-from operator import methodcaller
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .portable import Array, ArraySpec, Hardware, library_of
 from .sums import Buffer
+
+# NumPy starts a loop for each row. On 8 columns, adding a bias to this many rows as if
+# they were one is 3 times faster.
+_JOINED_ROWS = 64
 
 
 class NumPySpec(ArraySpec):
@@ -35,11 +36,10 @@ class NumPySpec(ArraySpec):
         if bias is None:
             return y
         rest = y
-        if len(y) >= 4096 and y.ndim == 2 and y.flags.c_contiguous:
-            # NumPy loops for each row: on 8 columns, joining rows is 3 times faster.
-            whole = len(y) - len(y) % 64
-            joined, rest = y[:whole].reshape(whole // 64, -1), y[whole:]
-            joined += np.tile(bias, 64)
+        if len(y) >= _JOINED_ROWS**2 and y.ndim == 2 and y.flags.c_contiguous:
+            whole = len(y) - len(y) % _JOINED_ROWS
+            joined, rest = y[:whole].reshape(whole // _JOINED_ROWS, -1), y[whole:]
+            joined += np.tile(bias, _JOINED_ROWS)
         rest += bias
         return y
 
@@ -80,6 +80,13 @@ class NumPySpec(ArraySpec):
             return super().first_where(x, mask)
         return x[np.arange(len(x)), mask.argmax(axis=-1), None]
 
+    def descending_eigh(self, matrix: Array) -> tuple[Array, Array]:
+        if matrix.ndim > 2:
+            return super().descending_eigh(matrix)
+        values, vectors = self.eigh(matrix)
+        order = (-values).argsort(kind="stable")
+        return values[order], vectors.T[order]
+
     def csr_pair(self, parts: tuple[Array, ...], shape: tuple[int, int]) -> Any:
         def filled(matrix: Any) -> Any:
             # SciPy's constructor would copy arrays that are views of larger ones.
@@ -100,14 +107,4 @@ def highest(x: Array) -> float:
     return float(x.item() if x.size == 1 else x.max())
 
 
-def _lean_namespace() -> Any:
-    """Return NumPy without the wrappers that take most of a small reduction's time."""
-    xp, linalg = (SimpleNamespace(**vars(module)) for module in (np, np.linalg))
-    for name, ufunc in {"sum": np.add, "max": np.maximum, "min": np.minimum}.items():
-        setattr(xp, name, partial(ufunc.reduce, axis=None))
-    xp.argsort, xp.argmax = np.ndarray.argsort, np.ndarray.argmax
-    xp.linalg, linalg.diagonal = linalg, methodcaller("diagonal", 0, -2, -1)
-    return xp
-
-
-HOST = ArraySpec.host = NumPySpec(_lean_namespace(), "cpu").accumulation
+HOST = ArraySpec.host = NumPySpec(np, "cpu").accumulation

@@ -4,7 +4,8 @@ import sys
 import zlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -24,7 +25,8 @@ ArrayT = TypeVar("ArrayT", bound=_Exchangeable)
 NDArray: TypeAlias = np.ndarray[Any, Any]
 
 
-class Hardware(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
     """What a device is good at. Paths follow from this alone, so results repeat."""
 
     on_host: bool = False
@@ -39,7 +41,7 @@ def nvidia(name: str, capability: tuple[int, int], memory: float) -> Hardware:
     capped = not {"H20", "H800"}.isdisjoint(name.replace("-", " ").split())
     halves = ("float16", "bfloat16")[: (capability >= (7, 0)) + (capability >= (8, 0))]
     fast = capability in ((8, 0), (9, 0)) and not capped
-    return Hardware(False, memory, fast, halves)
+    return Hardware(memory=memory, fast_float64=fast, half_products=halves)
 
 
 class ArraySpec:
@@ -137,7 +139,7 @@ class ArraySpec:
         """This spec, or float64 while a process-wide switch lowers float32 products."""
         return self
 
-    def exact(self, *, host: bool = True) -> AbstractContextManager[Any]:
+    def exact(self, *, host: bool = True) -> AbstractContextManager[object]:
         """Return a context that keeps this thread's ambient settings out.
 
         Unless `host` is set, only this library's own arrays may be computed on.
@@ -225,10 +227,18 @@ class ArraySpec:
         first = self.xp.argmax(self.xp.astype(mask, self.xp.int8), axis=-1)
         return self.xp.take_along_axis(x, first[..., None], axis=-1)
 
-    def eigh(self, matrix: Array) -> Any:
+    def eigh(self, matrix: Array) -> Array:
         return self.xp.linalg.eigh(matrix)
 
-    def svd(self, x: Array) -> Any:
+    def descending_eigh(self, matrix: Array) -> tuple[Array, Array]:
+        """Return the eigenvalues from the largest down, and their vectors as rows."""
+        values, vectors = self.eigh(matrix)
+        # The standard does not say in which order `eigh` gives them.
+        order = self.xp.argsort(-values, axis=-1, stable=True)
+        values = self.take_rows(values[..., None], order)[..., 0]
+        return values, self.take_rows(vectors.mT, order)
+
+    def svd(self, x: Array) -> Array:
         return self.xp.linalg.svd(x, full_matrices=False)
 
     # Compressed sparse rows, for the libraries whose `is_sparse` can be true.

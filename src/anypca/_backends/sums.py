@@ -63,11 +63,11 @@ def inner(spec: ArraySpec, a: Array, b: Array) -> Array:
     rows = a.shape[-2]
     if rows <= RUN or spec.bits == 64:
         return _tiled(spec, a, b)
-    whole, wide = rows - rows % RUN, spec.accumulation
+    whole, widest = rows - rows % RUN, spec.accumulation
     runs = _tiled(spec, *_cut(spec, a, b, slice(0, whole), RUN))
-    total = spec.xp.sum(runs, axis=-3, dtype=wide.dtype)
+    total = spec.xp.sum(runs, axis=-3, dtype=widest.dtype)
     if whole < rows:
-        total += wide.asarray(_tiled(spec, a[..., whole:, :], b[..., whole:, :]))
+        total += widest.asarray(_tiled(spec, a[..., whole:, :], b[..., whole:, :]))
     return total
 
 

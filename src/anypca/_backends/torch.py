@@ -7,14 +7,11 @@ from typing import Any
 
 import array_api_compat as compat
 
-from .jacobi import jacobi_eigh
 from .lazy import lazy
 from .portable import Array, ArraySpec, Hardware, library_of, nvidia
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
 
-# Before 2.12, CUDA's `eigh` loops over larger matrices, and waits for each.
-_BATCHED_EIGH = 32
 _AS_IT_IS = nullcontext()
 
 
@@ -87,7 +84,7 @@ class TorchSpec(ArraySpec):
         kind: str = self.device.type
         return kind if _torch().amp.is_autocast_available(kind) else None
 
-    def exact(self, *, host: bool = True) -> AbstractContextManager[Any]:
+    def exact(self, *, host: bool = True) -> AbstractContextManager[object]:
         if (kind := self._autocast) and _torch().is_autocast_enabled(kind):
             return _both(super().exact(), _torch().autocast(kind, enabled=False))
         return super().exact() if host else _AS_IT_IS
@@ -149,16 +146,7 @@ class TorchSpec(ArraySpec):
     def first_where(self, x: Array, mask: Array) -> Array:
         return x.gather(-1, mask.to(_torch().uint8).argmax(-1, keepdim=True))
 
-    def eigh(self, matrix: Array) -> Any:
-        size = matrix.shape[-1]
-        # A loop over a few large matrices takes fewer calls than Jacobi would.
-        many = matrix.ndim == 3 and _BATCHED_EIGH < size <= 4 * matrix.shape[0]
-        old = many and self.kind == "cuda" and _torch().__version__ < "2.12"
-        if old and not self.is_traced(matrix):
-            return jacobi_eigh(self, matrix, _BATCHED_EIGH)
-        return super().eigh(matrix)
-
-    def svd(self, x: Array) -> Any:
+    def svd(self, x: Array) -> Array:
         # CUDA's default driver loses small values; no other device takes this one.
         driver = "gesvd" if self.kind == "cuda" and x.ndim == 2 else None
         return _torch().linalg.svd(x, full_matrices=False, driver=driver)
@@ -192,6 +180,8 @@ def _known_to_numpy(x: Array) -> bool:
 
 
 @contextmanager
-def _both(first: Any, second: Any) -> Iterator[None]:
+def _both(
+    first: AbstractContextManager[object], second: AbstractContextManager[object]
+) -> Iterator[None]:
     with first, second:
         yield

@@ -1,160 +1,218 @@
 """The affine maps that a fit stands for: to scores, back to rows, and to residuals."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from .._backends import Array, ArraySpec, Buffer
 from .._options import Whitening
+from .centring import split_mean
 from .derivatives import change_in_power
-from .model import Axes, Model
-from .pca import Centring, centre, project
-from .scaling import split
-from .spectrum import nonzero
+from .eigen import safe_divisor
+from .model import Axes, Model, Span
 
-Fit = Model | Axes
+Direction = Literal["forward", "inverse", "residual"]
+
+# Subtracting a mean of up to this many standard deviations after the product, and not
+# before it, costs no more than two bits.
+_SMALL_MEAN = 4
 
 
-class Affine(NamedTuple):
-    """The map (x - shift) @ matrix + bias."""
+@dataclass(frozen=True, kw_only=True)
+class Affine:
+    """The map (x - shift) @ matrix + bias. In a sequence, only the first has a shift."""
 
-    shift: Array  # or None
     matrix: Array
-    bias: Array | None
-    skip: Array | None = None  # a last step adds the first's shifted input times this
+    shift: Array | None = None
+    bias: Array | None = None
+    skip: Array | None = (
+        None  # a last map adds the first one's shifted input times this
+    )
+
+    def converted(self, convert: Callable[[Array], Array]) -> "Affine":
+        parts = {name: convert(x) for name, x in vars(self).items() if x is not None}
+        return Affine(**parts)
 
 
 def apply(
-    spec: Any,
+    spec: ArraySpec,
     steps: Sequence[Affine],
     x: Array,
     buffer: Buffer | None = None,
-    out: Array = None,
+    out: Array | None = None,
 ) -> Array:
-    """Return rows after some maps, of which only the first may have a shift."""
+    """Return rows after a sequence of maps."""
     shift, last = steps[0].shift, steps[-1]
-    y = z = x if shift is None else centre(spec, x, Centring(shift), buffer)
+    y = z = x if shift is None else spec.subtract(x, shift[..., None, :], buffer)
     for step in steps[:-1]:
-        y = project(spec, y, step.matrix, step.bias)
-    y = project(spec, y, last.matrix, last.bias, out)
+        y = spec.addmm(y, step.matrix, step.bias)
+    y = spec.addmm(y, last.matrix, last.bias, out)
     return y if last.skip is None else y + z * last.skip
 
 
 def fold(spec: ArraySpec, steps: Sequence[Affine]) -> Affine:
-    """Return one map that equals several."""
-    shift, matrix, bias, _ = steps[0]
-    for step in steps[1:]:
+    """Return one map that equals a sequence."""
+    first, *rest = steps
+    matrix, bias = first.matrix, first.bias
+    for step in rest:
         matrix = matrix @ step.matrix
-        bias = step.bias if bias is None else project(spec, bias, *step[1:3])
+        bias = step.bias if bias is None else spec.addmm(bias, step.matrix, step.bias)
     if steps[-1].skip is not None:
         matrix = matrix + spec.eye(matrix.shape[-1]) * steps[-1].skip
-    return Affine(shift, matrix, bias)
+    return Affine(shift=first.shift, matrix=matrix, bias=bias)
 
 
-def gain(spec: ArraySpec, fit: Fit, eps: float, power: float) -> Array:
-    """Return (variance + eps)^-power, or 0 where that would only amplify rounding."""
-    variances = spec.asarray(fit.variances) + eps
-    real = variances > spec.asarray(fit.noise_floor) if power > 0 else variances > 0
-    return spec.xp.where(real, nonzero(spec, variances) ** -power, float(not power))
-
-
-def steps(
-    spec: ArraySpec, fit: Fit, whitening: Whitening, way: str, rows: ArraySpec
+def maps(
+    spec: ArraySpec, axes: Axes, whitening: Whitening, direction: Direction, bits: int
 ) -> list[Affine]:
-    """Return the maps "forward", "inverse" or to the "residual", for data in `rows`."""
-    if way == "forward":
-        return forward(spec, fit, whitening, rows)
-    if way == "inverse":
-        return _inverse(spec, fit, whitening)
-    return _residual(spec, fit, rows)
-
-
-def converted(convert: Callable[[Array], Array], step: Affine) -> Affine:
-    return Affine._make(None if part is None else convert(part) for part in step)
+    """Return in `spec` the maps of one direction, for data of so many bits."""
+    if direction == "forward":
+        return forward(spec, axes, whitening, bits)
+    if direction == "inverse":
+        return _inverse(spec, axes, whitening)
+    return _residual(spec, axes, bits)
 
 
 def forward(
-    spec: ArraySpec, fit: Fit, whitening: Whitening, shift_in: ArraySpec | None
+    spec: ArraySpec, axes: Axes, whitening: Whitening, shift_bits: int | None
 ) -> list[Affine]:
-    """Return the maps from rows to scores; the shift, if any, is exact in `shift_in`."""
-    rows, basis, null = _whitened(spec, fit, whitening, whitening.power)
-    unit = None if fit.scale is None else spec.asarray(fit.scale)[..., None, :]
-    matrix = rows.mT if unit is None else (rows / unit).mT
-    first, lost = _centred(spec, fit, matrix, shift_in)
+    """Return the maps from rows to scores.
+
+    The shift is exact in `shift_bits`. With None there is no shift, and the whole mean goes
+    into the bias.
+    """
+    white = _whitened(spec, axes, whitening, whitening.power)
+    rows = white.rows if axes.scale is None else white.rows / _scale_row(spec, axes)
+    first, unshifted = _centred(spec, axes, rows.mT, shift_bits)
     if whitening.kind != "zca":
         return [first]
-    if not null:
-        return [first, Affine(None, basis, None)]
-    skip = spec.ones(1) * null if unit is None else null / unit
-    return [first, Affine(None, basis, _row(-lost * skip), skip)]
+    if white.outside_gain is None:
+        return [first, Affine(matrix=white.basis)]
+    skip = white.outside_gain / _scale_row(spec, axes)
+    return [first, Affine(matrix=white.basis, bias=_bias(-unshifted * skip), skip=skip)]
 
 
-def _inverse(spec: ArraySpec, fit: Fit, whitening: Whitening) -> list[Affine]:
+def _inverse(spec: ArraySpec, axes: Axes, whitening: Whitening) -> list[Affine]:
     """Return the maps from scores back to rows."""
-    rows, basis, null = _whitened(spec, fit, whitening, -whitening.power)
-    unit = spec.ones(1) if fit.scale is None else spec.asarray(fit.scale)[..., None, :]
-    mean = (spec.asarray(fit.mean) + spec.asarray(fit.mean_lo))[..., None, :]
-    back = Affine(None, rows * unit, _row(mean), unit * null if null else None)
-    return [Affine(None, basis.mT, None), back] if whitening.kind == "zca" else [back]
+    white = _whitened(spec, axes, whitening, -whitening.power)
+    scale = _scale_row(spec, axes)
+    mean = (spec.asarray(axes.mean) + spec.asarray(axes.mean_lo))[..., None, :]
+    skip = None if white.outside_gain is None else scale * white.outside_gain
+    back = Affine(matrix=white.rows * scale, bias=_bias(mean), skip=skip)
+    return [Affine(matrix=white.basis.mT), back] if whitening.kind == "zca" else [back]
 
 
-def _residual(spec: ArraySpec, fit: Fit, shift_in: ArraySpec) -> list[Affine]:
+def _residual(spec: ArraySpec, axes: Axes, shift_bits: int) -> list[Affine]:
     """Return the maps from rows to what their reconstruction leaves out."""
-    v = spec.asarray(fit.components)
-    unit = spec.ones(1) if fit.scale is None else spec.asarray(fit.scale)[..., None, :]
-    first, lost = _centred(spec, fit, (v / unit).mT, shift_in)
-    return [first, Affine(None, -v * unit, _row(-lost), spec.ones(1))]
+    v, scale = spec.asarray(axes.components), _scale_row(spec, axes)
+    first, unshifted = _centred(spec, axes, (v / scale).mT, shift_bits)
+    return [first, Affine(matrix=-v * scale, bias=_bias(-unshifted), skip=spec.ones(1))]
 
 
-def parts(z: Array, components: Array, inv_deviations: Array) -> tuple[Array, ...]:
-    """Return the scores of scaled rows, the whitened scores, and the residuals."""
+def gains(spec: ArraySpec, axes: Axes, eps: float = 0.0, power: float = 0.5) -> Array:
+    """Return (variance + eps)^-power, or 0 where that would only amplify rounding."""
+    variances = spec.asarray(axes.variances) + eps
+    real = variances > spec.asarray(axes.noise_floor) if power > 0 else variances > 0
+    return spec.xp.where(
+        real, safe_divisor(spec, variances) ** -power, float(not power)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowParts:
+    """What the diagnostics of scaled rows are made from."""
+
+    scores: Array
+    whitened: Array
+    residuals: Array
+
+
+def row_parts(z: Array, components: Array, inv_deviations: Array) -> RowParts:
     scores = z @ components.T
     # Subtracting squared lengths would cancel for rows near the subspace.
-    return scores, scores * inv_deviations, z - scores @ components
+    residuals = z - scores @ components
+    return RowParts(
+        scores=scores, whitened=scores * inv_deviations, residuals=residuals
+    )
 
 
 def mean_is_small(spec: ArraySpec, model: Model, matrix: Array) -> Array:
-    """Say whether the mean can move past the product, which saves a sweep."""
-    xp, spread = spec.xp, spec.asarray(model.feature_deviations)
+    """Say whether the mean can be subtracted after the product, which saves a sweep."""
+    xp, deviations = spec.xp, spec.asarray(model.feature_deviations)
     if model.scale is not None:
-        spread = spread * spec.asarray(model.scale)
-    excess = xp.abs(spec.asarray(model.mean)) - 4 * spread
+        deviations = deviations * spec.asarray(model.scale)
+    excess = xp.abs(spec.asarray(model.mean)) - _SMALL_MEAN * deviations
     return xp.all(excess[..., None, :] @ xp.abs(matrix) <= 0)
 
 
-def _whitened(
-    spec: ArraySpec, fit: Fit, whitening: Whitening, power: float
-) -> tuple[Array, Array, float]:
-    """Return the components times their gains, their basis, and the gain beyond them.
+@dataclass(frozen=True, kw_only=True)
+class _Whitened:
+    """ZCA is rows.mT @ basis, plus `outside_gain` times the identity."""
 
-    That last is ZCA's for a null space that was left out only because it is so large.
-    """
-    eps, smooth = whitening.eps, fit.smooth if whitening.kind == "zca" else None
-    basis = spec.asarray(smooth[0] if smooth else fit.components)
+    rows: Array  # the basis times its gains
+    basis: Array
+    # (..., 1, 1): the gain of a null space that was left out only as it is so large.
+    outside_gain: Array | None = None
+
+
+def _whitened(
+    spec: ArraySpec, axes: Axes, whitening: Whitening, power: float
+) -> _Whitened:
+    is_zca, eps = whitening.kind == "zca", whitening.eps
+    span = axes.span if is_zca else None
+    basis = spec.asarray(span.basis if span else axes.components)
     if not whitening.kind:
-        return basis, basis, 0.0
-    null = eps**-power if whitening.kind == "zca" and eps and fit.complete else 0.0
-    gains = gain(spec, fit, eps, power)
-    if not smooth:
-        return (gains - null)[..., None] * basis, basis, null
-    gains, values = spec.detach(gains), spec.detach(spec.asarray(fit.variances))
-    values, real = nonzero(spec, values + eps), spec.asarray(gains > 0)
-    change = spec.asarray(smooth[1]) * real[..., None] * real[..., None, :]
-    change = change_in_power(spec, values / values[..., :1], change, -power)
-    rows = (gains - null)[..., None] * basis + (gains[..., :1, None] * change) @ basis
-    return rows, basis, null
+        return _Whitened(rows=basis, basis=basis)
+    each = gains(spec, axes, eps, power)[..., None]
+    each, outside = spec.detach(each) if span else each, None
+    net = each
+    if is_zca and eps and axes.spans_rows is not None:
+        outside = spec.asarray(axes.spans_rows)[..., None] * eps**-power
+        net = each - outside
+    if span is None:
+        return _Whitened(rows=net * basis, basis=basis, outside_gain=outside)
+    if outside is not None:  # remainder rows take the gain's slope at a variance of 0
+        lengths = spec.xp.sum(spec.detach(basis) ** 2, axis=-1, keepdims=True)
+        net = spec.xp.where(lengths > 0, net, -power * outside)
+    change = _change_in_gains(spec, axes, span, each, eps, power)
+    return _Whitened(
+        rows=net * basis + change @ basis, basis=basis, outside_gain=outside
+    )
+
+
+def _change_in_gains(
+    spec: ArraySpec, axes: Axes, span: Span, each: Array, eps: float, power: float
+) -> Array:
+    """Return a k × k matrix of the value zero, with the derivatives of ZCA on the span."""
+    values = safe_divisor(spec, spec.detach(spec.asarray(axes.variances)) + eps)
+    real = spec.asarray(each > 0)
+    coupling = spec.asarray(span.coupling) * real * real.mT
+    change = change_in_power(spec, values / values[..., :1], coupling, -power)
+    return each[..., :1, :] * change
 
 
 def _centred(
-    spec: ArraySpec, fit: Fit, matrix: Array, shift_in: ArraySpec | None
+    spec: ArraySpec, axes: Axes, matrix: Array, shift_bits: int | None
 ) -> tuple[Affine, Array]:
     """Return the map (x - mean) @ matrix, and the part of the mean not in its shift."""
-    mean, lost = spec.asarray(fit.mean), spec.asarray(fit.mean_lo)
-    shift, lost = split(shift_in.bits, mean, lost) if shift_in else (None, mean + lost)
-    shift = shift if shift is None else spec.asarray(shift)
-    lost = lost[..., None, :]
-    return Affine(shift, matrix, _row(-(lost @ matrix))), lost
+    mean, mean_lo = spec.asarray(axes.mean), spec.asarray(axes.mean_lo)
+    if shift_bits is None:
+        shift, unshifted = None, mean + mean_lo
+    else:
+        shift, unshifted = split_mean(shift_bits, mean, mean_lo)
+        shift = spec.asarray(shift)
+    unshifted = unshifted[..., None, :]
+    return Affine(
+        shift=shift, matrix=matrix, bias=_bias(-(unshifted @ matrix))
+    ), unshifted
 
 
-def _row(x: Array) -> Array:
+def _scale_row(spec: ArraySpec, axes: Axes) -> Array:
+    return (
+        spec.ones(1) if axes.scale is None else spec.asarray(axes.scale)[..., None, :]
+    )
+
+
+def _bias(row: Array) -> Array:
     """Return one matrix's row as a vector, which `addmm` adds fastest."""
-    return x if x.ndim > 2 else x[0, :]
+    return row if row.ndim > 2 else row[0, :]

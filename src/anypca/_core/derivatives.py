@@ -8,8 +8,9 @@ Every term of it has the value zero, so the results are unchanged.
 from collections.abc import Callable
 
 from .._backends import Array, ArraySpec
-from .pca import Eigen
-from .spectrum import leading, nonzero
+from .accuracy import EIGH_ERROR
+from .components import with_null_directions
+from .eigen import Eigen, orthonormal, padded, safe_divisor, unit_rows
 
 # Multiplies rows by the covariance less its own detached value.
 Change = Callable[[Array], Array]
@@ -25,9 +26,9 @@ def change_in(spec: ArraySpec, z: Array) -> Change:
 def ties(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
     """Say which of the first k values cannot be told from which others."""
     deviations = spec.xp.sqrt(values)
-    blur = errors + 16 * spec.eps * deviations * deviations[..., :1]
-    gaps = values[..., :k, None] - values[..., None, :]
-    return spec.xp.abs(gaps) <= blur[..., :k, None] + blur[..., None, :]
+    errors = errors + EIGH_ERROR * spec.eps * deviations * deviations[..., :1]
+    eigengaps = values[..., :k, None] - values[..., None, :]
+    return spec.xp.abs(eigengaps) <= errors[..., :k, None] + errors[..., None, :]
 
 
 def follow(
@@ -39,10 +40,13 @@ def follow(
     gap between them is divided by. Vectors that are missing, or zero, have the value 0.
     """
     xp, k = spec.xp, together.shape[-2]
-    values, vectors = leading(eigen, k)
+    kept = eigen.leading(k)
+    values, vectors = kept.values, kept.vectors
     gaps = values[..., None] - eigen.values[..., None, :]
     inverse_gaps = xp.where(together, 0.0, 1 / gaps)
-    inverse_values = xp.where(values > 0, 1 / nonzero(spec, values), 0.0)[..., None]
+    inverse_values = xp.where(values > 0, 1 / safe_divisor(spec, values), 0.0)[
+        ..., None
+    ]
     moved = vectors
     for _ in range(2):
         pull = change(moved)
@@ -54,6 +58,23 @@ def follow(
     overlap = moved @ moved.mT
     moved = moved - 0.5 * (overlap - spec.detach(overlap)) @ moved
     return moved, (coupling + coupling.mT) / 2
+
+
+def remainder_rows(
+    spec: ArraySpec, z: Array, basis: Array, is_null: Array, has_weight: Array
+) -> Array:
+    """Return k rows R of the value zero, such that RᵀR is the covariance outside `basis`.
+
+    A change in low-rank data adds variance in directions that no fixed null components
+    contain. It is of second order, so these rows carry it. Row i of R is meant for where
+    `is_null`, and `basis` is zero there. `has_weight` is 1 for each row of `z` that counts.
+    """
+    k, scores = basis.shape[-2], z @ basis.mT
+    # Complete the left singular vectors: the new ones combine rows of z to zero.
+    left = with_null_directions(spec, spec.detach(scores).mT, is_null, k)
+    left = orthonormal(spec, unit_rows(spec, left * has_weight.mT))
+    rows = padded(spec, left @ (z - scores @ basis), k, -2)
+    return rows - spec.detach(rows)
 
 
 def change_in_power(spec: ArraySpec, values: Array, change: Array, p: float) -> Array:

@@ -1,17 +1,28 @@
 """The result of a fit."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
-from .._backends import Array, ArraySpec, spec_of
+from .._backends import HOST, Array, ArraySpec, NDArray, spec_of
 from .._options import Names
+from .components import spans_all_rows
+from .eigen import safe_divisor
 from .scaling import DROPPED
-from .spectrum import nonzero
 
 
-class Axes(NamedTuple):
-    """What a projection needs of a `Model`, perhaps with gradients."""
+@dataclass(frozen=True, kw_only=True)
+class Span:
+    """The kept subspace as ZCA differentiates it, whichever way tied components turn."""
+
+    basis: Array  # (..., k, d); `derivatives.remainder_rows` explains rows of zeros
+    coupling: (
+        Array  # (..., k, k): the covariance's change in that basis; its value is 0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Axes:
+    """What a projection needs of a fit. The arrays may carry gradients."""
 
     components: Array
     variances: Array
@@ -19,12 +30,33 @@ class Axes(NamedTuple):
     mean: Array
     mean_lo: Array
     scale: Array | None
-    complete: bool
-    # For ZCA's derivatives: the components as a span, and the covariance's change on it.
-    smooth: tuple[Array, Array] | None
+    # (..., 1): 1 where `components.spans_all_rows`; None if no matrix does.
+    spans_rows: Array | None
+    span: Span | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
+class Discarded:
+    """The variances past the kept ones. A stack does not report them."""
+
+    variance: float = 0.0  # their sum
+    squares: float = 1.0  # the sum of their squared shares of that
+    cubes: float = 1.0  # and of the cubed shares
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostSpectrum:
+    """The kept variances and their noise floors, in NumPy's float64."""
+
+    variances: NDArray
+    noise_floor: NDArray
+
+    def leading(self, k: int) -> "HostSpectrum":
+        variances, noise_floor = self.variances[..., :k], self.noise_floor[..., :k]
+        return HostSpectrum(variances=variances, noise_floor=noise_floor)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
     """A fitted PCA, or a stack of them. It owns its arrays, which share one spec."""
 
@@ -32,25 +64,25 @@ class Model:
     variances: Array  # (..., k)
     noise_floor: Array  # (..., k): a variance at or below it is rounding noise
     mean: Array  # (..., d)
-    mean_lo: Array  # (..., d): what rounding took from the mean
-    scale: Array | None  # (..., d)
-    feature_deviations: Array  # (..., d), after scaling
-    total: Any  # of all d variances: a float, or (..., 1) in float64 for a stack
-    residual_variance: float  # the sum of the discarded ones; a stack has none
-    residual_squares: float  # the sum of their squared shares of that
-    residual_cubes: float  # and of the cubed ones
+    mean_lo: Array  # (..., d): the part of the mean that `mean` cannot hold
+    # (..., d): what columns are divided by, for standardising and feature weights
+    # together. It is `DROPPED` where a weight is zero.
+    scale: Array | None
+    feature_deviations: Array  # (..., d): standard deviations, after scaling
+    totals: NDArray  # (..., 1), on the host: the sum of all d variances
+    discarded: Discarded
     weight: float
     ddof: float
     solver: str
     names: Names | None
-    # With feature weights, `scale` holds them too, and is `DROPPED` where one is zero.
-    deviations: Array | None = None  # then (d,) from standardising alone, or else empty
-    n_dropped: int = 0
+    # With feature weights: `scale` from standardising alone, or else an empty array.
+    unweighted_scale: Array | None = None
+    n_dropped: int = 0  # columns of no weight
     absent: Array | None = None  # (d,): 1 for a column that was missing throughout
     n_iter: int = 0  # of EM
     thresholds: Array | None = None  # (k,), of parallel analysis
-    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    smooth = None
+    # Only what can be derived again from the fields above.
+    cache: dict[object, object] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def spec(self) -> ArraySpec:
@@ -69,6 +101,10 @@ class Model:
         return self.d - self.n_dropped
 
     @property
+    def total(self) -> float:
+        return float(self.totals.item())
+
+    @property
     def in_use(self) -> Array:
         """1 for each column that has any weight."""
         if not self.n_dropped:
@@ -77,25 +113,43 @@ class Model:
 
     @property
     def standard_deviations(self) -> Array | None:
-        if self.deviations is None:
+        if self.unweighted_scale is None:
             return self.scale
-        return self.deviations if self.deviations.shape[0] else None
+        return self.unweighted_scale if self.unweighted_scale.shape[-1] else None
 
     @property
-    def complete(self) -> bool:
-        """Say whether all components were asked for, yet there are fewer than d."""
-        few = int(self.weight) <= self.k < self.dimension
-        return few and not self.residual_variance
+    def spans_rows(self) -> bool:
+        return bool(
+            spans_all_rows(
+                k=self.k,
+                dimension=self.dimension,
+                n_samples=self.weight,
+                discarded=self.discarded.variance,
+            )
+        )
+
+    @property
+    def axes(self) -> Axes:
+        stack = self.variances.shape[:-1]
+        return Axes(
+            components=self.components,
+            variances=self.variances,
+            noise_floor=self.noise_floor,
+            mean=self.mean,
+            mean_lo=self.mean_lo,
+            scale=self.scale,
+            spans_rows=self.spec.ones(*stack, 1) if self.spans_rows else None,
+        )
 
     @property
     def noise_variance(self) -> float:
-        return self.residual_variance / max(1, self.dimension - self.k)
+        return self.discarded.variance / max(1, self.dimension - self.k)
 
     @property
     def ratios(self) -> Array:
-        wide = self.spec.factorization
-        total = nonzero(wide, wide.ones(1) * self.total)
-        return self.spec.asarray(wide.asarray(self.variances) / total)
+        float64 = self.spec.factorization
+        totals = float64.asarray(safe_divisor(HOST, self.totals))
+        return self.spec.asarray(float64.asarray(self.variances) / totals)
 
     @property
     def loadings(self) -> Array:
@@ -110,13 +164,13 @@ class Model:
 
     def aligned(self, reference: Array) -> "Model":
         """Flip each component that points away from its row of a float64 reference."""
-        wide, count = self.spec.factorization, min(self.k, reference.shape[0])
-        xp, v = wide.xp, wide.asarray(self.components)
+        float64, count = self.spec.factorization, min(self.k, reference.shape[0])
+        xp, v = float64.xp, float64.asarray(self.components)
         shared = v[:count, :]
         dots = xp.sum(xp.where(shared != 0, shared * reference[:count, :], 0.0), axis=1)
-        away = xp.concat([dots, wide.zeros(self.k - count)])[:, None] < 0
+        away = xp.concat([dots, float64.zeros(self.k - count)])[:, None] < 0
         return replace(self, components=self.spec.copy(xp.where(away, -v, v)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, object]:
         # The cache may hold arrays of a device that the receiver lacks.
-        return Model, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+        return vars(self) | {"cache": {}}

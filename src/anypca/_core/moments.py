@@ -1,120 +1,196 @@
 """Weight, mean and covariance: made from sums, and merged."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from .._backends import Array, ArraySpec, spec_of
-from .pca import Centring, covariance
+from .centring import Centring
 from .sketch import Sketch
 
 
-class Moments(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class RowCounts:
+    """Three ways to count weighted rows. Without weights they are equal."""
+
+    weight: float  # the sum of the weights
+    nonzero: int  # the rows that have any weight
+    effective: float  # (Σw)² / Σw²: so many equal rows would be as noisy
+
+    @classmethod
+    def unweighted(cls, n: int) -> "RowCounts":
+        return cls(weight=float(n), nonzero=n, effective=float(n))
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        weight, nonzero = self.weight + other.weight, self.nonzero + other.nonzero
+        p, q = self.weight / weight, other.weight / weight
+        effective = 1 / (p * p / self.effective + q * q / other.effective)
+        return RowCounts(weight=weight, nonzero=nonzero, effective=effective)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moments:
     """The first two moments of some rows, in float64.
 
-    The mean is `origin + offset`, left unadded so that a large mean keeps the digits
-    of a small spread.
+    The mean is `origin + offset`. The two are kept apart so that a large mean does not
+    round away the digits of a small spread.
     """
 
-    weight: float
-    n_nonzero_weights: int
+    counts: RowCounts
     origin: Array
     offset: Array
-    covariance: Array  # divided by `weight`; d × d, or only its diagonal
+    covariance: Array  # divided by the weight; d × d, or only its diagonal
     eps: float  # of the least precise products that went in
-    inv_scale: Array | None = None  # the covariance is of the columns times this
-    sketch: Sketch | None = None  # stands in for the rest of a diagonal covariance
+    inv_scale: Array | None = None  # the covariance is that of the columns times this
+    sketch: Sketch | None = None  # approximates the rest of a diagonal covariance
 
     @property
     def spec(self) -> ArraySpec:
         return spec_of(self.origin)
 
     @property
+    def d(self) -> int:
+        return int(self.origin.shape[-1])
+
+    @property
+    def weight(self) -> float:
+        return self.counts.weight
+
+    @property
+    def is_diagonal(self) -> bool:
+        return bool(self.covariance.ndim == self.origin.ndim)
+
+    @property
     def variances(self) -> Array:
-        if self.covariance.ndim == self.origin.ndim:
+        if self.is_diagonal:
             return self.covariance
         return self.spec.xp.linalg.diagonal(self.covariance)
 
-    def mean_less(self, other: "Moments") -> Array:
+    def mean_minus(self, other: "Moments") -> Array:
         return (self.origin - other.origin) + (self.offset - other.offset)
 
     def to(self, spec: ArraySpec) -> "Moments":
         """Return them where a device factorises; a sketch's rows stay on the device."""
-        origin, offset, matrix = map(spec.factorization.asarray, self[2:5])
-        if sketch := self.sketch:
-            blocks = tuple(map(spec.accumulation.asarray, sketch.blocks))
-            lost = spec.factorization.asarray(sketch.lost)
-            sketch = sketch._replace(blocks=blocks, lost=lost)
-        moved = self._replace(origin=origin, offset=offset, covariance=matrix)
-        return moved._replace(sketch=sketch)
+        convert = spec.factorization.asarray
+        return replace(
+            self,
+            origin=convert(self.origin),
+            offset=convert(self.offset),
+            covariance=convert(self.covariance),
+            inv_scale=None if self.inv_scale is None else convert(self.inv_scale),
+            sketch=self.sketch and self.sketch.to(spec),
+        )
 
 
-class MomentsStatus(NamedTuple):
-    """Of the mean squares of the columns, as they were multiplied."""
+@dataclass(frozen=True, kw_only=True)
+class Sums:
+    """Of weighted rows z that are centred on a rough mean."""
 
-    least: Array  # of a column that is not all zero
-    most: Array  # NaN if the data holds one
-    mean_share: Array  # the largest share that is due to a column's mean
+    products: Array  # of z.mT @ z, or only its diagonal
+    rows: Array
+    weights: float
 
 
-def from_sums(
-    spec: ArraySpec,
-    products: Array,
-    sums: Array,
-    mass: float,
-    by: Centring,
-    counts: tuple[float, int],
-    eps: float,
-) -> tuple[Moments, MomentsStatus]:
-    """Return the moments of rows whose `centre`d form has these sums and products."""
-    xp, offset = spec.xp, sums / mass
-    mean_squares = offset * offset
-    if products.ndim == sums.ndim:
-        squares = products / mass
-        second = squares - mean_squares
+def moments_from_sums(
+    spec: ArraySpec, sums: Sums, centring: Centring, counts: RowCounts, eps: float
+) -> Moments:
+    """Return the moments of rows that had this `centring`. The products are consumed."""
+    offset = sums.rows / sums.weights
+    if sums.products.ndim == offset.ndim:
+        second = sums.products / sums.weights - offset * offset
     else:
-        squares = xp.linalg.diagonal(products) / mass
-        second = covariance(products, offset, mass)
-    seen = xp.where(squares + xp.abs(offset) > 0, squares, math.inf)
-    status = MomentsStatus(
-        xp.min(seen, axis=-1, keepdims=True),
-        xp.max(squares, axis=-1, keepdims=True),
-        xp.max(mean_squares / seen, axis=-1, keepdims=True),
+        second = covariance(sums.products, offset, sums.weights)
+    inv_scale = None if centring.inv_scale is None else spec.asarray(centring.inv_scale)
+    return Moments(
+        counts=counts,
+        origin=spec.asarray(centring.shift),
+        offset=offset if inv_scale is None else offset / inv_scale,
+        covariance=second,
+        eps=eps,
+        inv_scale=inv_scale,
     )
-    inv_scale = None if by.inv_scale is None else spec.asarray(by.inv_scale)
-    if inv_scale is not None:
-        offset = offset / inv_scale
-    origin = spec.asarray(by.shift)
-    return Moments(*counts, origin, offset, second, eps, inv_scale), status
 
 
-def unscaled(moments: Moments) -> Moments:
-    """Return moments in the data's own units, where a stream keeps them."""
-    if moments.inv_scale is None:
-        return moments
-    spec, scale = moments.spec, 1 / moments.inv_scale
-    # A variance that underflowed must not pass for a constant column.
-    variances = moments.variances * scale * scale
-    least = spec.tiny * spec.asarray((moments.variances > 0) & (variances < spec.tiny))
-    matrix = variances + least
-    if moments.covariance.ndim > scale.ndim:
-        matrix = moments.covariance * scale[..., :, None] * scale[..., None, :]
-        matrix += least[..., None] * spec.eye(matrix.shape[-1])
-    return moments._replace(covariance=matrix, inv_scale=None)
+def covariance(scatter: Array, mean: Array, weight: float) -> Array:
+    """Turn `z.mT @ z` into the covariance in place, given the small mean of `z`."""
+    scatter /= weight
+    scatter -= mean[..., :, None] * mean[..., None, :]
+    return scatter
+
+
+@dataclass(frozen=True, kw_only=True)
+class MomentsStatus:
+    """Of the columns' mean squares about the rough mean, as they were multiplied."""
+
+    smallest: Array  # of a column that is not all zero
+    largest: Array  # NaN if the data holds one
+    mean_share: Array  # the largest share that is due to an error in the rough mean
+
+
+def moments_status(moments: Moments) -> MomentsStatus:
+    xp, offset = moments.spec.xp, moments.offset
+    if moments.inv_scale is not None:
+        offset = offset * moments.inv_scale
+    of_mean = offset * offset
+    squares = moments.variances + of_mean
+    nonzero = xp.where(squares + xp.abs(offset) > 0, squares, math.inf)
+    return MomentsStatus(
+        smallest=xp.min(nonzero, axis=-1, keepdims=True),
+        largest=xp.max(squares, axis=-1, keepdims=True),
+        mean_share=xp.max(of_mean / nonzero, axis=-1, keepdims=True),
+    )
 
 
 def merge(a: Moments, b: Moments) -> Moments:
-    """Return the moments of two sets of rows together."""
+    """Return the moments of two sets of rows together. They must share an `inv_scale`."""
     if a.weight < b.weight:  # the heavier side's origin is nearer the joint mean
         a, b = b, a
-    weight = a.weight + b.weight
-    p, q = a.weight / weight, b.weight / weight
-    step = b.mean_less(a)
-    between = math.sqrt(p * q) * step
-    full = a.covariance.ndim > step.ndim
-    matrix = between[..., :, None] * between[..., None, :] if full else between**2
+    counts = a.counts + b.counts
+    p, q = a.weight / counts.weight, b.weight / counts.weight
+    step = b.mean_minus(a)
+    between = math.sqrt(p * q) * (step if a.inv_scale is None else step * a.inv_scale)
+    matrix = between**2 if a.is_diagonal else between[..., None] * between[..., None, :]
     matrix += p * a.covariance
     matrix += q * b.covariance
     offset = a.offset + q * step
     origin = a.origin + offset
-    count, eps = a.n_nonzero_weights + b.n_nonzero_weights, max(a.eps, b.eps)
-    return Moments(weight, count, origin, (a.origin - origin) + offset, matrix, eps)
+    return Moments(
+        counts=counts,
+        origin=origin,
+        offset=(a.origin - origin) + offset,
+        covariance=matrix,
+        eps=max(a.eps, b.eps),
+        inv_scale=a.inv_scale,
+    )
+
+
+def unscaled(moments: Moments) -> Moments:
+    """Return moments in the data's own units, in which a stream keeps them."""
+    if moments.inv_scale is None:
+        return moments
+    spec, converted = moments.spec, rescaled(moments, None)
+    # A variance that underflowed must not pass for that of a constant column.
+    underflowed = (moments.variances > 0) & (converted.variances < spec.tiny)
+    lift = spec.tiny * spec.asarray(underflowed)
+    if not moments.is_diagonal:
+        lift = lift[..., None] * spec.eye(moments.d)
+    return replace(converted, covariance=converted.covariance + lift)
+
+
+def rescaled(moments: Moments, inv_scale: Array | None) -> Moments:
+    """Return the same moments, with the covariance of the columns times `inv_scale`."""
+    gain = moments.spec.ones(moments.d) if inv_scale is None else inv_scale
+    if moments.inv_scale is not None:
+        gain = gain / moments.inv_scale
+    if moments.is_diagonal:
+        matrix = moments.covariance * gain * gain
+    else:
+        matrix = moments.covariance * gain[..., :, None] * gain[..., None, :]
+    return replace(moments, covariance=matrix, inv_scale=inv_scale)
+
+
+def inverse_power_of_two(spec: ArraySpec, sizes: Array) -> Array:
+    """Return in float64 the exact factors that take columns of these sizes to about 1."""
+    float64 = spec.factorization
+    xp, sizes = float64.xp, float64.asarray(sizes)
+    sizes = xp.where(sizes > 0, xp.clip(sizes, spec.tiny, 1 / spec.tiny), 1.0)
+    return 2.0 ** -xp.floor(xp.log2(sizes))

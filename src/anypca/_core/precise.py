@@ -7,7 +7,9 @@ Splitting each factor into a coarse part and a remainder makes the large product
 import math
 
 from .._backends import Array, ArraySpec
-from .spectrum import nonzero
+from .eigen import safe_divisor
+
+_FLOAT32_BITS = 24  # of its significand
 
 
 def difference(x: Array, shift: Array, shift_lo: Array) -> tuple[Array, Array]:
@@ -23,8 +25,8 @@ def product(
     """Return `((z + low) * factors) @ basis.mT`."""
     exact = _power_of_two(spec, factors)
     z, low, basis = z * exact, low * exact, basis * (factors / exact)
-    # Products of this many bits still add up exactly in float32's 24.
-    bits = (24 - math.ceil(math.log2(z.shape[-1]))) // 2
+    # Products of this many bits still add up exactly in float32.
+    bits = (_FLOAT32_BITS - math.ceil(math.log2(z.shape[-1]))) // 2
     coarse, axes = _coarse(spec, z, bits), _coarse(spec, basis, bits)
     small = coarse @ (basis - axes).mT
     small = small + ((z - coarse) + low) @ basis.mT
@@ -42,7 +44,7 @@ def _coarse(spec: ArraySpec, x: Array, bits: int) -> Array:
 def _power_of_two(spec: ArraySpec, x: Array) -> Array:
     """Return the power of two at or above `x`, by rounding: `pow` need not be exact."""
     xp = spec.xp
-    x = nonzero(spec, x)
-    large = x * 2.0**24
+    x = safe_divisor(spec, x)
+    large = x * 2.0**_FLOAT32_BITS
     above = (large + x) - large
     return xp.where(above > 0, above, x)

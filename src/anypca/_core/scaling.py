@@ -1,109 +1,189 @@
-"""What `center`, `standardize` and `ddof` make of the moments."""
+"""What `center`, `standardize`, `feature_weight` and `ddof` do to each column.
+
+This is also the one place that says which columns are constant.
+"""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from .._backends import Array, spec_of
+from .._backends import Array, ArraySpec, spec_of
 from .._options import Options
+from .accuracy import SVD_ERROR
+from .eigen import safe_divisor
 from .moments import Moments
-from .spectrum import nonzero
 
 # The scale of a column of no weight: it adds nothing, yet divides and multiplies safely.
 DROPPED = 2.0**60
 
 
-class Scaling(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Scaling:
     """The map (x - origin - offset) * inv_scale, and the columns it yields, in float64."""
 
     origin: Array
     offset: Array
-    inv_scale: Array  # 0 for a column that yields nothing
-    scale: Array | None  # standard deviations, 1 for a constant; over root weights
-    rest: Array | None  # the mean that is left in, after scaling
-    variances: Array
-    rounding: Array  # the variance that rounding the input alone could give a column
-    correction: float  # from dividing by the weight to dividing by weight - ddof
-    deviations: Array | None = None  # with feature weights: `scale` without them
+    inv_scale: Array  # 0 for a column that becomes zero
+    varies: Array  # 0 for such a column, and 1 for the others
+    variances: Array  # after scaling; with `center=False`, about zero
+    ddof_factor: float  # weight / (weight - ddof)
+    remaining_mean: Array | None = None  # what `center=False` leaves in, after scaling
+    standard_deviations: Array | None = None  # given if standardising
+    scale: Array | None = None  # those over the roots of any feature weights
 
 
-class ScalingStatus(NamedTuple):
-    total: Array  # of the variances
-    least: Array  # of those that are not zero
-    n_varying: Array
-    rounding: Array  # its sum
-    scale_range: Array  # (..., 2); empty unless standardising
-
-
-def scaling_for(
-    moments: Moments, options: Options, eps: float
-) -> tuple[Scaling, ScalingStatus]:
+def column_scaling(moments: Moments, options: Options, eps: float) -> Scaling:
     """Return the scaling of data that was itself rounded to `eps`."""
-    spec, origin, offset, unit = moments.spec, *moments[2:4], moments.inv_scale
-    xp, spread = spec.xp, moments.variances
-    correction = moments.weight / (moments.weight - options.ddof)
-    # Standardising would blow a constant column's rounding up to a variance of 1.
-    blur = 0.0
     if options.standardize:
-        blur = (eps * (origin if unit is None else origin * unit)) ** 2
-    varies = spread > blur
-    mask = spec.asarray(varies)
-    # The mask's zeros save a device the launch that would make one.
-    variances, rest, scale = xp.where(varies, spread * correction, mask), None, None
+        scaling = _standardised(moments, options.ddof, eps)
+    else:
+        scaling = _centred(moments, options.ddof)
     if not options.center:
-        # A constant column standardises to zero, so it alone is still centred.
-        kept = varies if options.standardize else xp.ones_like(varies)
-        rest = xp.where(kept, origin + offset, 0.0)
-        origin, offset = xp.where(kept, 0.0, origin), xp.where(kept, 0.0, offset)
-        mask = spec.asarray(varies | (rest != 0))
-    inv_scale = mask
-    if options.standardize:
-        scale = xp.sqrt(nonzero(spec, variances))
-        scale = scale if unit is None else xp.where(varies, scale / unit, 1.0)
-        # Divided by its size, a column that varies only by rounding stays that small.
-        scale = xp.where(varies | (spread <= 0), scale, xp.maximum(xp.abs(origin), 1.0))
-        inv_scale, variances = mask / scale, mask
-    elif unit is not None:
-        variances = variances / unit / unit
-    if rest is not None:
-        rest = rest * inv_scale if options.standardize else rest
-        variances = variances + rest * rest * correction
-    deviations = None
+        scaling = _with_mean_left_in(scaling)
     if options.feature_weight is not None:
-        roots = spec.asarray(options.roots(origin.shape[-1]))
-        inv_scale, variances = inv_scale * roots, variances * roots**2
-        mask, rest = mask * xp.sign(roots), rest if rest is None else rest * roots
-        deviations = mask[:0] if scale is None else scale
-        scale = xp.where(roots > 0, (1.0 if scale is None else scale) / roots, DROPPED)
-    # The largest variance of pure noise exceeds its average by this factor, squared.
-    edge = eps * (1 + (origin.shape[-1] / moments.n_nonzero_weights) ** 0.5)
-    rounding = (8 * edge) ** 2 * variances + (0.5 * edge * origin * inv_scale) ** 2
-    status = ScalingStatus(
-        xp.sum(variances, axis=-1, keepdims=True),
-        xp.min(xp.where(variances > 0, variances, math.inf), axis=-1, keepdims=True),
-        xp.sum(mask, axis=-1, keepdims=True),
-        xp.sum(rounding, axis=-1, keepdims=True),
-        mask[..., :0]
-        if scale is None
-        else xp.stack([xp.min(scale, axis=-1), xp.max(scale, axis=-1)], axis=-1),
+        roots = moments.spec.asarray(options.feature_roots(moments.d))
+        scaling = _weighted(scaling, roots)
+    return scaling
+
+
+def _centred(moments: Moments, ddof: float) -> Scaling:
+    spec, variances = moments.spec, moments.variances
+    ddof_factor = moments.weight / (moments.weight - ddof)
+    positive = variances > 0
+    varies = spec.asarray(positive)
+    # Taking the zeros from `varies` saves a device the launch that would make them.
+    variances = spec.xp.where(positive, variances * ddof_factor, varies)
+    if moments.inv_scale is not None:
+        variances = variances / moments.inv_scale / moments.inv_scale
+    return Scaling(
+        origin=moments.origin,
+        offset=moments.offset,
+        inv_scale=varies,
+        varies=varies,
+        variances=variances,
+        ddof_factor=ddof_factor,
     )
-    parts = origin, offset, inv_scale, scale, rest, variances, rounding, correction
-    return Scaling(*parts, deviations), status
+
+
+def _standardised(moments: Moments, ddof: float, eps: float) -> Scaling:
+    """A column is constant if it varies by no more than the rounding of its mean.
+
+    Dividing by its standard deviation would blow that rounding up to a variance of 1.
+    """
+    spec, variances, origin = moments.spec, moments.variances, moments.origin
+    xp, ddof_factor = spec.xp, moments.weight / (moments.weight - ddof)
+    rounding = eps * (
+        origin if moments.inv_scale is None else origin * moments.inv_scale
+    )
+    above_rounding = variances > rounding**2
+    deviations = xp.sqrt(safe_divisor(spec, variances * ddof_factor))
+    if moments.inv_scale is not None:
+        deviations = deviations / moments.inv_scale
+    # Divided by its own size, a column that varies by rounding stays that small.
+    if_constant = xp.where(variances > 0, xp.maximum(xp.abs(origin), 1.0), 1.0)
+    deviations = xp.where(above_rounding, deviations, if_constant)
+    varies = spec.asarray(above_rounding)
+    return Scaling(
+        origin=origin,
+        offset=moments.offset,
+        inv_scale=varies / deviations,
+        varies=varies,
+        variances=varies,
+        ddof_factor=ddof_factor,
+        standard_deviations=deviations,
+        scale=deviations,
+    )
+
+
+def _with_mean_left_in(scaling: Scaling) -> Scaling:
+    spec, mean = spec_of(scaling.origin), scaling.origin + scaling.offset
+    xp, varies = spec.xp, scaling.varies
+    if scaling.scale is None:
+        still_centred = xp.zeros_like(varies)
+        inv_scale = varies = spec.asarray((varies > 0) | (mean != 0))
+    else:  # a constant column standardises to zero, so it alone is still centred
+        still_centred, inv_scale = 1 - varies, scaling.inv_scale
+    remaining_mean = mean * inv_scale
+    return replace(
+        scaling,
+        origin=xp.where(still_centred > 0, scaling.origin, 0.0),
+        offset=xp.where(still_centred > 0, scaling.offset, 0.0),
+        inv_scale=inv_scale,
+        varies=varies,
+        variances=scaling.variances + remaining_mean**2 * scaling.ddof_factor,
+        remaining_mean=remaining_mean,
+    )
+
+
+def _weighted(scaling: Scaling, roots: Array) -> Scaling:
+    spec, mean = spec_of(roots), scaling.remaining_mean
+    xp = spec.xp
+    scale = xp.ones_like(scaling.origin) if scaling.scale is None else scaling.scale
+    return replace(
+        scaling,
+        inv_scale=scaling.inv_scale * roots,
+        varies=scaling.varies * xp.sign(roots),
+        variances=scaling.variances * roots**2,
+        remaining_mean=None if mean is None else mean * roots,
+        scale=xp.where(roots > 0, scale / safe_divisor(spec, roots), DROPPED),
+    )
+
+
+def columns_in_use(spec: ArraySpec, options: Options, d: int) -> Array | None:
+    """Return 1 for each column that has a feature weight, or None if all have."""
+    if options.dimension(d) == d:
+        return None
+    return spec.asarray(options.feature_roots(d) > 0)
 
 
 def scaled_covariance(moments: Moments, scaling: Scaling) -> Array:
     """Return the d × d matrix whose eigenvectors are the components."""
-    matrix, gain, rest = moments.covariance, scaling.inv_scale, scaling.rest
+    matrix, gain, mean = moments.covariance, scaling.inv_scale, scaling.remaining_mean
     if moments.inv_scale is not None:
         gain = gain / moments.inv_scale
     if moments.inv_scale is not None or scaling.scale is not None:
         matrix = matrix * gain[..., None, :] * gain[..., :, None]
-    if rest is not None:
-        matrix = matrix + rest[..., :, None] * rest[..., None, :]
-    return matrix * scaling.correction
+    if mean is not None:
+        matrix = matrix + mean[..., :, None] * mean[..., None, :]
+    return matrix * scaling.ddof_factor
 
 
-def split(bits: int, origin: Array, offset: Array) -> tuple[Array, Array]:
-    """Round the mean `origin + offset` to a float type; return it and what is lost."""
-    wide = spec_of(origin)
-    mean = wide.with_bits(bits).asarray(origin + offset)
-    return mean, (origin - wide.asarray(mean)) + offset
+def input_rounding(scaling: Scaling, eps: float) -> Array:
+    """Return the variance that rounding the input to `eps` could give each column."""
+    from_mean = (0.5 * eps * scaling.origin * scaling.inv_scale) ** 2
+    return (SVD_ERROR * eps) ** 2 * scaling.variances + from_mean
+
+
+def noise_peak(moments: Moments) -> float:
+    """Return how far the largest variance of pure noise exceeds the average one.
+
+    This is the upper edge of Marchenko and Pastur's law.
+    """
+    peak: float = (1 + (moments.d / moments.counts.nonzero) ** 0.5) ** 2
+    return peak
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalingStatus:
+    total: Array  # of the variances
+    smallest: Array  # of those that are not zero
+    n_varying: Array
+    input_rounding: Array  # its sum over the columns
+    scale_range: Array  # (..., 2): the smallest and the largest; empty without a scale
+
+
+def scaling_status(scaling: Scaling, rounding: Array) -> ScalingStatus:
+    """Summarise a scaling, given its `input_rounding`."""
+    xp, variances, scale = spec_of(scaling.origin).xp, scaling.variances, scaling.scale
+    nonzero = xp.where(variances > 0, variances, math.inf)
+    scale_range = variances[..., :0]
+    if scale is not None:
+        scale_range = xp.stack(
+            [xp.min(scale, axis=-1), xp.max(scale, axis=-1)], axis=-1
+        )
+    return ScalingStatus(
+        total=xp.sum(variances, axis=-1, keepdims=True),
+        smallest=xp.min(nonzero, axis=-1, keepdims=True),
+        n_varying=xp.sum(scaling.varies, axis=-1, keepdims=True),
+        input_rounding=xp.sum(rounding, axis=-1, keepdims=True),
+        scale_range=scale_range,
+    )

@@ -1,44 +1,73 @@
 """A few rows that stand for many, with a bound on what they leave out.
 
-Rows B are kept so that BᵀB never exceeds the scatter, and falls short of it by at most
-diag(lost). Shrinking keeps B's leading directions; the largest value dropped bounds the
-rest, so by Weyl's inequality no variance is further off than the sum of those values.
+Rows B are kept so that BᵀB never exceeds the scatter matrix, and falls short of it by at
+most diag(lost). Shrinking keeps B's leading directions. The largest value dropped bounds
+the others, so by Weyl's inequality no variance is further off than the sum of those values.
 """
 
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, replace
 
-from .._backends import Array, ArraySpec, sums
-from .pca import eigenpairs
+from .._backends import Array, ArraySpec, spec_of, sums
+from .eigen import eigenpairs
 
 # Rows gather to this many times the size before they are shrunk: fewer cuts lose less.
 SLACK = 3
+# The rounding error of one shrinking, in units of eps times the largest value.
+SHRINK_ERROR = 64
 
 
-class Sketch(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Sketch:
     blocks: tuple[Array, ...]  # of B, in the device's widest type
     lost: Array  # (d,), in float64
-    size: int
+    size: int  # the directions that shrinking keeps
     standardize: bool  # directions are ranked by their standardised variance
-    lossy: bool = False  # more than rounding has been dropped
+    lossy: bool = False  # more than rounding error has been dropped
 
     @property
-    def length(self) -> int:
+    def spec(self) -> ArraySpec:
+        return spec_of(self.blocks[0])
+
+    @property
+    def n_rows(self) -> int:
         return sum(block.shape[0] for block in self.blocks)
+
+    def rows(self) -> Array:
+        return self.spec.xp.concat(self.blocks)
+
+    def to(self, spec: ArraySpec) -> "Sketch":
+        blocks = tuple(map(spec.accumulation.asarray, self.blocks))
+        return replace(self, blocks=blocks, lost=spec.factorization.asarray(self.lost))
+
+    def faded(self, share: float) -> "Sketch":
+        """Return the sketch of the same rows at a share of their weight."""
+        blocks = tuple(block * math.sqrt(share) for block in self.blocks)
+        return replace(self, blocks=blocks, lost=self.lost * share)
 
 
 def joined(a: Sketch, b: Sketch, between: Array) -> Sketch:
     """Return the sketch of two sets of rows; `between` is the row for their means."""
-    blocks, size = (*a.blocks, *b.blocks, between[None, :]), max(a.size, b.size)
-    return Sketch(blocks, a.lost + b.lost, size, a.standardize, a.lossy or b.lossy)
+    return Sketch(
+        blocks=(*a.blocks, *b.blocks, a.spec.asarray(between)[None, :]),
+        lost=a.lost + b.lost,
+        size=max(a.size, b.size),
+        standardize=a.standardize,
+        lossy=a.lossy or b.lossy,
+    )
 
 
-def shrunk(spec: ArraySpec, sketch: Sketch, units: Array) -> tuple[Sketch, Array]:
-    """Keep `size` directions, ranked in these squared units; return the share dropped."""
-    wide, rows = spec.factorization, spec.xp.concat(sketch.blocks)
-    z = rows * spec.asarray(units**-0.5) if sketch.standardize else rows
-    columns = z.mT
-    values, vectors = eigenpairs(wide, wide.asarray(sums.inner(spec, columns, columns)))
-    first, dropped = values[0], wide.xp.abs(values[sketch.size])
-    lost = sketch.lost + (dropped + 64 * spec.eps * first) * units
-    kept = spec.asarray(vectors[: sketch.size, :]) @ rows
-    return sketch._replace(blocks=(kept,), lost=lost), dropped / (first + wide.tiny)
+def shrunk(sketch: Sketch, scale: Array | None) -> tuple[Sketch, Array]:
+    """Keep the `size` directions that lead once columns are divided by `scale`.
+
+    Also return the largest value dropped, as a share of the first.
+    """
+    spec, rows = sketch.spec, sketch.rows()
+    float64 = spec.factorization
+    columns = (rows if scale is None else rows / spec.asarray(scale)).mT
+    eigen = eigenpairs(float64, float64.asarray(sums.inner(spec, columns, columns)))
+    first, dropped = eigen.values[0], float64.xp.abs(eigen.values[sketch.size])
+    lost = dropped + SHRINK_ERROR * spec.eps * first
+    lost = sketch.lost + (lost if scale is None else lost * scale**2)
+    kept = spec.asarray(eigen.vectors[: sketch.size, :]) @ rows
+    return replace(sketch, blocks=(kept,), lost=lost), dropped / (first + float64.tiny)

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from .._backends import RUN, Array, ArraySpec, Buffer, threads
+from .._backends.sums import PANEL
 
 # A host block stays in cache, unless its rows are so long that it would hold too few.
 HOST_BYTES, LONGEST_HOST_BYTES = 2**20, 2**26
-# A device block must outweigh the cost of its launches, and stay a small share of memory.
+# A device block must outweigh the cost of its launches, and stay a small share of the
+# input and of the device's memory.
 DEVICE_BYTES, LONGEST_DEVICE_BYTES, DEVICE_SHARE = 2**27, 3 * 2**29, 1 / 6
+_MEMORY_SHARE = 1 / 12
+# The portable passes make about this many copies of each block.
+_PORTABLE_COPIES = 4
 
 
 def cut(length: int, step: int) -> list[slice]:
@@ -18,9 +22,8 @@ def cut(length: int, step: int) -> list[slice]:
 
 
 def device_workspace(spec: ArraySpec, input_bytes: float) -> float:
-    most = min(LONGEST_DEVICE_BYTES, spec.hardware.memory / 12 or math.inf)
-    # The portable passes make a few copies of each block.
-    share = DEVICE_SHARE if spec.mutable else DEVICE_SHARE / 4
+    most = min(LONGEST_DEVICE_BYTES, _MEMORY_SHARE * spec.hardware.memory or math.inf)
+    share = DEVICE_SHARE if spec.mutable else DEVICE_SHARE / _PORTABLE_COPIES
     return max(DEVICE_BYTES, min(share * input_bytes, most))
 
 
@@ -42,7 +45,7 @@ def device_spans(length: int, line: float, workspace: float) -> list[slice]:
     if length <= step:
         return [slice(0, length)][:length]
     unit = min(RUN // 2, 2 ** int(math.log2(step)))
-    return cut(length, step - step % (unit if step >= RUN else min(unit, 256)))
+    return cut(length, step - step % (unit if step >= RUN else min(unit, PANEL)))
 
 
 def join(
@@ -50,7 +53,7 @@ def join(
     part: Callable[[slice, Buffer | None, Array], Array],
     spans: list[slice],
     shape: tuple[int, ...],
-    dtype: Any,
+    dtype: Array,
     workers: int,
 ) -> Array:
     """Join the parts for some spans of rows; each may fill the array it is given."""

@@ -1,14 +1,20 @@
 """Data that is not in memory, and is read again, piece by piece, for every pass."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Generic, Protocol, TypeVar
 
 from .._backends import Array, ArraySpec, spec_of
-from .matrix import DataMatrix
+from .._core.centring import Centring
+from .._core.moments import RowCounts
+from .._options import Names
+from .matrix import DataMatrix, ProgressBar
 from .weights import Weights
 
-Combine = Callable[[Any, Any], Any]
+Result = TypeVar("Result")
+Tick = Callable[[int], object]  # is told how many more pieces are done
+Prepare = Callable[[DataMatrix], DataMatrix]
 
 
 class Source(Protocol):
@@ -22,8 +28,11 @@ class Source(Protocol):
     ordered: bool  # its pieces are visited in turn, in this thread
 
     def reduce(
-        self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
-    ) -> Any:
+        self,
+        function: Callable[[DataMatrix], Result],
+        combine: Callable[[Result, Result], Result],
+        tick: Tick,
+    ) -> Result:
         """Combine a function's results for all pieces, calling `tick` as they finish."""
 
     def whole(self) -> DataMatrix:
@@ -33,57 +42,68 @@ class Source(Protocol):
         """Return it with `n` known."""
 
 
-def ticker(bar: Any, source: Source) -> Callable[[int], Any]:
+def ticker(bar: ProgressBar | None, source: Source) -> Tick:
     """Start a progress bar, if there is one, on a pass; return what advances it."""
     if bar is None:
         return lambda _: None
     bar.reset(total=source.pieces)
-    return partial(bar.update)
+    return bar.update
 
 
 class Chunked(DataMatrix):
     """Each piece is a `Dense` or a `Sparse`, whose own passes run where the piece is."""
 
-    def __init__(
-        self, source: Source, names: Any, bar: Any, prepare: Any = None
-    ) -> None:
+    prepare: Prepare | None = None  # is applied to each piece as it is read
+
+    def __init__(self, source: Source, names: Names | None, bar: ProgressBar | None):
         self.source, self.spec, self.names, self.bar = source, source.spec, names, bar
-        self.n, self.d, self.prepare = source.n or 0, source.d, prepare
+        self.n, self.d = source.n or 0, source.d
         self.checksums: list[int] = []  # of each pass so far; all replacements share it
 
     @property
     def is_sparse(self) -> bool:
         return self.source.sparse
 
-    def with_totals(self, n: int, weight: float, n_nonzero: int) -> "Chunked":
-        return self.replace(n=n, weights=Weights(weight, weight, n_nonzero))
+    def prepared(self, prepare: Prepare) -> "Chunked":
+        return self.replace(prepare=prepare, checksums=[])
+
+    def whole(self) -> DataMatrix:
+        """Read all rows into memory."""
+        rows = self.source.whole().replace(names=self.names, bar=self.bar)
+        return self.prepare(rows) if self.prepare else rows
+
+    def with_counts(self, n: int, counts: RowCounts) -> "Chunked":
+        return self.replace(n=n, weights=Weights(counts=counts, mass=counts.weight))
 
     def over_pieces(
-        self, function: Callable[[DataMatrix], Any], combine: Combine
-    ) -> Any:
-        """Make one pass. Pieces without weight are left out, and give None."""
+        self,
+        function: Callable[[DataMatrix], Result],
+        combine: Callable[[Result, Result], Result],
+    ) -> Result | None:
+        """Make one pass. Pieces without weight are left out; if all are, return None."""
         tick = ticker(self.bar, self.source)
         if self.bar is not None:
             self.bar.set_postfix_str(f"pass {len(self.checksums) + 1}")
         each = partial(_with_checksum, function, self.names, self.prepare)
-        checksum, result = self.source.reduce(each, partial(_both, combine), tick)
-        self.checksums.append(checksum)
-        if checksum != self.checksums[0]:
+        total: _Checked[Result] = self.source.reduce(
+            each, partial(_both, combine), tick
+        )
+        self.checksums.append(total.checksum)
+        if total.checksum != self.checksums[0]:
             raise ValueError(
                 f"X changed between passes 1 and {len(self.checksums)}. Stop whatever "
                 "writes to it, persist it if it is random, or use IncrementalPCA."
             )
-        return result
+        return total.result
 
     def summed(self, function: Callable[[DataMatrix], Array]) -> Array:
         """Add up a function of each piece's Z that is linear in the weights."""
-        by = self.centring
-        by = by and by._make(v if v is None else self.spec.host.asarray(v) for v in by)
+        by = self.centring and self.centring.converted(self.spec.host.asarray)
         each = partial(_weighted, function, by, self.spec.bits)
         return self.spec.factorization.asarray(self.over_pieces(each, _add))
 
-    def total(self, function: Callable[[DataMatrix], list[Array]]) -> Any:
-        return self.over_pieces(function, _add_each)
+    def total(self, function: Callable[[DataMatrix], list[Array]]) -> list[Array]:
+        return self.over_pieces(function, _add_each) or []
 
     def gram(self, *, transposed: bool, basis: Array | None = None) -> Array:
         return self.summed(partial(_gram, basis))
@@ -92,27 +112,49 @@ class Chunked(DataMatrix):
 # Dask must pickle these, and a spec cannot be.
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Checked(Generic[Result]):
+    checksum: int
+    result: Result | None
+
+
 def _with_checksum(
-    function: Any, names: Any, prepare: Any, piece: DataMatrix
-) -> tuple[int, Any]:
+    function: Callable[[DataMatrix], Result],
+    names: Names | None,
+    prepare: Prepare | None,
+    piece: DataMatrix,
+) -> _Checked[Result]:
     piece = piece.replace(names=names)
     with piece.spec.exact():
         checksum = piece.checksum()
         piece = prepare(piece) if prepare and piece.n else piece
-        return checksum, function(piece) if piece.weights.n_nonzero else None
+        result = function(piece) if piece.weights.counts.nonzero else None
+        return _Checked(checksum=checksum, result=result)
 
 
-def _both(combine: Combine, a: tuple[int, Any], b: tuple[int, Any]) -> tuple[int, Any]:
-    if a[1] is None or b[1] is None:
-        return hash((a[0], b[0])), a[1] if b[1] is None else b[1]
-    return hash((a[0], b[0])), combine(a[1], b[1])
+def _both(
+    combine: Callable[[Result, Result], Result],
+    a: _Checked[Result],
+    b: _Checked[Result],
+) -> _Checked[Result]:
+    if a.result is None or b.result is None:
+        result = a.result if b.result is None else b.result
+    else:
+        result = combine(a.result, b.result)
+    return _Checked(checksum=hash((a.checksum, b.checksum)), result=result)
 
 
-def _weighted(function: Any, by: Any, bits: int, piece: DataMatrix) -> Array:
+def _weighted(
+    function: Callable[[DataMatrix], Array],
+    by: Centring | None,
+    bits: int,
+    piece: DataMatrix,
+) -> Array:
     spec = piece.spec.with_bits(bits)
-    by = by and by._make(v if v is None else spec.asarray(v) for v in by)
-    result = function(piece.replace(spec=spec, centring=by))
-    result *= piece.weights.total / piece.weights.mass  # its heaviest row counted as 1
+    result = function(
+        piece.replace(spec=spec, centring=by and by.converted(spec.asarray))
+    )
+    result *= piece.weights.largest  # its heaviest row was counted as 1
     return result
 
 

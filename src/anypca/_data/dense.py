@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 from .._backends import Array, ArraySpec, Buffer, type_name
+from .._core.moments import Sums
 from .._options import Names
 from . import blocks
 from .matrix import DataMatrix, Part
@@ -23,7 +24,7 @@ class Dense(DataMatrix):
     def stack(cls, x: Array, spec: ArraySpec) -> Self:
         """View a 3-D array as matrices that are fitted apart."""
         count, n, _ = x.shape
-        weights = Weights(float(n), float(n), n)
+        weights = Weights.equal(n)
         return cls(x, spec, None).replace(x=x, batch=(count,), n=n, weights=weights)
 
     def read(self, rows: slice, columns: slice | None = None) -> Array:
@@ -50,9 +51,9 @@ class Dense(DataMatrix):
             and spec.is_contiguous(x)
         )
 
-    def moments(self, *, full: bool, products: ArraySpec) -> list[Array]:
+    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
         if self.centring is not None:
-            return super().moments(full=full, products=products)
+            return super().sums(full=full, products=products)
         # Products of two halves are exact in float32, as they would not be once centred.
         x, line = self.x, products.panel_bytes(self.d)
         room = blocks.device_workspace(products, self.n * self.d * self.itemsize)
@@ -63,10 +64,11 @@ class Dense(DataMatrix):
             return products.scatter((x[s], ones[: s.stop - s.start]) for s in mine)
 
         second, sums = self.reduce(spans, work)
-        return [second, sums[0, :]]
+        return Sums(products=second, rows=sums[0, :], weights=self.weights.mass)
 
     def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
         x, by, spec = self.x, self.centring, self.spec
+        assert by is not None
         direct = self.is_plain() and x.ndim == 2 and spec.is_contiguous(x)
         unscaled = by.inv_scale is None and self.weights.sqrt is None
         if not (small_mean and direct and unscaled):
@@ -75,11 +77,15 @@ class Dense(DataMatrix):
         product -= spec.xp.sum(left, axis=0)[:, None] * by.shift
         return product.mT
 
-    def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
+    def map(
+        self, part: Part, width: int | None, *, cheap: bool = False, halves: bool = True
+    ) -> Array:
         spec, x = self.spec, self.x
         if spec.is_sharded(x) and not self.batch:  # each shard maps its own rows
-            return DataMatrix.map(self.replace(unblocked=True), part, width)
-        return super().map(part, width, cheap=cheap)
+            return DataMatrix.map(
+                self.replace(unblocked=True), part, width, halves=halves
+            )
+        return super().map(part, width, cheap=cheap, halves=halves)
 
     def map_spans(self, cheap: bool) -> list[slice]:
         x, spec = self.x, self.spec
@@ -94,7 +100,7 @@ def flat_slice(
     if x.ndim == kept + 1:
         return spec.rows(x, start, stop)
     inner = math.prod(x.shape[1:-kept])
-    parts: list[Any] = []
+    parts: list[Array] = []
     while start < stop:
         index, skip = divmod(start, inner)
         if whole := 0 if skip else (stop - start) // inner:

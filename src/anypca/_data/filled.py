@@ -1,15 +1,15 @@
-"""Rows with gaps: their observed parts, and the rows filled as they are read."""
+"""Rows with missing values: their observed parts, and the rows filled as they are read."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from .._backends import Array, ArraySpec
-from .._core.pca import Centring, centre
+from .._core.centring import Centring, centre
 from .blocks import cut
 from .matrix import DataMatrix
 
 _HOST_ENTRIES, _DEVICE_ENTRIES = 2**18, 2**24  # of a block
+_FEWEST_ROWS = 16
 
 # Returns some columns of a block, or all of them, with no NaN left.
 Fill = Callable[[ArraySpec, Array, slice | None], Array]
@@ -27,16 +27,16 @@ class Filled(DataMatrix):
 
 
 def filled_with(means: Array, data: DataMatrix) -> DataMatrix:
-    """Fill each column's gaps with its mean; a row of nothing but gaps has no weight."""
+    """Fill missing values with their column's mean; a row with no value has no weight."""
     xp = data.spec.xp
-    w = xp.concat([w for _, _, w in observed_blocks(data, Centring(means))])
-    if data.weights.n_nonzero > int(xp.count_nonzero(w)):
+    w = xp.concat([w for _, _, w in observed_blocks(data, Centring(shift=means))])
+    if data.weights.counts.nonzero > int(xp.count_nonzero(w)):
         data = data.weighted(xp.reshape(w, data.shape[:-1]))
     return Filled(data, partial(_with_values, means))
 
 
 def observed_part(spec: ArraySpec, x: Array, by: Centring) -> tuple[Array, Array]:
-    """Return centred rows with zeros in their gaps, and 1 where they were observed."""
+    """Return centred rows with zeros for missing values, and 1 for each observed one."""
     z = centre(spec, x, by)
     seen = ~spec.xp.isnan(z)
     if by.inv_scale is not None:
@@ -49,9 +49,9 @@ def observed_blocks(
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Yield each block's `observed_part` and weights; a row will need `held` entries."""
     spec, given = data.spec.accumulation, data.weights.given
-    by = Centring(*(v if v is None else spec.asarray(v) for v in by))
+    by = by.converted(spec.asarray)
     entries = _HOST_ENTRIES if spec.hardware.on_host else _DEVICE_ENTRIES
-    for span in cut(data.n, max(16, entries // (data.d + held))):
+    for span in cut(data.n, max(_FEWEST_ROWS, entries // (data.d + held))):
         z, seen = observed_part(spec, data.read(span), by)
         w = spec.ones(z.shape[0], 1) if given is None else given[span, :]
         # A row with no value says nothing, and does not count.
@@ -59,6 +59,8 @@ def observed_blocks(
         yield spec.xp.where(w > 0, z, 0.0), seen, w
 
 
-def _with_values(values: Array, spec: ArraySpec, x: Array, columns: Any) -> Array:
+def _with_values(
+    values: Array, spec: ArraySpec, x: Array, columns: slice | None
+) -> Array:
     x, values = spec.asarray(x), spec.asarray(values)[columns or ...]
     return spec.xp.where(spec.xp.isnan(x), values, x)

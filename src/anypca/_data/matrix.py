@@ -3,24 +3,46 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from .._backends import HOST, RUN, Array, ArraySpec, Buffer, float_type, threads
 from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
-from .._core.pca import Centring, centre
-from .._errors import GapsError
+from .._core.centring import Centring, centre
+from .._core.moments import Sums
+from .._errors import MissingValuesError
 from .._options import Names
 from . import blocks
 from .weights import Weights, checked_weights
 
 # Fewer entries than this do not repay the start of a thread.
 THREADED = 2**20
+# A stored entry of a sparse matrix takes about as long as this many dense ones.
+_SPARSE_COST = 8
+# The fewest lines in a block, for each kind of pass to repay the calls that it makes.
+_SWEEP_LINES, THIN_PRODUCT_LINES, _PROJECTION_LINES, _PRODUCT_LINES = 16, 256, 512, 1024
+# The rough mean is taken from this many runs of rows, each of up to so many entries.
+_SAMPLE_RUNS, _RUN_ENTRIES = 8, 2**16
+# Reading an input of up to this many entries again is quicker than gathering a fair
+# sample of it, so it gives only its first few rows.
+_SMALL_INPUT, _FIRST_ROWS = 2**15, 32
 
 # Gives the results for a span of some rows, perhaps in the array that it is handed.
 Part = Callable[[Any, slice, Buffer | None, Array], Array]
 Work = Callable[[Iterator[slice], Buffer | None], list[Array]]
+Block = tuple[
+    Array, Array | None
+]  # rows, and the column that sums them if that is wanted
+Operands = Callable[[slice], tuple[Array, Array]]  # gives a span's matrix and transpose
+
+
+class ProgressBar(Protocol):
+    """The part of a tqdm bar that is used."""
+
+    def reset(self, total: int) -> object: ...
+    def update(self, n: int = 1) -> object: ...
+    def set_postfix_str(self, s: str) -> object: ...
 
 
 class DataMatrix:
@@ -31,17 +53,17 @@ class DataMatrix:
     """
 
     batch: tuple[int, ...] = ()  # (count,) for a stack
-    centring: Any = None  # a `Centring`, once one is known
-    factor: Any = 1.0  # makes ZᵀZ the covariance
+    centring: Centring | None = None
+    factor: Array = 1.0  # makes ZᵀZ the covariance
     stored: int | None = None  # entries, if sparse
-    bar: Any = None  # shows progress
+    bar: ProgressBar | None = None
 
     def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
         self.x, self.spec, self.names, self.shape = x, spec, names, tuple(x.shape)
         self.n, self.d = n, _ = math.prod(self.shape[:-1]), self.shape[-1]
-        self.weights = Weights(float(n), float(n), n)
+        self.weights = Weights.equal(n)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__ | changes
         return other
@@ -57,7 +79,11 @@ class DataMatrix:
         return self.stored is not None
 
     def unweighted(self) -> Self:
-        return self.replace(weights=Weights(float(self.n), float(self.n), self.n))
+        return self.replace(weights=Weights.equal(self.n))
+
+    def prepared(self, prepare: Callable[["DataMatrix"], "DataMatrix"]) -> "DataMatrix":
+        """Pass each piece through a function; data in memory is one piece."""
+        return prepare(self)
 
     # Reading.
 
@@ -75,14 +101,15 @@ class DataMatrix:
     ) -> Array:
         """Return part of Z, valid until `buffer` is used again."""
         by = self.centring
+        assert by is not None
         if columns is not None:
-            by = Centring(*(v if v is None else v[..., columns] for v in by))
+            by = by.converted(lambda vector: vector[..., columns])
         z = centre(self.spec, self.read(rows, columns), by, buffer)
         plain = self.weights.sqrt is None
         return z if plain else self._weigh(z, self.sqrt_weights(rows))
 
     def _weigh(self, z: Array, sqrt_weights: Array) -> Array:
-        if self.weights.n_nonzero < self.n:  # a row left out may hold NaN
+        if self.weights.counts.nonzero < self.n:  # a row left out may hold NaN
             z = self.spec.keep_rows(z, sqrt_weights > 0)
         z *= sqrt_weights
         return z
@@ -118,7 +145,7 @@ class DataMatrix:
 
     def workers(self, spans: list[slice], bytes_each: int) -> int:
         """Return how many threads should share some blocks."""
-        entries = self.n * self.d if self.stored is None else 8 * self.stored
+        entries = self.n * self.d if self.stored is None else _SPARSE_COST * self.stored
         tasks = len(spans) if entries >= THREADED else 1
         return threads.workers(self.spec, tasks, bytes_each)
 
@@ -141,7 +168,7 @@ class DataMatrix:
         sums = threads.share(lambda mine: work(counted(mine), Buffer()), spans, count)
         return sums[0] if count == 1 else add_up(self.spec, sums)
 
-    def total(self, function: Callable[["DataMatrix"], list[Array]]) -> Any:
+    def total(self, function: Callable[["DataMatrix"], list[Array]]) -> list[Array]:
         """Add up a function's arrays over the pieces, of which data in memory has one."""
         return function(self)
 
@@ -155,14 +182,14 @@ class DataMatrix:
         """Say whether `moments` can multiply X as it is stored, with no centring."""
         return False
 
-    def first_shift(self, *, full: bool) -> Array:
+    def rough_mean(self, *, full: bool) -> Array:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
-        # Reading a small input again is quicker than gathering a fairer sample of it.
-        count, length = 1, 32
-        if n * self.d > 2**15:
-            count, length = 8, max(2, min(math.isqrt(n) // 4, 2**16 // self.d))
+        count, length = 1, _FIRST_ROWS
+        if n * self.d > _SMALL_INPUT:
+            count = _SAMPLE_RUNS
+            length = max(2, min(math.isqrt(n) // 4, _RUN_ENTRIES // self.d))
         starts = range(0, n, max(length, math.ceil(n / count)))
         runs = [slice(start, min(start + length, n)) for start in starts]
 
@@ -170,7 +197,7 @@ class DataMatrix:
             parts = [read(run) for run in runs]
             return parts[0] if len(parts) == 1 else spec.xp.concat(parts, axis=-2)
 
-        z = centre(spec, sample(self.read), Centring(anchor))
+        z = centre(spec, sample(self.read), Centring(shift=anchor))
         if self.weights.sqrt is None:
             r, mass = spec.ones(z.shape[-2]), z.shape[-2]
         else:
@@ -178,11 +205,11 @@ class DataMatrix:
             r, mass = r[:, 0], spec.xp.sum(r * r)
         return anchor + (r @ z) / (1 + mass)  # the anchor counts too
 
-    def moments(self, *, full: bool, products: ArraySpec) -> list[Array]:
+    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
         """Return ZᵀZ or its diagonal, and the weighted sum of Z's rows, in float64."""
-        spans = self.spans(least=RUN if full else 16, lanes=full)
+        spans = self.spans(least=RUN if full else _SWEEP_LINES, lanes=full)
 
-        def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Any]:
+        def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
             ones = products.ones(spans[0].stop, 1)
             for span in mine:
                 z = products.asarray(self.block(span, None, buffer))
@@ -200,9 +227,9 @@ class DataMatrix:
             each = pairs(mine, buffer)
             return self._scatter(products, each) if full else add_up(products, each)
 
-        held = scatter_bytes(self.d) if full else 256 * self.d
+        held = scatter_bytes(self.d) if full else line_bytes(_SWEEP_LINES) * self.d
         second, sums = self.reduce(spans, work, held)
-        return [second, sums[..., 0, :]]
+        return Sums(products=second, rows=sums[..., 0, :], weights=self.weights.mass)
 
     def gram(self, *, transposed: bool, basis: Array | None = None) -> Array:
         """Return ZᵀZ, or ZZᵀ if `transposed`, in the coordinates of `basis` if given."""
@@ -220,7 +247,7 @@ class DataMatrix:
         held = scatter_bytes(self.n if transposed else self.d)
         return self.reduce(spans, work, held)[0]
 
-    def _scatter(self, spec: ArraySpec, pairs: Iterable[Any]) -> list[Array]:
+    def _scatter(self, spec: ArraySpec, pairs: Iterable[Block]) -> list[Array]:
         # A stack fills a device by itself.
         return scatter(spec, pairs) if self.batch else spec.scatter(pairs)
 
@@ -228,10 +255,10 @@ class DataMatrix:
         """Return `slab @ basis.mT`, with more digits than float32 would leave it."""
         spec, everything = self.spec, slice(0, self.n if transposed else self.d)
         rows, columns = (everything, span) if transposed else (span, everything)
-        shift, shift_lo, inv_scale = (
-            spec.ones(1, 1) * default if v is None else v[..., None, columns]
-            for v, default in zip(self.centring, (0, 0, 1), strict=True)
-        )
+        assert self.centring is not None
+        by = self.centring.converted(lambda vector: vector[..., None, columns])
+        shift, shift_lo = by.shift, 0.0 if by.shift_lo is None else by.shift_lo
+        inv_scale = spec.ones(1, 1) if by.inv_scale is None else by.inv_scale
         r = self.sqrt_weights(rows)
         x = spec.xp.where(r > 0, spec.asarray(self.read(rows, columns)), shift)
         z, low = precise.difference(x, shift, shift_lo)
@@ -241,18 +268,16 @@ class DataMatrix:
 
     def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
         """Return Zᵀ @ left. A `small_mean` may be taken out after the product."""
-        spec, spans = self.spec, self.spans(transposed=True, least=1024)
+        spec, spans = self.spec, self.spans(transposed=True, least=_PRODUCT_LINES)
 
         def part(span: slice, buffer: Buffer | None, out: Array) -> Array:
             return spec.addmm(self.slab(span, True, buffer), left, None, out)
 
         shape = *self.batch, self.d, left.shape[-1]
-        count = self.workers(spans, 2**13 * self.n)
+        count = self.workers(spans, line_bytes(_PROJECTION_LINES) * self.n)
         return blocks.join(spec, part, spans, shape, spec.dtype, count)
 
-    def raw_blocks(
-        self, width: int
-    ) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
+    def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         """Return spans of X, and a function that gives a span's matrix and transpose.
 
         They are to be multiplied by `width` vectors.
@@ -262,11 +287,11 @@ class DataMatrix:
             x = self.spec.asarray(self.read(span))
             return x, x.mT
 
-        return self.spans(least=256), pair
+        return self.spans(least=THIN_PRODUCT_LINES), pair
 
     def raw_is_bounded(self, bound: float) -> bool:
         """Say whether the rows of no weight, which only `block` masks, are harmless."""
-        return self.weights.n_nonzero == self.n
+        return self.weights.counts.nonzero == self.n
 
     def checksum(self) -> int:
         """Return a number that changes with X, to tell whether a source has."""
@@ -296,12 +321,12 @@ class DataMatrix:
                 )
                 if not xp.isnan(x[row, column]):
                     return ValueError(f"X contains infinity, {where}. Drop or mask it.")
-                gaps = (
+                missing = (
                     xp.isnan(spec.asarray(flat.read(s))) & (flat.sqrt_weights(s) > 0)
                     for s in flat.spans()
                 )
-                count = sum(int(xp.count_nonzero(each)) for each in gaps)
-                return GapsError(
+                count = sum(int(xp.count_nonzero(each)) for each in missing)
+                return MissingValuesError(
                     f"X contains NaN: {count:,} missing value(s), null or masked, {where}. "
                     "Drop those rows, impute them, or use anypca.PCA(missing='em')."
                 )
@@ -324,23 +349,36 @@ class DataMatrix:
     def map_spans(self, cheap: bool) -> list[slice]:
         """Cut the rows for `map`, or return no spans if they are best taken at once."""
         # The gradient of each slice would be as large as the whole input.
-        return [] if self.spec.tracks_gradient(self.x) else self.spans(least=512)
+        return (
+            []
+            if self.spec.tracks_gradient(self.x)
+            else self.spans(least=_PROJECTION_LINES)
+        )
 
-    def map(self, part: Part, width: int | None, *, cheap: bool = False) -> Array:
+    def map(
+        self, part: Part, width: int | None, *, cheap: bool = False, halves: bool = True
+    ) -> Array:
         """Join `width` values, or one, for each row.
 
-        They have the input's float type, but a single value is never a half. A `cheap`
-        part makes no copy of its rows.
+        They have the input's float type, but without `halves` at least float32. A
+        `cheap` part makes no copy of its rows.
         """
-        spec, dtype = self.spec, float_type(self.x, halves=bool(width))
+        spec, dtype = self.spec, float_type(self.x, halves=halves and bool(width))
         if self.n < 2 or len(spans := self.map_spans(cheap)) < 2:
             y = part(self, slice(0, self.n), None, None)
         else:
             shape = (*self.batch, self.n, *([width] if width else []))
-            count = self.workers(spans, 0 if self.stored else 2**13 * self.d)
+            count = self.workers(
+                spans, 0 if self.stored else line_bytes(_PROJECTION_LINES) * self.d
+            )
             with threads.one_blas_thread(count):
                 y = blocks.join(spec, partial(part, self), spans, shape, dtype, count)
         return y if y.dtype == dtype else spec.xp.astype(y, dtype)
+
+
+def line_bytes(lines: int) -> int:
+    """Return what a thread holds for each column of a block: it, and a result like it."""
+    return 16 * lines
 
 
 def scatter_bytes(size: int) -> int:

@@ -1,18 +1,22 @@
 """A sparse matrix of SciPy, CuPy or torch, in compressed rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from .._backends import Array, ArraySpec
 from .._backends.sums import add_up
 from .._core.affine import Affine
-from .._core.pca import project
+from .._core.moments import Sums
 from .._options import Names
 from .blocks import cut
-from .matrix import DataMatrix
+from .matrix import DataMatrix, Operands
+
+# The fewest stored entries in a block, on the host and on a device; and for each column.
+_HOST_ENTRIES, _DEVICE_ENTRIES, _COLUMN_ENTRIES = 2**18, 2**27, 8
 
 
-class _Rows(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Rows:
     """Some rows, as views."""
 
     values: Array
@@ -28,24 +32,28 @@ class Sparse(DataMatrix):
     stored: int
 
     def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
-        self.rows = _Rows(*spec.csr_parts(x))
+        values, columns, starts = spec.csr_parts(x)
+        self.rows = _Rows(values=values, columns=columns, starts=starts)
         super().__init__(x, spec, names)
         self.x, self.stored = self.rows.values, int(self.rows.values.shape[0])
 
     def _part(self, span: slice) -> _Rows:
-        values, columns, starts = self.rows
-        starts = starts[span.start : span.stop + 1]
+        starts = self.rows.starts[span.start : span.stop + 1]
         first, last = int(starts[0]), int(starts[-1])
-        return _Rows(values[first:last], columns[first:last], starts - first)
+        return _Rows(
+            values=self.rows.values[first:last],
+            columns=self.rows.columns[first:last],
+            starts=starts - first,
+        )
 
-    def _native(self, part: _Rows) -> Any:
-        parts = self.spec.asarray(part.values), *part[1:]
+    def _native(self, part: _Rows) -> Array:
+        parts = self.spec.asarray(part.values), part.columns, part.starts
         return self.spec.csr_pair(parts, (part.starts.shape[0] - 1, self.d))
 
     def _sparse_spans(self, width: int = 0) -> list[slice]:
         """Cut the rows into blocks whose entries outweigh a result of d × `width`."""
-        least = 2**18 if self.spec.hardware.on_host else 2**27
-        entries = max(least, max(8, width // 2) * self.d)
+        least = _HOST_ENTRIES if self.spec.hardware.on_host else _DEVICE_ENTRIES
+        entries = max(least, max(_COLUMN_ENTRIES, width // 2) * self.d)
         return cut(self.n, max(1, entries * self.n // max(self.stored, entries)))
 
     def read(self, rows: slice, columns: slice | None = None) -> Array:
@@ -59,51 +67,52 @@ class Sparse(DataMatrix):
         block[at, to] = self.spec.asarray(values)
         return block
 
-    def moments(self, *, full: bool, products: ArraySpec) -> list[Array]:
+    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
         """Return what dense blocks would give; the diagonal needs only stored entries."""
         if full:
-            return super().moments(full=full, products=products)
-        wide, weights = self.spec.accumulation, self.weights
+            return super().sums(full=full, products=products)
+        widest, weights = self.spec.accumulation, self.weights
+        assert self.centring is not None
         scale = self.centring.inv_scale
-        xp, shift = wide.xp, wide.asarray(self.centring.shift)
-        inv_scale = wide.ones(self.d) if scale is None else wide.asarray(scale)
+        xp, shift = widest.xp, widest.asarray(self.centring.shift)
+        inv_scale = widest.ones(self.d) if scale is None else widest.asarray(scale)
         plain = weights.sqrt is None and scale is None and not xp.any(shift != 0)
 
         def terms(span: slice) -> Iterator[Array]:
             part = self._part(span)
-            z, at = wide.asarray(part.values), part.columns
+            z, at = widest.asarray(part.values), part.columns
             entries: tuple[Array, ...] = z * z, z
             if not plain:
                 w = xp.ones_like(z)
                 if weights.sqrt is not None:
-                    w = weights.sqrt[span, 0][part.numbers(wide)] ** 2
+                    w = weights.sqrt[span, 0][part.numbers(widest)] ** 2
                 z = xp.where(w > 0, (z - shift[at]) * inv_scale[at], w)
-                entries = w * z * z, w * z, w, wide.asarray(w > 0)
-            return (wide.column_sums(at, each, self.d) for each in entries)
+                entries = w * z * z, w * z, w, widest.asarray(w > 0)
+            return (widest.column_sums(at, each, self.d) for each in entries)
 
         squares, sums, *stored = self.reduce(
-            self._sparse_spans(), lambda mine, _: add_up(wide, map(terms, mine))
+            self._sparse_spans(), lambda mine, _: add_up(widest, map(terms, mine))
         )
-        if plain:
-            return [squares, sums]
-        # Counting entries, not weights, keeps a full column's missing mass exactly zero.
-        missing = xp.where(stored[1] < weights.n_nonzero, weights.mass - stored[0], 0.0)
-        gap = shift * inv_scale
-        return [squares + missing * gap * gap, sums - missing * gap]
+        if not plain:  # the entries that are not stored are zeros, and were shifted too
+            stored_mass, stored_count = stored
+            # Counting entries, not weights, leaves a full column exactly no such mass.
+            has_zeros = stored_count < weights.counts.nonzero
+            mass = xp.where(has_zeros, weights.mass - stored_mass, 0.0)
+            zero = -shift * inv_scale
+            squares, sums = squares + mass * zero * zero, sums + mass * zero
+        return Sums(products=squares, rows=sums, weights=weights.mass)
 
-    def first_shift(self, *, full: bool) -> Array:
-        return super().first_shift(full=full) if full else self.spec.zeros(self.d)
+    def rough_mean(self, *, full: bool) -> Array:
+        return super().rough_mean(full=full) if full else self.spec.zeros(self.d)
 
-    def raw_blocks(
-        self, width: int
-    ) -> tuple[list[slice], Callable[[slice], tuple[Any, Any]]]:
+    def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         spans = self._sparse_spans(width)
         natives = {span.start: self._native(self._part(span)) for span in spans}
         pairs = {at: (matrix, flip()) for at, (matrix, flip) in natives.items()}
         return spans, lambda span: pairs[span.start]
 
     def checksum(self) -> int:
-        return hash(tuple(map(self.spec.checksum, self.rows)))
+        return hash(tuple(map(self.spec.checksum, vars(self.rows).values())))
 
     def raw_is_bounded(self, bound: float) -> bool:
         xp = self.spec.xp
@@ -112,9 +121,9 @@ class Sparse(DataMatrix):
     def project(self, steps: Sequence[Affine]) -> Array:
         spec, (first, *rest) = self.spec, steps
 
-        def part(_: DataMatrix, span: slice, *__: Any) -> Array:
+        def part(_: DataMatrix, span: slice, *__: object) -> Array:
             y = self._product(self._part(span), first)
-            return project(spec, y, rest[0].matrix, rest[0].bias) if rest else y
+            return spec.addmm(y, rest[0].matrix, rest[0].bias) if rest else y
 
         if not self.n or steps[-1].skip is not None:
             return super().project(steps)
@@ -124,10 +133,11 @@ class Sparse(DataMatrix):
         return self._sparse_spans() if cheap else super().map_spans(cheap)
 
     def _product(self, part: _Rows, step: Affine) -> Array:
-        spec, xp, (shift, matrix, bias, _) = self.spec, self.spec.xp, step
+        spec, xp = self.spec, self.spec.xp
+        shift, matrix, bias = step.shift, step.matrix, step.bias
         native, n = self._native(part)[0], part.starts.shape[0] - 1
         if shift is None:
-            return project(spec, native, matrix, bias)
+            return spec.addmm(native, matrix, bias)
         # Shifting would fill the matrix in. Only a column that is mostly filled can have
         # a mean far above its spread, so those alone are made dense and shifted.
         filled = xp.bincount(part.columns, minlength=self.d) > n // 2
@@ -137,5 +147,5 @@ class Sparse(DataMatrix):
         at = part.numbers(spec)[inside], positions[part.columns[inside]] - 1
         dense[at] = spec.asarray(part.values[inside])
         others = matrix * spec.asarray(~filled)[:, None]
-        y = project(spec, dense - shift[filled], matrix[filled], bias - shift @ others)
+        y = spec.addmm(dense - shift[filled], matrix[filled], bias - shift @ others)
         return y + native @ others

@@ -1,19 +1,29 @@
 """Row weights, checked."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .._backends import HOST, Array, ArraySpec, as_array, library_of
+from .._core.moments import RowCounts
 from .._errors import check_total
 
 
-class Weights(NamedTuple):
-    total: float  # of the weights as given
-    mass: float  # of the weights scaled so that the largest is 1
-    n_nonzero: int
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    counts: RowCounts
+    mass: float  # the sum of the weights, once scaled so that the largest is 1
     given: Array | None = None  # (n, 1); None if all rows count once
     sqrt: Array | None = None  # (n, 1), of the scaled weights
-    heaviest: int = 0
+    heaviest: int = 0  # the row of the largest
+
+    @classmethod
+    def equal(cls, n: int) -> "Weights":
+        return cls(counts=RowCounts.unweighted(n), mass=float(n))
+
+    @property
+    def largest(self) -> float:
+        return self.counts.weight / self.mass
 
 
 def check_shape(given: Array, shape: tuple[int, ...], name: str) -> None:
@@ -31,20 +41,29 @@ def checked_weights(
     given, xp, n = as_array(sample_weight, name), spec.xp, math.prod(shape)
     check_shape(given, shape, name)
     if not n:
-        return Weights(0.0, 0.0, 0)
+        return Weights.equal(0)
     w = xp.reshape(spec.asarray(library_of(given).detach(given)), (-1, 1))
     w = spec.rows(w, 0, n)  # whole on every shard
     nonzero = xp.count_nonzero(w, axis=0)[0]  # with no axis, older NumPy gives an int
-    facts = xp.min(w), xp.max(w), xp.sum(w), xp.argmax(w), nonzero
-    joined = xp.stack([spec.asarray(fact) for fact in facts])
-    least, most, total, *counts = HOST.asarray(joined).tolist()
-    heaviest, n_nonzero = map(int, counts if n * spec.eps < 1 else facts[3:])
+    largest, heaviest = xp.max(w), xp.argmax(w)
+    with spec.exact():  # bad weights are refused below, and need no warning here
+        scaled = w / largest
+        facts = xp.min(w), largest, xp.sum(w), xp.sum(scaled**2), heaviest, nonzero
+    joined = xp.stack([spec.asarray(fact) for fact in facts])  # for one transfer
+    least, most, total, squares, *integers = HOST.asarray(joined).tolist()
+    if n * spec.eps >= 1:  # they were rounded on the way
+        integers = [heaviest, nonzero]
+    heaviest, nonzero = map(int, integers)
     if not 0 <= least <= most < math.inf:
         raise ValueError(
             f"{name} holds {least if least < 0 else most}. Weights count rows, "
             "so each must be finite and not negative."
         )
     if most == 0:
-        return Weights(0.0, 0.0, 0, w, w)
+        return Weights(counts=RowCounts.unweighted(0), mass=0.0, given=w, sqrt=w)
     check_total(total)
-    return Weights(total, total / most, n_nonzero, w, xp.sqrt(w / most), heaviest)
+    mass = total / most
+    counts = RowCounts(weight=total, nonzero=nonzero, effective=mass * mass / squares)
+    return Weights(
+        counts=counts, mass=mass, given=w, sqrt=xp.sqrt(scaled), heaviest=heaviest
+    )

@@ -3,28 +3,38 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from .._backends import Array, ArraySpec, type_name
 from .._backends.tracing import outside_trace
 from .._core import affine
-from .._core.affine import Affine
-from .._core.model import Model
+from .._core.affine import Affine, Direction
+from .._core.model import HostSpectrum, Model
 from .._data import DataMatrix
 from .._errors import out_of_range, warn
 from .._options import Whitening
-from .finish import spectrum_on_host
+from .move import host_spectrum
 
-_SMALL = 2**18  # entries
+# Up to this many entries, a matrix needs neither blocks nor threads.
+_SMALL = 2**18
 State = TypeVar("State")
 
 
-def count_silent(model: Model, whitening: Whitening) -> int:
+@dataclass(frozen=True, kw_only=True)
+class _Shortcut:
+    """The maps that took the last plain matrix of some class to its scores."""
+
+    spec: ArraySpec
+    steps: list[Affine]
+
+
+def count_silent(spectrum: HostSpectrum, whitening: Whitening) -> int:
     """Return how many components whiten to zero; of a stack, the most."""
     if not (whitening.kind and whitening.power):
         return 0
-    variances, floor = spectrum_on_host(model)
-    return int((variances + whitening.eps <= floor).sum(axis=-1).max())
+    silent = spectrum.variances + whitening.eps <= spectrum.noise_floor
+    return int(silent.sum(axis=-1).max())
 
 
 def warn_of_silence(silent: int, k: int) -> None:
@@ -38,45 +48,48 @@ def warn_of_silence(silent: int, k: int) -> None:
 def check_whitening(model: Model, whitening: Whitening) -> None:
     """Warn, once for each setting, if some components whiten to zero."""
     if whitening.kind and whitening not in model.cache:
-        warn_of_silence(count_silent(model, whitening), model.k)
+        warn_of_silence(count_silent(host_spectrum(model), whitening), model.k)
         model.cache[whitening] = True
 
 
 def steps_of(
-    model: Model, whitening: Whitening, way: str, spec: ArraySpec
+    model: Model, whitening: Whitening, direction: Direction, spec: ArraySpec
 ) -> list[Affine]:
     """Return the affine maps for data in `spec`, still in the model's float64."""
-    wide = model.spec.factorization
-    steps = affine.steps(wide, model, whitening, way, spec)
-    if way == "forward" and affine.mean_is_small(wide, model, steps[0].matrix):
-        return affine.forward(wide, model, whitening, None)
+    float64 = model.spec.factorization
+    steps = affine.maps(float64, model.axes, whitening, direction, spec.bits)
+    if direction == "forward" and affine.mean_is_small(float64, model, steps[0].matrix):
+        return affine.forward(float64, model.axes, whitening, None)
     return steps
 
 
-def cached(model: Model, spec: ArraySpec, key: Any, make: Callable[[], State]) -> State:
+def cached(
+    model: Model, spec: ArraySpec, key: object, make: Callable[[], State]
+) -> State:
     """Return state that is moved to a caller's spec once, not on every call."""
-    found: State | None = model.cache.get((key, spec))
-    if found is None:
+    if (found := model.cache.get((key, spec))) is None:
         own = nullcontext() if model.spec.single is spec.single else model.spec.exact()
         with outside_trace(), own:
             found = model.cache[key, spec] = make()
-    return found
+    return cast(State, found)
 
 
-def transform(model: Model, whitening: Whitening, way: str, data: DataMatrix) -> Array:
-    """Take `data` one of the ways of `affine.steps`."""
+def transform(
+    model: Model, whitening: Whitening, direction: Direction, data: DataMatrix
+) -> Array:
+    """Return the scores of rows, the rows of scores, or the residuals of rows."""
 
     def make() -> list[Affine]:
-        steps = steps_of(model, whitening, way, data.spec)
+        steps = steps_of(model, whitening, direction, data.spec)
         if 2 * model.k >= model.d and not data.batch:  # or two steps are cheaper
             steps = [affine.fold(model.spec.factorization, steps)]
-        return [affine.converted(data.spec.copy, step) for step in steps]
+        return [step.converted(data.spec.copy) for step in steps]
 
-    steps = cached(model, data.spec, (whitening, way), make)
+    steps = cached(model, data.spec, (whitening, direction), make)
     scores = checked(data, data.project(steps))
     warned = whitening in model.cache or not whitening.kind
-    if warned and way == "forward" and data.is_plain():
-        model.cache[type(data.x), whitening] = data.spec, steps
+    if warned and direction == "forward" and data.is_plain():
+        model.cache[type(data.x), whitening] = _Shortcut(spec=data.spec, steps=steps)
     return scores
 
 
@@ -85,9 +98,10 @@ def transform_again(model: Model, whitening: Whitening, x: Any) -> Array | None:
 
     Serving projects a row at a time, where finding the way costs more than the product.
     """
-    if (known := model.cache.get((type(x), whitening))) is None:
+    known = model.cache.get((type(x), whitening))
+    if not isinstance(known, _Shortcut):
         return None
-    spec, steps = known
+    spec, steps = known.spec, known.steps
     shape, matrix = x.shape, steps[0].matrix
     if len(shape) != 2 or shape[1] != matrix.shape[0] or shape[0] * shape[1] > _SMALL:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import HOST, Array, as_array, float_type, is_dask, spec_of, threads
 from .._data import DataMatrix, matrix_of
-from .._data.chunked import Combine
+from .._data.chunked import Result, Tick
 from .._errors import feature_position, within
 
 _FAN_IN = 4
@@ -33,8 +33,11 @@ class Graph:
         self.sparse = self.spec.is_sparse(x._meta)
 
     def reduce(
-        self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
-    ) -> Any:
+        self,
+        function: Callable[[DataMatrix], Result],
+        combine: Callable[[Result, Result], Result],
+        tick: Tick,
+    ) -> Result:
         import dask
         import dask.threaded
 
@@ -48,7 +51,7 @@ class Graph:
         local = dask.base.get_scheduler(collections=level) is dask.threaded.get
         count = threads.workers(HOST, self.pieces, 0) if local else 1
         with threads.one_blas_thread(count):
-            result = level[0].compute()
+            result: Result = level[0].compute()
         tick(self.pieces)
         return result
 
@@ -99,14 +102,19 @@ def from_frame(frame: Any, numbers: Callable[[Any], Array]) -> Any:
 
 
 def map_chunks(
-    function: Callable[[Array], Array], X: Any, position: int, width: int | None
+    function: Callable[[Array], Array],
+    X: Any,
+    position: int,
+    width: int | None,
+    *,
+    halves: bool,
 ) -> Any:
     """Apply a function lazily to whole rows; it yields `width` values, or a scalar."""
     import dask.array as da
 
     axes = tuple(range(X.ndim))
     out = (*axes[:position], *([X.ndim] if width else []), *axes[position + 1 :])
-    dtype = float_type(X._meta, halves=bool(width))
+    dtype = float_type(X._meta, halves=halves and bool(width))
     meta = spec_of(X._meta).xp.empty((0,) * len(out), dtype=dtype)
     new_axes = {X.ndim: width} if width else None
     each = partial(_on_joined, function, position)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from .._backends import Array, as_array, is_dask, spec_of
 from .._data import DataMatrix, matrix_of
 from .._data.blocks import cut
-from .._data.chunked import Combine
+from .._data.chunked import Result, Tick
 from .._data.weights import check_shape
 from .._errors import feature_position, within
 
@@ -62,15 +62,19 @@ class Store:
         return matrix_of(self.read(span), self.position, fitting=True).weighted(weights)
 
     def reduce(
-        self, function: Callable[[DataMatrix], Any], combine: Combine, tick: Any
-    ) -> Any:
+        self,
+        function: Callable[[DataMatrix], Result],
+        combine: Callable[[Result, Result], Result],
+        tick: Tick,
+    ) -> Result:
         total = None
         for span in self.spans:
             with _counted_from(span):
                 result = function(self.piece(span))
-            total, result = result if total is None else combine(total, result), None
+            total = result if total is None else combine(total, result)
+            del result  # or it would be held while the next piece's is made
             tick(1)
-        return total
+        return cast(Result, total)
 
     def whole(self) -> DataMatrix:
         return self.piece(slice(0, self.spans[-1].stop))

@@ -4,15 +4,15 @@ docs/format.md specifies it. What was once written must load for good, so each t
 maps a saved key, which never changes, to today's name of its field.
 """
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from .._backends import Array, library_of, spec_of
-from .._core.model import Model
-from .._core.moments import Moments
+from .._backends import HOST, Array, library_of, spec_of
+from .._core.model import Discarded, Model
+from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
-from .._fit.stream import Stream
-from .._fit.summaries import fingerprint
+from .._fit.stream.state import Stream, fingerprint
 from .._options import Options, product_bits
 
 Header = dict[str, Any]
@@ -26,11 +26,13 @@ _LATER_PARAMS = (
     "iterated_power", "n_oversamples", "power_iteration_normalizer",
 )  # fmt: skip
 _LATER_OUTPUTS = {"grid", "inverse_output"}
+_DISCARDED_VALUES = {
+    "leftover": "variance",
+    "leftover_squares": "squares",
+    "leftover_cubes": "cubes",
+}
 _MODEL_VALUES = {
     "total": "total",
-    "leftover": "residual_variance",
-    "leftover_squares": "residual_squares",
-    "leftover_cubes": "residual_cubes",
     "weight": "weight",
     "ddof": "ddof",
     "solver": "solver",
@@ -48,11 +50,12 @@ _MODEL_ARRAYS = {
 # Only format 2 has these, and only where they are in use.
 _LATER_VALUES = {"n_dropped": "n_dropped", "n_iter": "n_iter"}
 _LATER_ARRAYS = {
-    "deviations": "deviations",
+    "deviations": "unweighted_scale",
     "absent": "absent",
     "thresholds": "thresholds",
 }
-_MOMENT_VALUES = {"weight": "weight", "live": "n_nonzero_weights", "eps": "eps"}
+_COUNT_VALUES = {"weight": "weight", "live": "nonzero"}
+_MOMENT_VALUES = {"eps": "eps"}
 _MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
 _STREAM_VALUES = {"d": "d", "names": "names", "batches": "batches"}
@@ -72,7 +75,9 @@ _WEIGHT_VALUES = {"feature_weight": "feature_weight"}  # only where there are an
 def from_model(model: Model) -> Record:
     later = {key: name for key, name in _LATER_VALUES.items() if getattr(model, name)}
     values, arrays = _MODEL_VALUES | later, _MODEL_ARRAYS | _LATER_ARRAYS
-    return _flatten("model", model, values, arrays)
+    header, named = _flatten("model", model, values, arrays)
+    header["model"] |= _values_of(model.discarded, _DISCARDED_VALUES)
+    return header, named
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:
@@ -82,7 +87,9 @@ def to_model(header: Header, arrays: Arrays) -> Model:
     later = {name: header["model"].get(key, 0) for key, name in _LATER_VALUES.items()}
     later |= {name: arrays.get(f"model.{key}") for key, name in _LATER_ARRAYS.items()}
     parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d)
-    return Model(**parts, **later)
+    discarded = Discarded(**_gather("model", record, _DISCARDED_VALUES, {}, {}, d))
+    totals = HOST.ones(1) * parts.pop("total")
+    return Model(**parts, **later, totals=totals, discarded=discarded)
 
 
 def from_stream(stream: Stream) -> Record:
@@ -90,14 +97,7 @@ def from_stream(stream: Stream) -> Record:
     records = [_flatten("stream", stream, _STREAM_VALUES, _STREAM_ARRAYS)]
     for part, moments in (("local", stream.local), ("shared", stream.shared)):
         if moments:
-            records.append(_flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS))
-        if moments and (sketch := moments.sketch):
-            name, xp = f"{part}_sketch", spec_of(sketch.blocks[0]).xp
-            arrays = {
-                f"{name}.rows": xp.concat(sketch.blocks),
-                f"{name}.lost": sketch.lost,
-            }
-            records.append((_flatten(name, sketch, _SKETCH_VALUES, {})[0], arrays))
+            records.append(_from_moments(part, moments))
     if stream.sketch_size:
         records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
@@ -108,30 +108,26 @@ def from_stream(stream: Stream) -> Record:
     return header, {key: x for _, part in records for key, x in part.items()}
 
 
-def to_stream(*record: Any) -> Stream:
+def to_stream(header: Header, arrays: Arrays) -> Stream:
+    record, size = (header, arrays), header.get("sketch_size", 0)
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
-    header, d, size = record[0], parts["d"], record[0].get("sketch_size", 0)
     for part in {"local", "shared"} & header.keys():
-        sketch, shapes = None, {} if size else {"covariance": (d, d)}
-        if size:
-            name = f"{part}_sketch"
-            values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
-            rows = record[1][f"{name}.rows"]
-            sketch = Sketch((spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
-        values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
-        parts[part] = Moments(**values, sketch=sketch)
+        parts[part] = _to_moments(part, record, parts["d"], sketched=bool(size))
     loaded = [fingerprint(parts["local"])] if "local" in parts else []
     stream = Stream(**parts, sketch_size=size, loaded=frozenset(loaded))
+    with stream.output.exact():
+        stream = stream.with_extreme_noted()
     if "model" in header:
-        options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, d))
+        options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, 0))
         weights = header["solved_for"].get("feature_weight")
-        options = options._replace(feature_weight=weights and tuple(weights))
-        stream.solved[options] = to_model(*record)
+        options = replace(options, feature_weight=weights and tuple(weights))
+        stream.solved[options] = to_model(header, arrays)
     return stream
 
 
 def picklable(record: Record) -> Record:
-    return record[0], {key: library_of(x).picklable(x) for key, x in record[1].items()}
+    header, arrays = record
+    return header, {key: library_of(x).picklable(x) for key, x in arrays.items()}
 
 
 def format_of(header: Header) -> int:
@@ -166,21 +162,60 @@ def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, 
     return {name: value for name, value in params.items() if name not in unused}
 
 
-def _flatten(prefix: str, source: Any, values: Table, arrays: Table) -> Record:
+def _from_moments(part: str, moments: Moments) -> Record:
+    header, arrays = _flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS)
+    counts, sketch = moments.counts, moments.sketch
+    header[part] |= _values_of(counts, _COUNT_VALUES)
+    if round(counts.effective) != counts.nonzero:
+        header[part]["effective"] = counts.effective
+    if sketch:
+        name = f"{part}_sketch"
+        header[name] = _values_of(sketch, _SKETCH_VALUES)
+        arrays |= {f"{name}.rows": sketch.rows(), f"{name}.lost": sketch.lost}
+    return header, arrays
+
+
+def _to_moments(part: str, record: Record, d: int, *, sketched: bool) -> Moments:
+    (header, arrays), sketch = record, None
+    if sketched:
+        name = f"{part}_sketch"
+        values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
+        rows = arrays[f"{name}.rows"]
+        sketch = Sketch(blocks=(spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
+    values = _gather(part, record, _COUNT_VALUES, {}, {}, d)
+    counts = RowCounts(
+        **values, effective=header[part].get("effective", values["nonzero"])
+    )
+    shapes = {} if sketched else {"covariance": (d, d)}
+    values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
+    return Moments(**values, counts=counts, sketch=sketch)
+
+
+def _flatten(prefix: str, source: object, values: Table, arrays: Table) -> Record:
     named = {f"{prefix}.{key}": getattr(source, name) for key, name in arrays.items()}
-    header = {prefix: {key: getattr(source, name) for key, name in values.items()}}
+    header = {prefix: _values_of(source, values)}
     return header, {key: x for key, x in named.items() if x is not None}
 
 
+def _values_of(source: object, values: Table) -> Header:
+    return {key: getattr(source, name) for key, name in values.items()}
+
+
 def _gather(
-    prefix: str, record: Any, values: Table, arrays: Table, shapes: Header, length: int
+    prefix: str,
+    record: Record,
+    values: Table,
+    arrays: Table,
+    shapes: Header,
+    length: int,
 ) -> Header:
     """Return fields by name; an array not in `shapes` must be a vector of `length`."""
-    fields = {name: record[0][prefix][key] for key, name in values.items()}
+    header, named = record
+    fields = {name: header[prefix][key] for key, name in values.items()}
     if fields.get("names") is not None:
         fields["names"] = tuple(fields["names"])
     for key, name in arrays.items():
-        fields[name] = x = record[1][f"{prefix}.{key}"]
+        fields[name] = x = named[f"{prefix}.{key}"]
         if x is not None and tuple(x.shape) != (shape := shapes.get(key, (length,))):
             raise ValueError(f"{key} has shape {tuple(x.shape)}, not {shape}")
     return fields

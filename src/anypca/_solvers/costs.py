@@ -1,19 +1,41 @@
-"""What each solver costs, from shapes alone. docs/solvers.md explains the constants.
+"""What each solver costs, from shapes alone. docs/solvers.md has the same figures.
 
 Time is counted in operations of a large matrix product, as measured on a CPU.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .._backends import ArraySpec, memory
 
 # A fraction or "kaiser" is planned as this many components.
-_GUESS = 64
+_GUESSED_COUNT = 64
 # Chunked data is read this often at most, if its variances fall.
 PASSES = 6
 
+# The cost of ZᵀZ v for each entry of Z. Memory limits it more than arithmetic, and more so
+# for the thin blocks that a few components take.
+_THIN_COST, _DENSE_COST, _SPARSE_COST = 16.0, 10.0, 50.0
+_FEW_COMPONENTS = 24
 
-class Shape(NamedTuple):
+# How many vectors Lanczos adds a step, for up to so many components. Narrow blocks
+# converge in fewer products, and wide ones compute them faster.
+_HOST_WIDTHS, _DEVICE_WIDTHS, _WIDEST = {4: 4, 24: 8, 128: 16}, {16: 16}, 32
+# Where each step reads the data again: at least so many, and by bits for each component.
+_CHUNKED_WIDTH, _CHUNKED_WIDTH_EACH = 64, {32: 2, 64: 3}
+# With variances of 1/i, Lanczos takes this many products for each component, and then by
+# the bits of the results this many steps.
+_PRODUCTS_EACH, _FURTHER_STEPS = 2.7, {32: 6, 64: 10}
+# Multiples of that which Krylov may take: usually, if it was asked for by name, and if no
+# direct solver would fit in memory.
+_PATIENCE, _PATIENCE_IF_NAMED, _PATIENCE_IF_ALONE = 2, 4, 200
+
+# Bytes for each entry of the components, and of a direct solver's matrix, counting the
+# copies and LAPACK's workspace.
+_COMPONENT_BYTES, MATRIX_BYTES = 32.0, 48.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
     n: int
     d: int
     k: int | None  # None if it depends on the variances
@@ -23,72 +45,85 @@ class Shape(NamedTuple):
     chunked: bool = False  # every product reads the data again
 
     @property
+    def planned_k(self) -> int:
+        return self.k or _GUESSED_COUNT
+
+    @property
     def direct(self) -> str:
         return "covariance_eigh" if self.n >= self.d or self.chunked else "gram"
 
     @property
+    def direct_size(self) -> int:
+        return self.d if self.chunked else min(self.n, self.d)
+
+    @property
     def product_cost(self) -> float:
-        size = self.d if self.chunked else min(self.n, self.d)
-        return float(self.n) * self.d * size
+        """The cost of forming the direct solver's matrix."""
+        return float(self.n) * self.d * self.direct_size
 
     @property
     def vector_cost(self) -> float:
-        """The cost of one ZᵀZ v, which memory limits more than arithmetic."""
-        if self.stored is None:
-            return (16.0 if (self.k or _GUESS) <= 24 else 10.0) * self.n * self.d
-        return 50.0 * (self.stored + self.n + self.d)
+        """The cost of one ZᵀZ v."""
+        if self.stored is not None:
+            return _SPARSE_COST * (self.stored + self.n + self.d)
+        each = _THIN_COST if self.planned_k <= _FEW_COMPONENTS else _DENSE_COST
+        return each * self.n * self.d
 
     @property
     def width(self) -> int:
-        """How many vectors Lanczos adds a step: narrow converges, wide computes."""
-        k = self.k or _GUESS
+        """How many vectors Lanczos adds a step."""
         if self.chunked:
-            return max((2 if self.bits == 32 else 3) * k, 64)
-        if not self.on_host:
-            return 16 if k <= 16 else 32
-        return 4 if k <= 4 else 8 if k <= 24 else 16 if k <= 128 else 32
+            return max(_CHUNKED_WIDTH_EACH[self.bits] * self.planned_k, _CHUNKED_WIDTH)
+        for most, width in (_HOST_WIDTHS if self.on_host else _DEVICE_WIDTHS).items():
+            if self.planned_k <= most:
+                return width
+        return _WIDEST
 
     @property
     def vectors(self) -> int:
-        """The products that Lanczos takes when variances fall as 1/i."""
+        """How many products Lanczos is expected to take."""
         if self.chunked:
             return (PASSES - 1) * self.width
-        steps = 6 if self.bits == 32 else 10
-        return int(2.7 * (self.k or _GUESS)) + steps * self.width
+        steps = _FURTHER_STEPS[self.bits]
+        return int(_PRODUCTS_EACH * self.planned_k) + steps * self.width
 
     def workspace(self, solver: str) -> float:
         """Return about the most bytes that a solver holds at once."""
-        n, d, k = self.n, self.d, self.k or _GUESS
-        if solver == "krylov":
+        n, d, k = self.n, self.d, self.planned_k
+        if solver == "krylov":  # which holds its basis twice as it grows
             basis = min(basis_limit(k, self.width), d)
-            return 32.0 * k * d + self.bits / 4 * basis * d
+            return _COMPONENT_BYTES * k * d + 2 * self.bits / 8 * basis * d
         size = {"covariance_eigh": d, "gram": n}.get(solver, min(n, d))
-        return 32.0 * k * d + 48.0 * size**2
+        return _COMPONENT_BYTES * k * d + MATRIX_BYTES * size**2
 
     def direct_fits(self, spec: ArraySpec) -> bool:
         return memory.fits(spec.factorization, self.workspace(self.direct))
 
     def krylov_budget(self, spec: ArraySpec, named: bool) -> int:
-        """Return how many products Krylov may take before it hands over."""
+        """Return how many products Krylov may take before it gives up."""
         if not self.direct_fits(spec):
-            return 200 * self.vectors
-        size, each = self.d if self.chunked else min(self.n, self.d), self.vector_cost
-        even = (self.product_cost + eigh_cost(size)) / each
+            return _PATIENCE_IF_ALONE * self.vectors
+        size, each = self.direct_size, self.vector_cost
+        break_even = (self.product_cost + eigh_cost(size)) / each
         # Forming the matrix also pays if it only makes each Lanczos step cheaper.
         if (saved := each - matrix_vector_cost(size)) > 0:
-            even = min(even, self.product_cost / saved)
-        # Asked for by name, it gets a fair try even where it cannot win.
-        return max(int(even), self.vectors * (4 if named else 2))
+            break_even = min(break_even, self.product_cost / saved)
+        patience = _PATIENCE_IF_NAMED if named else _PATIENCE
+        return max(int(break_even), patience * self.vectors)
 
 
 def basis_limit(k: int, width: int) -> int:
-    """Return how many vectors Lanczos holds before it restarts."""
-    return 4 * k + (20 if width < 64 else 8) * width
+    """Return how many vectors Lanczos holds before it restarts.
+
+    That is 4 for each component and 20 blocks, or only 8 of chunked data's wide blocks.
+    """
+    return 4 * k + (20 if width < _CHUNKED_WIDTH else 8) * width
 
 
 def eigh_cost(size: int) -> float:
+    """Return the cost of LAPACK's `eigh`, by a cubic that was fitted to its times."""
     return 16.0 * size**3 + 9000.0 * size**2
 
 
 def matrix_vector_cost(size: int) -> float:
-    return 10.0 * size**2
+    return _DENSE_COST * size**2

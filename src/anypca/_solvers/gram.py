@@ -1,21 +1,30 @@
 """Wide data: the n × n Gram matrix has the covariance's eigenvalues."""
 
-from .._backends import ArraySpec
-from .._core.spectrum import unit_rows
-from .covariance import decompose
+from dataclasses import replace
+
+from .._core.accuracy import product_errors
+from .._core.eigen import unit_rows
+from .matrix import decompose
 from .problem import Problem, Spectrum
 
+# A mean of up to this many standard deviations is subtracted after the last product, which
+# saves a sweep and costs the components three bits at most.
+_SMALL_MEAN = 8
 
-def solve(problem: Problem, search: ArraySpec | None) -> Spectrum | None:
-    spectrum = decompose(problem, problem.gram, problem.z.spec.eps, search)
-    return spectrum and to_components(problem, spectrum)
+
+def solve(problem: Problem) -> Spectrum:
+    z, float64 = problem.z, problem.moments.spec
+    matrix = z.gram(transposed=True) * z.factor
+    found = decompose(problem, matrix, z.spec.eps)
+    errors = product_errors(float64, matrix, found.eigen, z.spec.eps)
+    return to_components(problem, found.spectrum(float64, errors))
 
 
 def to_components(problem: Problem, spectrum: Spectrum) -> Spectrum:
     """Turn the needed eigenvectors of ZZᵀ into those of ZᵀZ."""
-    z, wide = problem.z, problem.moments.spec
+    z, float64 = problem.z, problem.moments.spec
     left = spectrum.vectors[..., : problem.count(spectrum.values), :]
     mean, variances = problem.scaling.origin, problem.scaling.variances
-    small = bool(wide.xp.all(mean * mean <= 64 * variances))
-    vectors = wide.asarray(z.rmatmat(z.spec.asarray(left).mT, small_mean=small)).mT
-    return spectrum._replace(vectors=unit_rows(wide, vectors), transposed=True)
+    small = bool(float64.xp.all(mean * mean <= _SMALL_MEAN**2 * variances))
+    vectors = float64.asarray(z.rmatmat(z.spec.asarray(left).mT, small_mean=small)).mT
+    return replace(spectrum, vectors=unit_rows(float64, vectors), transposed=True)

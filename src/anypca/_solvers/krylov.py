@@ -1,116 +1,188 @@
-"""Large square, sparse or chunked data: Lanczos on ZᵀZ, which is never formed."""
+"""Large square, sparse or chunked data: Lanczos on ZᵀZ, which is never formed.
 
-from typing import Any
+One search resolves a limited range of variances. If smaller ones are needed, the pairs
+that it did resolve are *locked*, and another search runs without their directions.
+"""
 
-from .._backends import HOST, Array, memory, threads
-from .._core.spectrum import orthonormal, unit_rows
-from .._data.scaled import CovarianceOperator
+from dataclasses import dataclass, replace
+
+from .._backends import HOST, Array, ArraySpec, memory, threads
+from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, SVD_ERROR
+from .._core.eigen import Eigen, orthonormal, unit_rows
+from .._data.operator import CovarianceOperator
 from .costs import PASSES
-from .lanczos import Search, default_tol, lanczos
+from .lanczos import Search, lanczos
 from .problem import Problem, Spectrum
 
-# One float64 search resolves variances down to this share of its first. Two more, each
-# without the directions found before it, cover all that is promised.
-_REACH, _DEEPEST = 1e-6, 1e-11
+# One float64 search resolves variances down to this share of its first.
+_REACH = 1e-6
+# A search that starts below this share of the very first covers the rest of the promise.
+_DEEPEST = 1e-11
+# The images of this many random vectors tell how the variance not found is spread.
+_PROBES = 16
 
 
-def solve(problem: Problem, locked: Spectrum | None) -> Spectrum | None:
-    """Search for the needed pairs, apart from the resolved ones of `locked`."""
-    data, shape, options = problem.data, problem.shape, problem.options
-    wide, trace = problem.moments.spec, problem.columns.total
-    xp = wide.xp
-    operator = CovarianceOperator(data, problem.scaling, trace, problem.output.eps)
-    spec, total = operator.data.spec, trace.item() or 1.0
-    j = locked.resolved if locked else 0
-    empty = wide.zeros(0), wide.zeros(0, data.d), wide.zeros(0)
-    known, v, known_errors = (x[:j, ...] for x in (locked or empty)[:3])
-    v = _polished(operator, v, shape.width) if j else v
-    before, first = HOST.asarray(known), list[Array]()
-    rest = max(total - float(before.sum()), HOST.eps * total)
+@dataclass(frozen=True, kw_only=True)
+class _Locked:
+    values: Array
+    vectors: Array
+    errors: Array
 
-    def apply(block: Array) -> Array:
-        image = operator(block - (block @ v.mT) @ v if j else block)
-        if j:
-            image = (image - (image @ v.mT) @ v) * (total / rest)
-        if not first:
-            first.append(wide.copy(image[: min(16, image.shape[0]), :]))
-        return image
+    @property
+    def count(self) -> int:
+        return int(self.values.shape[0])
 
-    def resolved(values: Array) -> int:
-        """Return how many of these a search can vouch for, unless it is the last."""
-        last = spec.bits == 32 or (j and values[0] * rest < _DEEPEST * before[0])
-        return data.d if last else max(1, int((values >= _REACH * values[0]).sum()))
 
-    def needed(values: Array) -> int:
-        everything = HOST.xp.concat([before, values * rest])
-        if not _within_memory(problem, everything):
-            return 0
-        wanted, count = max(1, problem.needed(everything) - j), resolved(values)
-        return wanted if count >= values.shape[-1] else min(wanted, count)
-
-    search = Search(
-        apply=apply,
-        spec=spec,
-        shape=(data.d,),
-        needed=needed,
-        tol=options.tol or default_tol(shape.bits),
-        width=shape.width,
-        first_check=(0 if shape.chunked else shape.k or 0) + 2 * shape.width,
-        cost=shape.vector_cost,
-        budget=shape.krylov_budget(wide, options.solver != "auto"),
-        seed=options.seed,
-        start=None if j else _start(problem, spec),
-        enough=(PASSES - 1) * shape.width if shape.chunked else None,
+def solve(problem: Problem) -> Spectrum | None:
+    """Return the needed pairs, or None if they take too many products."""
+    assert problem.rows is not None
+    float64, total = problem.moments.spec, problem.columns.total
+    operator = CovarianceOperator(
+        problem.rows, problem.scaling, total, problem.output.eps
+    )
+    none = float64.zeros(0)
+    locked = _Locked(
+        values=none, vectors=float64.zeros(0, problem.shape.d), errors=none
     )
     with threads.one_blas_thread(operator.workers):
-        found = lanczos(search)
-    if found is None:
-        return None
-    count = resolved(HOST.asarray(found.values))
-    values, vectors = found.values * rest, found.vectors
-    errors = operator.eps * (16 * rest / data.d + 2 * values[:1]) * xp.ones_like(values)
-    if j:  # the products themselves are rounded beside the first of all
-        blur = operator.eps * float(before[0]) ** 0.5
-        roots = xp.sqrt(xp.abs(values))  # and the basis mixes this search's first in
-        errors += blur * (2 * roots + roots[:1] / 2) + (8 * blur) ** 2
-        values, vectors = xp.concat([known, values]), xp.concat([v, vectors])
-        errors = xp.concat([known_errors, errors])
-        # The locked directions had no variance in this search, as true null ones have none.
-        vectors = orthonormal(wide, vectors[: min(vectors.shape), :], nearly=False)
-        values, vectors, errors = _in_order(wide, values, vectors, errors)
-    # The first block was random, so its image samples the variances not found.
-    probe = first[0] * (rest / total)
-    if problem.start is not None and not j:
-        probe = problem.start[:16, :] * problem.scaling.inv_scale / total
-        probe = wide.asarray(probe) if problem.scaling.scale is None else 0 * probe
-    probe = probe - (probe @ vectors.mT) @ vectors
-    return Spectrum(
-        values,
-        vectors,
-        errors,
-        trace_error=32 * operator.eps,
-        basis=lambda: vectors[: problem.count(values), :],
-        residual_sq_norm=xp.sum(probe**2)[None] * data.d / probe.shape[0],
-        resolved=j + count if j + count < problem.count(values) else 0,
-    )
+        while True:
+            deflated = _Deflated(problem, operator, locked)
+            if (found := lanczos(deflated.search())) is None:
+                return None
+            spectrum = deflated.spectrum(found)
+            resolved = locked.count + deflated.resolved(HOST.asarray(found.values))
+            if resolved >= problem.count(spectrum.values):
+                return spectrum
+            vectors = spectrum.vectors[:resolved, :]
+            locked = _Locked(
+                values=spectrum.values[:resolved],
+                vectors=_polished(operator, vectors, problem.shape.width),
+                errors=spectrum.errors[:resolved],
+            )
+
+
+class _Deflated:
+    """The covariance without the locked directions, scaled to a trace of 1."""
+
+    def __init__(
+        self, problem: Problem, operator: CovarianceOperator, locked: _Locked
+    ) -> None:
+        self.problem, self.operator, self.locked = problem, operator, locked
+        self.known = HOST.asarray(locked.values)
+        self.total = problem.columns.total.item() or 1.0
+        self.trace = max(self.total - float(self.known.sum()), HOST.eps * self.total)
+        self.first_image: Array = None
+
+    def search(self) -> Search:
+        problem, spec = self.problem, self.operator.data.spec
+        shape, options = problem.shape, problem.options
+        return Search(
+            apply=self.apply,
+            spec=spec,
+            shape=(shape.d,),
+            needed=self.needed,
+            tol=options.tol or PROMISES[shape.bits].lanczos_residual,
+            width=shape.width,
+            first_check=(0 if shape.chunked else shape.k or 0) + 2 * shape.width,
+            cost=shape.vector_cost,
+            budget=shape.krylov_budget(spec, options.solver != "auto"),
+            seed=options.seed,
+            start=None if self.locked.count else _start(problem, spec),
+            enough=(PASSES - 1) * shape.width if shape.chunked else None,
+        )
+
+    def apply(self, block: Array) -> Array:
+        if self.locked.count:
+            image = self.operator(_apart_from(self.locked.vectors, block))
+            image = _apart_from(self.locked.vectors, image) * (self.total / self.trace)
+        else:
+            image = self.operator(block)
+        if self.first_image is None:
+            probes = image[: min(_PROBES, image.shape[0]), :]
+            self.first_image = self.problem.moments.spec.copy(probes)
+        return image
+
+    def resolved(self, values: Array) -> int:
+        """Return how many of a search's values are accurate; all, if it is the last."""
+        deepest = (
+            self.locked.count and values[0] * self.trace < _DEEPEST * self.known[0]
+        )
+        if deepest or self.operator.data.spec.bits == 32:
+            return self.problem.shape.d
+        return max(1, int((values >= _REACH * values[0]).sum()))
+
+    def needed(self, values: Array) -> int:
+        everything = HOST.xp.concat([self.known, values * self.trace])
+        if not _within_memory(self.problem, everything):
+            return 0
+        wanted = max(1, self.problem.needed(everything) - self.locked.count)
+        resolved = self.resolved(values)
+        return wanted if resolved >= values.shape[-1] else min(wanted, resolved)
+
+    def spectrum(self, found: Eigen) -> Spectrum:
+        """Return the locked pairs together with those that a search has found."""
+        problem, locked, float64 = self.problem, self.locked, self.problem.moments.spec
+        xp, values, vectors = float64.xp, found.values * self.trace, found.vectors
+        errors = self._errors(values)
+        if locked.count:
+            vectors = xp.concat([locked.vectors, vectors])
+            # A locked direction had no variance here, so a null one may repeat it.
+            vectors = orthonormal(float64, vectors[: min(vectors.shape), :])
+            values = xp.concat([locked.values, values])
+            errors = xp.concat([locked.errors, errors])
+            # A tie may have been split between two searches.
+            order = xp.argsort(-values[: vectors.shape[0]], stable=True)
+            values, errors = xp.take(values, order), xp.take(errors, order)
+            vectors = xp.take(vectors, order, axis=0)
+        return Spectrum(
+            values=values,
+            vectors=vectors,
+            errors=errors,
+            trace_error=PRODUCT_ERROR * self.operator.eps,
+            basis=lambda: vectors[: problem.count(values), :],
+            residual_sq_norm=self._residual_sq_norm(vectors),
+        )
+
+    def _errors(self, values: Array) -> Array:
+        xp, eps = self.problem.moments.spec.xp, self.operator.eps
+        mean_variance = self.trace / self.problem.shape.d
+        errors = (
+            eps * (EIGH_ERROR * mean_variance + 2 * values[:1]) * xp.ones_like(values)
+        )
+        if self.locked.count:
+            # The products are still rounded relative to the very first standard deviation,
+            # and the basis mixes in the first of this search.
+            rounding, roots = eps * float(self.known[0]) ** 0.5, xp.sqrt(xp.abs(values))
+            errors += (
+                rounding * (2 * roots + roots[:1] / 2) + (SVD_ERROR * rounding) ** 2
+            )
+        return errors
+
+    def _residual_sq_norm(self, vectors: Array) -> Array:
+        """The first block was random, so its image samples the variances not found."""
+        problem, float64 = self.problem, self.problem.moments.spec
+        if problem.start is None or self.locked.count:
+            probes = self.first_image * (self.trace / self.total)
+        else:  # the pass that measured the columns took that image, before any scaling
+            probes = problem.start[:_PROBES, :] * problem.scaling.inv_scale / self.total
+            probes = float64.asarray(probes) * float(problem.scaling.scale is None)
+        squares = float64.xp.sum(_apart_from(vectors, probes) ** 2)
+        return squares[None] * problem.shape.d / probes.shape[0]
+
+
+def _apart_from(vectors: Array, block: Array) -> Array:
+    return block - (block @ vectors.mT) @ vectors
 
 
 def _polished(operator: CovarianceOperator, vectors: Array, width: int) -> Array:
     """Take one power step, or what `tol` left in these would swamp far smaller values."""
-    wide, count = operator.data.spec.factorization, vectors.shape[0]
+    float64, count = operator.data.spec.factorization, vectors.shape[0]
     blocks = (vectors[at : min(at + width, count), :] for at in range(0, count, width))
-    with threads.one_blas_thread(operator.workers):
-        images = wide.xp.concat([operator(block) for block in blocks])
-    return orthonormal(wide, unit_rows(wide, images), nearly=False)
+    images = float64.xp.concat([operator(block) for block in blocks])
+    return orthonormal(float64, unit_rows(float64, images))
 
 
-def _in_order(wide: Any, values: Array, vectors: Array, errors: Array) -> list[Array]:
-    """Sort the pairs of several searches, between which a tie may have been split."""
-    order = wide.xp.argsort(-values[: vectors.shape[0]], stable=True)
-    return [wide.xp.take(x, order, axis=0) for x in (values, vectors, errors)]
-
-
-def _start(problem: Problem, spec: Any) -> Array | None:
+def _start(problem: Problem, spec: ArraySpec) -> Array | None:
     """Return the image that the first pass made on its way, if it is of any use."""
     if problem.start is None:
         return None
@@ -121,11 +193,11 @@ def _start(problem: Problem, spec: Any) -> Array | None:
 
 def _within_memory(problem: Problem, values: Array) -> bool:
     """Say whether the fewest components that might reach a fraction could be held."""
+    # Only the leading eighth is near its limits; twice the last of it bounds the others.
     asked, lead = problem.options.n_components, values[: 1 + len(values) // 8]
     if not isinstance(asked, float) or lead[-1] <= 0:
         return True
-    # Only the leading values are near their limits; twice the last bounds the others.
     short = asked * problem.columns.total.item() - lead.sum()
     fewest = int(min(problem.rank.item(), max(1, len(lead) + short / (2 * lead[-1]))))
-    size = problem.shape._replace(k=fewest).workspace("krylov")
+    size = replace(problem.shape, k=fewest).workspace("krylov")
     return memory.fits(problem.moments.spec, size)

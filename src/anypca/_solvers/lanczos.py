@@ -7,18 +7,26 @@ go into the projected matrix. A restart then needs no special case.
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from .._backends import HOST, RUN, Array, ArraySpec, noise, sums
-from .._core.pca import Eigen, eigenpairs
-from .._core.spectrum import leading, nonzero
+from .._core.eigen import Eigen, eigenpairs, safe_divisor
 from .costs import basis_limit, eigh_cost
 
 # Keeps the start apart from data that users draw with the same seed.
 _SEED_OFFSET = 0x1A2C_205
+# At most this many pairs are returned past the needed ones, to show the gap after them.
+_SPARE_PAIRS = 32
+# A step rarely shrinks the residuals by more than this factor.
+_BEST_GAIN = 20
+# Orthonormalising takes two or three rounds; this many means a breakdown.
+_MOST_ROUNDS = 12
+# Values within this many times their error of each other may be copies of one.
+_REPEAT_MARGIN = 100
 
 
-class Search(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Search:
     """A positive semi-definite operator of trace at most 1, and what to find in it."""
 
     apply: Callable[[Array], Array]  # to the rows of a block
@@ -27,25 +35,20 @@ class Search(NamedTuple):
     needed: Callable[[Array], int]  # how many pairs, given those so far; 0 gives up
     tol: float  # on each residual, relative to its value
     width: int
-    first_check: int  # products before the first look at the residuals
-    cost: float  # of one product, to space those looks
+    first_check: int  # products before the first check of the residuals
+    cost: float  # of one product, to space those checks
     budget: int  # products before giving up
     seed: int = 0
-    start: Array = None  # rows of unit length, in place of random ones
+    start: Array | None = None  # rows of unit length, in place of random ones
     enough: int | None = None  # products after which accurate values alone will do
-
-
-def default_tol(bits: int) -> float:
-    """A residual bounds its value's error, so these keep the promise with room."""
-    return 1e-10 if bits == 64 else 1e-5
 
 
 def lanczos(search: Search) -> Eigen | None:
     """Return the needed eigenpairs in float64, or None if the budget runs out.
 
-    A few further pairs comes with them, converged or not.
+    A few further pairs come with them, converged or not.
     """
-    spec, wide, xp = search.spec, search.spec.factorization, search.spec.xp
+    spec, float64, xp = search.spec, search.spec.factorization, search.spec.xp
     *stack, size = search.shape
     width = min(search.width, size)
     fresh = (
@@ -54,9 +57,10 @@ def lanczos(search: Search) -> Eigen | None:
     )
     basis = spec.zeros(*stack, 0, size)
     start = next(fresh) if search.start is None else search.start
+    # Shortened, the first block takes a second round, as one that has cancelled does.
     block = _next_block(spec, (spec.zeros(*stack, 1, 1) + start) / 4, basis, fresh)
-    search, start = search._replace(start=None), None
-    projected = wide.zeros(*stack, 0, 0)
+    search, start = replace(search, start=None), None
+    projected = float64.zeros(*stack, 0, 0)
     spent, due, k = 0, min(search.first_check, search.budget), 1
     while block is not None:
         width = block.shape[-2]
@@ -64,46 +68,48 @@ def lanczos(search: Search) -> Eigen | None:
         basis = xp.concat([basis, block], axis=-2)
         overlaps = residual @ basis.mT
         residual = residual - overlaps @ basis
-        projected = _bordered(wide, projected, wide.asarray(overlaps))
+        projected = _bordered(float64, projected, float64.asarray(overlaps))
         spent, held = spent + width, basis.shape[-2]
         room = size - held
         crowded = held >= max(search.first_check, basis_limit(k, search.width))
         if spent >= due or crowded or not room:
-            ritz = eigenpairs(wide, projected)
+            ritz = eigenpairs(float64, projected)
             values = HOST.asarray(ritz.values)
             if not (k := search.needed(values)):
                 return None
-            excess = _excess(search, leading(ritz, k), residual)
+            excess = _excess(search, ritz.leading(k), residual)
             if search.enough and spent >= search.enough and k < width < held:
                 # A value's error is the square of its residual, over the gap to the rest.
                 gap = 1 - values[width] / max(values[k - 1], HOST.tiny)
                 excess *= min(1.0, 4 * math.sqrt(search.tol / max(gap, search.tol)))
             if not room or (k < held and excess <= 1):
                 if room and _may_hide_repeats(values[..., :k], search):
-                    wider = search._replace(width=2 * search.width)
-                    return lanczos(wider._replace(budget=search.budget - spent))
-                found, mix = leading(ritz, k + min(search.width, 32))
-                return Eigen(found, wide.asarray(spec.asarray(mix) @ basis))
-            # Convergence speeds up, so a search that has half its digits may overrun.
+                    left = search.budget - spent
+                    return lanczos(replace(search, width=2 * search.width, budget=left))
+                found = ritz.leading(k + min(search.width, _SPARE_PAIRS))
+                vectors = float64.asarray(spec.asarray(found.vectors) @ basis)
+                return Eigen(values=found.values, vectors=vectors)
+            # Convergence speeds up, so once the residuals are below the root of `tol`,
+            # the budget is doubled.
             halfway = k < held and excess**2 * search.tol < 1
             if spent >= search.budget * (1 + halfway):
                 return None
-            # A step rarely gains more than a factor of 20, and each look costs an eigh.
-            steps = int(math.log(max(1.0, excess), 20))
+            # Each check costs an `eigh`, so none is made while it could not succeed.
+            steps = int(math.log(max(1.0, excess), _BEST_GAIN))
             due = spent + max(steps * width, int(eigh_cost(held) / search.cost / 2))
             due = spent if search.enough else due
         block = _next_block(spec, residual[..., : min(width, room), :], basis, fresh)
         del residual
         if crowded and held >= basis_limit(k, search.width) and room > width:
-            kept, mix = leading(ritz, k + (held - k) // 3)
-            basis = spec.asarray(mix) @ basis
-            projected = kept[..., None] * wide.eye(kept.shape[-1])
+            kept = ritz.leading(k + (held - k) // 3)  # restart, with some to spare
+            basis = spec.asarray(kept.vectors) @ basis
+            projected = kept.values[..., None] * float64.eye(kept.values.shape[-1])
     return None
 
 
-def _bordered(wide: ArraySpec, matrix: Array, rows: Array) -> Array:
+def _bordered(float64: ArraySpec, matrix: Array, rows: Array) -> Array:
     """Grow a symmetric matrix by some rows and the matching columns."""
-    xp = wide.xp
+    xp = float64.xp
     columns = rows[..., : matrix.shape[-1]].mT
     return xp.concat([xp.concat([matrix, columns], axis=-1), rows], axis=-2)
 
@@ -118,18 +124,21 @@ def _next_block(
     spec: ArraySpec, block: Array, basis: Array, fresh: Iterator[Array]
 ) -> Array | None:
     """Return orthonormal rows that span `block` apart from `basis`; None at a breakdown."""
-    wide, xp = spec.factorization, spec.factorization.xp
-    identity = wide.eye(block.shape[-2])
-    for attempt in range(12):
+    float64, xp = spec.factorization, spec.factorization.xp
+    identity = float64.eye(block.shape[-2])
+    for attempt in range(_MOST_ROUNDS):
         overlap = _overlap(spec, block)
         if attempt and float(xp.max(xp.abs(overlap - identity))) ** 2 < spec.eps / 32:
-            # One Newton-Schulz step squares the error, and needs no factorisation.
+            # One Newton-Schulz step squares the error, and needs no factorisation. The
+            # margin allows for the sum over a block's width.
             return spec.asarray(1.5 * identity - 0.5 * overlap) @ block
-        squares, axes = wide.eigh(overlap)
+        squares, axes = float64.eigh(overlap)
         floor = spec.eps * xp.max(squares, axis=-1, keepdims=True) + spec.eps**4
         mix = axes.mT / xp.sqrt(xp.maximum(squares, floor))[..., None]
         block = spec.asarray(mix) @ block
-        if float(xp.min(squares)) > 0.5:
+        if (
+            float(xp.min(squares)) > 0.5
+        ):  # too little has cancelled to need another round
             return block
         if xp.any(squares < floor):
             # The block has lost rank: a trace of noise grows into new directions.
@@ -143,13 +152,13 @@ def _excess(search: Search, ritz: Eigen, residual: Array) -> float:
 
     Only the newest block contributes to residuals.
     """
-    spec, wide = search.spec, search.spec.factorization
-    xp = wide.xp
+    spec, float64 = search.spec, search.spec.factorization
+    xp = float64.xp
     newest = ritz.vectors[..., -residual.shape[-2] :]
     overlap = _overlap(spec, residual)
     squares = xp.sum((newest @ overlap) * newest, axis=-1)
     allowed = search.tol * ritz.values + 2 * spec.eps * ritz.values[..., :1]
-    worst = float(xp.max(squares / nonzero(wide, allowed**2)))
+    worst = float(xp.max(squares / safe_divisor(float64, allowed**2)))
     return math.sqrt(min(max(0.0, worst), 1 / spec.eps**2))
 
 
@@ -158,7 +167,7 @@ def _may_hide_repeats(values: Array, search: Search) -> bool:
     width, k, xp = search.width, values.shape[-1], HOST.xp
     if k <= width:
         return False
-    blur = search.tol * values + 4 * search.spec.eps * values[..., :1]
-    first, blur = values[..., : k - width], blur[..., : k - width]
-    fills = first - values[..., width - 1 : -1] <= 100 * blur
-    return bool(xp.any(fills & (first - values[..., -1:] > blur)))
+    errors = search.tol * values + 4 * search.spec.eps * values[..., :1]
+    first, errors = values[..., : k - width], errors[..., : k - width]
+    fills = first - values[..., width - 1 : -1] <= _REPEAT_MARGIN * errors
+    return bool(xp.any(fills & (first - values[..., -1:] > errors)))

@@ -2,82 +2,92 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, ArraySpec, lazy
-from .._core.moments import Moments
+from .._core.components import rank_bound
+from .._core.moments import Moments, MomentsStatus
 from .._core.scaling import Scaling, ScalingStatus
 from .._data import DataMatrix
-from .._data.scaled import scaled
+from .._data.scaled import scaled, scaled_sketch
 from .._options import Options
 from .costs import Shape
 
+# For "kaiser", a variance must exceed the mean by this factor, or rounding would decide.
+_ABOVE_MEAN = 1 + 1e-6
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Problem:
-    """A fit whose columns have been measured."""
+    """A fit whose columns have been measured and scaled."""
 
-    data: Any  # a `DataMatrix`; a stream has none, which only "covariance_eigh" allows
+    rows: DataMatrix | None  # None if they cannot be read again
     moments: Moments
     scaling: Scaling
+    input_rounding: Array  # the variance that rounding the input could give each column
     columns: ScalingStatus  # on the host
+    pass_status: MomentsStatus | None  # likewise; None for moments merged from parts
     options: Options
     output: ArraySpec  # its float type sets the accuracy to reach
     shape: Shape
-    mean_share: float | None = None  # given if the mean was left in the products
-    start: Array = None  # rows for Krylov to start from, before scaling
+    start: Array | None = None  # rows for Krylov to start from, before scaling
+
+    @property
+    def has_only_covariance(self) -> bool:
+        return self.rows is None and self.moments.sketch is None
+
+    @property
+    def mean_share(self) -> float | None:
+        """The mean's share of the squares, if tensor cores multiplied uncentred rows."""
+        if self.rows is None or self.pass_status is None or self.rows.centring:
+            return None
+        return float(self.pass_status.mean_share.item())
 
     @lazy
     def rank(self) -> Array:
         """No more variances than this can differ from zero."""
-        rows = self.moments.n_nonzero_weights - self.options.center
-        return HOST.xp.minimum(self.columns.n_varying, rows)
+        n_rows, center = self.moments.counts.nonzero, self.options.center
+        return rank_bound(HOST, self.columns.n_varying, n_rows, center)
 
     @lazy
     def z(self) -> DataMatrix:
-        """The scaled data: `z.factor` times its ZᵀZ is the covariance."""
-        if self.moments.sketch:
-            return self.data  # type: ignore[no-any-return]
-        return scaled(self.data, self.scaling, self.columns.total)
-
-    @lazy
-    def gram(self) -> Array:
-        return self.z.gram(transposed=True) * self.z.factor
-
-    @property
-    def matrix_shape(self) -> Shape:
-        """For Lanczos on a matrix. A stack repays a device's waits, as a host would."""
-        quick = self.moments.spec.hardware.on_host or self.moments.origin.ndim > 1
-        return self.shape._replace(on_host=quick, chunked=False)
+        """The scaled rows: `z.factor` times ZᵀZ is the covariance."""
+        if self.rows is None:
+            return scaled_sketch(self.moments, self.scaling, self.columns.total)
+        return scaled(self.rows, self.scaling, self.columns.total)
 
     def needed(self, values: Array) -> int:
-        """Return how many pairs settle the count; more than are given, if they do not."""
+        """Return how many pairs `n_components` needs; if these are too few, one more."""
         if self.shape.k:
             return self.shape.k
         values, asked = HOST.asarray(values), self.options.n_components
-        passed = self.above_mean(values)
         if isinstance(asked, float):
             passed = int((values.cumsum() <= asked * self.columns.total).sum())
+        else:
+            passed = self.above_mean(values)
         return max(1, min(passed + 1, int(self.rank.item())))
 
     def above_mean(self, values: Array) -> int:
         d = self.options.dimension(self.shape.d)
-        # The margin keeps rounding from deciding a tie with the mean.
-        return int((values > (1 + 1e-6) * self.columns.total / d).sum())
+        return int((values > _ABOVE_MEAN * self.columns.total / d).sum())
 
     def count(self, values: Array) -> int:
         """Return how many of these pairs `n_components` asks about."""
         return min(self.needed(values), int(values.shape[-1]))
 
 
-class Spectrum(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Spectrum:
     """The leading variances and their directions, in float64."""
 
-    values: Array  # (..., m), falling; at least those needed
-    vectors: Array  # (..., j, d) for at least those needed, of any sign
+    values: Array  # (..., m), in descending order; at least those needed
+    vectors: Array  # (..., j, d), of any sign; at least those needed
     errors: Array  # (..., m): how far rounding may have moved each value
-    trace_error: float  # and their sum, as a share of the total; 0 if not squared
-    basis: Callable[[], Array]  # rough eigenvectors to refine from
-    transposed: bool = False  # `basis` is of ZZᵀ; `vectors` are nearly orthogonal
-    residual_sq_norm: Array | None = None  # squared shares that are not in `values`
-    resolved: int = 0  # the leading pairs that a search which stopped short vouches for
+    trace_error: (
+        float  # and their sum, as a share of the total; 0 if nothing was squared
+    )
+    basis: Callable[[], Array]  # gives rough eigenvectors to refine from
+    transposed: bool = (
+        False  # `basis` is of ZZᵀ, and `vectors` are only nearly orthogonal
+    )
+    # The sum of the squared shares of the variances that are not in `values`, if any.
+    residual_sq_norm: Array | None = None

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .._backends import Array, ArraySpec, as_array, float_type, library_of
-from .._core.spectrum import nonzero
+from .._core.eigen import safe_divisor
 from .._data import matrix_of
 from .._errors import feature_position
 
@@ -47,7 +47,7 @@ def to_rgb(
         limits = _checked(spec, limits)
         low, high = limits[0, :], limits[1, :]
         # Measured from the middle, a channel with no range comes out grey.
-        colours = 0.5 + (flat - (low / 2 + high / 2)) / nonzero(spec, high - low)
+        colours = 0.5 + (flat - (low / 2 + high / 2)) / safe_divisor(spec, high - low)
         colours = xp.where(inside, xp.clip(colours, 0.0, 1.0), spec.zeros(1))
         colours = xp.reshape(xp.astype(colours, float_type(x)), rows.shape)
         position = feature_position(tuple(x.shape), feature_axis, fitting=False)

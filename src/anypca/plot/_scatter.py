@@ -1,6 +1,7 @@
 """Samples as points, coloured by labels or values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any
@@ -95,7 +96,7 @@ def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) ->
 def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     model, whitening = fitted._model(), fitted._whitening()
     # ZCA output has no component axes, so it is drawn before its last rotation.
-    whitening = whitening._replace(kind=bool(whitening.kind))
+    whitening = replace(whitening, kind=bool(whitening.kind))
     found = fitted._map(partial(transform, model, whitening, "forward"), X, model.k)
     index: list[Any] = [slice(None)] * found.ndim
     columns = []

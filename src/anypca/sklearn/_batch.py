@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from .._backends import Array, spec_of
 from .._data import matrix_of
-from .._fit import run
+from .._fit import pipeline
 from .._options import Options
 from ._plain import THEIRS, Plain, check_params, set_attributes, validated
 
@@ -45,7 +45,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         options = Options.checked(count, True, False, min(1, n - 1))
         with output.exact():
             data = matrix_of(x, None, fitting=True)
-            model = run.fit(data, options, output)
+            model = pipeline.fit(data, options, output).model
             set_attributes(self, model, int(asked) if counted else model.k, output)
         self.n_samples_ = n
         return self

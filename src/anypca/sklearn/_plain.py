@@ -16,7 +16,7 @@ from .._core.affine import Affine
 from .._core.model import Model
 from .._data import matrix_of
 from .._errors import check_width
-from .._fit.finish import spectrum_on_host
+from .._fit.move import host_spectrum
 from .._fit.project import checked
 
 # As they were before any patch.
@@ -26,7 +26,11 @@ _accepted: set[str] = set()
 
 
 def check_params(self: Any, name: str, X: Any, names: tuple[str, ...]) -> None:
-    """Let scikit-learn judge the parameters by a fit of four rows, and raise in its way."""
+    """Let scikit-learn judge the parameters by a fit of four rows, and raise in its way.
+
+    Its public interface checks parameters only in `fit`. Its own checks of estimators, and
+    users' code, catch its private `InvalidParameterError`, so ours would not do.
+    """
     params, thin = {each: getattr(self, each) for each in names}, sparse.issparse(X)
     if isinstance(asked := params["n_components"], Integral) and int(asked) > 1:
         params["n_components"] = 1
@@ -53,8 +57,9 @@ def validated(self: Any, X: Any, *, reset: bool) -> Array:
 
 def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:
     """Give an estimator the first k components of a model, as arrays of its own."""
-    variances, floor = spectrum_on_host(model)
-    rest = model.residual_variance + float(variances[k:].sum())
+    spectrum = host_spectrum(model)
+    variances, floor = spectrum.variances, spectrum.noise_floor
+    rest = model.discarded.variance + float(variances[k:].sum())
     self.components_ = spec.copy(model.components[:k, :])
     self.mean_, self.n_components_ = spec.copy(model.mean), k
     self.explained_variance_ = spec.copy(variances[:k])
@@ -76,14 +81,18 @@ class Plain:
             x = x.astype(np.float64) if thin else spec_of(x).accumulation.asarray(x)
         data = matrix_of(x, None, fitting=False)
         check_width(data.d, self.components_.shape[1], type(self).__name__)
-        spec, wide = data.spec.for_products(), own.factorization
+        spec, float64 = data.spec.for_products(), own.factorization
         data = data.replace(spec=spec)
         with spec.exact():
-            matrix = wide.asarray(self.components_).T
+            matrix = float64.asarray(self.components_).T
             if self.whiten:
-                matrix = matrix * wide.asarray(self._divisors() ** -0.5)
+                matrix = matrix * float64.asarray(self._divisors() ** -0.5)
             mean = spec.asarray(np.zeros(data.d) if self.mean_ is None else self.mean_)
-            step = Affine(mean, spec.asarray(matrix), spec.zeros(matrix.shape[1]))
+            step = Affine(
+                shift=mean,
+                matrix=spec.asarray(matrix),
+                bias=spec.zeros(matrix.shape[1]),
+            )
             if not matrix.shape[1] and (error := data.first_bad_value()):
                 raise error
             return checked(data, data.project([step]))

@@ -5,31 +5,47 @@ A stream keeps the rows that every rank already counts (`shared`) apart from its
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
 
 from .._api.incremental import IncrementalPCA, check_match
 from .._backends import HOST, ArraySpec, TorchSpec, spec_of
-from .._core.moments import Moments
+from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
-from .._fit.stream import Stream, start
-from .._fit.summaries import fingerprint, merged
+from .._fit.merging import merged
+from .._fit.stream.state import Stream, fingerprint, start
 
-# The weight, n_nonzero_weights and eps of moments; then a sketch's length and values.
-Scalars = tuple[Any, ...]
+Group: TypeAlias = "dist.ProcessGroup | None"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class _SketchScalars:
+    n_rows: int
+    size: int
+    standardize: bool
+    lossy: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Scalars:
+    """All of some moments but their arrays."""
+
+    counts: RowCounts
+    eps: float
+    sketch: _SketchScalars | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Report:
     """What a rank tells the others before any matrix moves."""
 
     description: dict[str, Any]
     in_torch: bool = False
     bits: int = 32
-    local: Scalars | None = None
-    shared: Scalars | None = None
+    local: _Scalars | None = None
+    shared: _Scalars | None = None
     fingerprint: bytes | None = None  # of the shared moments
     sketch_size: int = 0
     loaded: frozenset[bytes] = frozenset()
@@ -66,31 +82,47 @@ def all_reduce(
             total = _broadcast(stream.shared, scalars, holders[0], d, wire, group)
         # Merging in rank order gives every rank the same bits.
         for rank, report in enumerate(reports):
-            part = _broadcast(stream.local, report.local, rank, d, wire, group)
-            total = merged(total, part)
+            if part := _broadcast(stream.local, report.local, rank, d, wire, group):
+                total = merged(total, part)
     assert total is not None
     shared = total.to(stream.output)
     grids = (report.description["coordinates"] for report in reports)
     after = replace(stream, names=names, local=None, shared=shared, loaded=frozenset())
+    with stream.output.exact():
+        after = after.checked(incremental._options())
     return incremental._take(after, stream, next(filter(None, grids), None))
 
 
 def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
     if stream is None:
-        return _Report(description)
-    output, parts = stream.output, (stream.local, stream.shared)
-    local, shared = (part and _scalars(part) for part in parts)
-    same = stream.shared and fingerprint(stream.shared)
-    rest = output.bits, local, shared, same, stream.sketch_size, stream.loaded
-    return _Report(description, isinstance(output, TorchSpec), *rest)
+        return _Report(description=description)
+    return _Report(
+        description=description,
+        in_torch=isinstance(stream.output, TorchSpec),
+        bits=stream.output.bits,
+        local=_scalars(stream.local),
+        shared=_scalars(stream.shared),
+        fingerprint=fingerprint(stream.shared) if stream.shared else None,
+        sketch_size=stream.sketch_size,
+        loaded=stream.loaded,
+    )
 
 
-def _scalars(moments: Moments) -> Scalars:
-    sketch = moments.sketch
-    return *moments[:2], moments.eps, *((sketch.length, *sketch[2:]) if sketch else ())
+def _scalars(moments: Moments | None) -> _Scalars | None:
+    if moments is None:
+        return None
+    sketch = None
+    if moments.sketch:
+        sketch = _SketchScalars(
+            n_rows=moments.sketch.n_rows,
+            size=moments.sketch.size,
+            standardize=moments.sketch.standardize,
+            lossy=moments.sketch.lossy,
+        )
+    return _Scalars(counts=moments.counts, eps=moments.eps, sketch=sketch)
 
 
-def _exchange(mine: _Report, group: Any) -> list[_Report]:
+def _exchange(mine: _Report, group: Group) -> list[_Report]:
     """Return all ranks' reports. A mismatch raises on every rank, so none hangs."""
     reports = [mine] * dist.get_world_size(group)
     dist.all_gather_object(reports, mine, group=group)
@@ -113,7 +145,7 @@ def _exchange(mine: _Report, group: Any) -> list[_Report]:
     return reports
 
 
-def _wire(group: Any) -> ArraySpec:
+def _wire(group: Group) -> ArraySpec:
     """Return the spec that the group can send from."""
     device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
     return spec_of(torch.empty(0, dtype=torch.float64, device=device))
@@ -121,24 +153,39 @@ def _wire(group: Any) -> ArraySpec:
 
 def _broadcast(
     mine: Moments | None,
-    scalars: Scalars | None,
+    scalars: _Scalars | None,
     source: int,
     d: int,
     wire: ArraySpec,
-    group: Any,
+    group: Group,
 ) -> Moments | None:
     """Return the moments that the rank `source` has reported, on every rank."""
     if scalars is None:
         return None
-    weight, count, eps, *sketched = scalars
+    about = scalars.sketch
+    # The rows are the origin, the offset, and the covariance or else its diagonal, what
+    # the sketch has lost and the sketch itself.
     if mine is not None and dist.get_rank(group) == source:
         mine = mine.to(wire)
         more = (mine.sketch.lost, *mine.sketch.blocks) if mine.sketch else ()
         packed = torch.vstack([mine.origin, mine.offset, mine.covariance, *more])
     else:
-        packed = wire.zeros(4 + sketched[0] if sketched else 2 + d, d)
+        packed = wire.zeros(4 + about.n_rows if about else 2 + d, d)
     dist.broadcast(packed, group=group, group_src=source)
-    if not sketched:
-        return Moments(weight, count, packed[0], packed[1], packed[2:], eps)
-    sketch = Sketch((packed[4:],), packed[3], *sketched[1:])
-    return Moments(weight, count, packed[0], packed[1], packed[2], eps, None, sketch)
+    sketch = None
+    if about:
+        sketch = Sketch(
+            lost=packed[3],
+            blocks=(packed[4:],),
+            size=about.size,
+            standardize=about.standardize,
+            lossy=about.lossy,
+        )
+    return Moments(
+        counts=scalars.counts,
+        origin=packed[0],
+        offset=packed[1],
+        covariance=packed[2] if about else packed[2:],
+        eps=scalars.eps,
+        sketch=sketch,
+    )

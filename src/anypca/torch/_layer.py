@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from .._api.estimator import Estimator, checked_model
 from .._backends import HOST, TorchSpec
-from .._core.affine import parts
-from .._core.pca import project
+from .._core.affine import RowParts, row_parts
 from .._errors import NotFittedError
 from .._options import axis, count, flag
 from . import _state
@@ -91,7 +90,7 @@ class PCALayer(WideModule):
 
         def scores(z: Tensor) -> Any:
             matrix, bias = self.matrix.to(z.dtype), self.bias.to(z.dtype)
-            return project(TorchSpec, z if skip else z - shift, matrix, bias)
+            return TorchSpec.addmm(z if skip else z - shift, matrix, bias)
 
         return self._run(scores, x, self.n_features, "features", "scores_fit_half")
 
@@ -100,21 +99,21 @@ class PCALayer(WideModule):
 
         def rows(z: Tensor) -> Any:
             matrix, mean = self.inverse_matrix.to(z.dtype), self.mean.to(z.dtype)
-            return project(TorchSpec, z, matrix, mean)
+            return TorchSpec.addmm(z, matrix, mean)
 
         return self._run(rows, scores, self.bias.shape[0], "scores", "rows_fit_half")
 
     def residual(self, x: Tensor) -> Tensor:
         """Return `x` less its reconstruction, rounded only once."""
-        return self._of_parts(lambda _, __, rest: rest / self.centring[2], x)
+        return self._of_parts(lambda rows: rows.residuals / self.centring[2], x)
 
     def hotelling_t2(self, x: Tensor) -> Tensor:
         """Return each sample's T², as `anypca.stats` does, in float32 or better."""
-        return self._of_parts(lambda _, white, __: (white * white).sum(-1), x)
+        return self._of_parts(lambda rows: (rows.whitened * rows.whitened).sum(-1), x)
 
     def q_residuals(self, x: Tensor) -> Tensor:
         """Return each sample's Q, as `anypca.stats` does, in float32 or better."""
-        return self._of_parts(lambda _, __, rest: (rest * rest).sum(-1), x)
+        return self._of_parts(lambda rows: (rows.residuals * rows.residuals).sum(-1), x)
 
     def to_linear(self) -> nn.Linear:
         """Return the equal `nn.Linear`, which takes its features last.
@@ -134,10 +133,12 @@ class PCALayer(WideModule):
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_components={self.n_components}"
 
-    def _of_parts(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
+    def _of_parts(self, function: Callable[[RowParts], Tensor], x: Tensor) -> Tensor:
         def result(z: Tensor) -> Tensor:
             z = (z - self.centring[0] - self.centring[1]) * self.centring[2]
-            return function(*parts(z, self.components.to(z.dtype), self.inv_deviations))
+            return function(
+                row_parts(z, self.components.to(z.dtype), self.inv_deviations)
+            )
 
         self._check_fitted()
         if self._flags["format"] < 2:
@@ -148,7 +149,12 @@ class PCALayer(WideModule):
         return self._run(result, x, self.n_features, "features", None)
 
     def _run(
-        self, function: Any, x: Tensor, width: int, what: str, fits: str | None
+        self,
+        function: Callable[[Tensor], Tensor],
+        x: Tensor,
+        width: int,
+        what: str,
+        fits: str | None,
     ) -> Tensor:
         self._check_fitted()
         if x.dtype == torch.float16 and fits and not self._flags[fits]:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from .._api.estimator import Estimator, check_no_absent
 from .._backends import HOST
-from .._core.affine import fold, gain
-from .._core.scaling import split
-from .._fit.finish import moved
+from .._core.affine import fold, gains
+from .._core.centring import split_mean
+from .._fit.move import moved
 from .._fit.project import check_whitening, steps_of
 from .._options import axis
 
@@ -65,8 +65,10 @@ def state_of(fitted: Estimator) -> dict[str, Tensor]:
     there = fold(HOST, steps_of(model, whitening, "forward", HOST))
     back = fold(HOST, steps_of(model, whitening, "inverse", HOST))
     scale = HOST.ones(model.d) if model.scale is None else model.scale
-    gains = gain(HOST, model, *whitening[1:]) if whitening.kind else 1.0
-    score_spread = (model.variances**0.5 * gains).max()
+    each = (
+        gains(HOST, model.axes, whitening.eps, whitening.power) if whitening.kind else 1
+    )
+    score_spread = (model.variances**0.5 * each).max()
     reach = abs(model.mean) + _DEVIATIONS * model.feature_deviations * scale
     half = torch.finfo(torch.float16)
     # Whitening can amplify the input's own rounding far beyond the fitted spread.
@@ -77,7 +79,7 @@ def state_of(fitted: Estimator) -> dict[str, Tensor]:
         _DEVIATIONS * score_spread + rounding < half.max, reach.max() < half.max,
     )  # fmt: skip
     bits = 32 if abs(model.mean).max() < HOST.single.huge else 64
-    mean = split(bits, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
+    mean = split_mean(bits, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
     state = {
         "shift": HOST.zeros(model.d) if there.shift is None else there.shift,
         "matrix": there.matrix,
@@ -85,7 +87,7 @@ def state_of(fitted: Estimator) -> dict[str, Tensor]:
         "inverse_matrix": back.matrix,
         "mean": back.bias,
         "components": HOST.asarray(model.components),
-        "inv_deviations": gain(HOST, model, 0.0, 0.5),
+        "inv_deviations": gains(HOST, model.axes),
         "centring": HOST.xp.stack([*mean, 1 / HOST.asarray(scale)]),
         "settings": [int(value) for value in settings],
     }

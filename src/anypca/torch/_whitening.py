@@ -1,6 +1,7 @@
 """A layer that whitens with each batch's own covariance, and remembers it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import torch
@@ -11,10 +12,26 @@ from .._backends import ArraySpec, spec_of
 from .._backends.sums import inner
 from .._backends.tracing import one_op
 from .._core import affine
-from .._core.pca import covariance, project
-from .._fit import traced
+from .._core.moments import covariance
+from .._fit.traced import layer
 from .._options import Whiten, Whitening, amount, axis, count, flag
 from ._module import WideModule, along, buffer_type, is_readable
+
+# n_components, whiten, whiten_eps and whiten_power, as plain values for a compiler.
+Settings = tuple[int, Whiten, float, float]
+# A running covariance was rounded once, where the error estimates assume this many times.
+_AVERAGED = 16
+# On a CPU, rows are widened in up to so many blocks of at least so many, within the cache.
+_MOST_BLOCKS, _BLOCK_ROWS = 8, 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Solved:
+    """The matrix for evaluation, and what it was solved from."""
+
+    covariance: Tensor
+    settings: Settings
+    matrix: Tensor
 
 
 class BatchWhitening(WideModule):
@@ -44,8 +61,7 @@ class BatchWhitening(WideModule):
     running_mean: Tensor
     running_covariance: Tensor
     num_rows_tracked: Tensor
-    # The moments and settings that were last solved for evaluation, and their matrix.
-    _solved: tuple[Tensor, tuple[Any, ...], Tensor] | None = None
+    _solved: _Solved | None = None
 
     def __init__(
         self,
@@ -69,7 +85,8 @@ class BatchWhitening(WideModule):
         if momentum is not None and amount("momentum", momentum) > 1:
             raise ValueError(f"momentum={momentum!r} must be None, or from 0 to 1.")
         whitening = Whitening.checked(whiten, whiten_eps, whiten_power)
-        self.whiten, self.whiten_eps, self.whiten_power = whitening
+        self.whiten, self.whiten_eps = whitening.kind, whitening.eps
+        self.whiten_power = whitening.power
         self.n_components, self.momentum = k, momentum
         self.feature_axis, self.sync = axis(feature_axis), flag("sync", sync)
         like = torch.zeros(d, device=device, dtype=buffer_type(dtype))
@@ -97,7 +114,7 @@ class BatchWhitening(WideModule):
         return f"{sizes}, whiten={self.whiten!r}, momentum={self.momentum}"
 
     @property
-    def _settings(self) -> tuple[Any, ...]:
+    def _settings(self) -> Settings:
         return self.n_components, self.whiten, self.whiten_eps, self.whiten_power
 
     def _train_on(self, x: Tensor) -> Any:
@@ -132,7 +149,7 @@ class BatchWhitening(WideModule):
     def _evaluate(self, x: Tensor) -> Tensor:
         self._solve()
         if self._solved is not None:
-            matrix = self._solved[2]
+            matrix = self._solved.matrix
         else:  # under a tracer, with nothing solved beforehand
             matrix = _running_matrix(self._settings, self.running_covariance)
         y: Tensor = (x - self.running_mean) @ matrix.to(x.dtype)
@@ -146,13 +163,16 @@ class BatchWhitening(WideModule):
         now, solved = self.running_covariance, self._solved
         if self.training or not is_readable(now):
             return
-        if solved and solved[1] == self._settings:
-            alike = (solved[0].device, solved[0].dtype) == (now.device, now.dtype)
-            if alike and solved[0].equal(now):
+        if solved and solved.settings == self._settings:
+            then = solved.covariance
+            if (then.device, then.dtype) == (now.device, now.dtype) and then.equal(now):
                 return
         with torch.inference_mode(False), torch.no_grad():
             now = now.clone()
-            self._solved = now, self._settings, _running_matrix(self._settings, now)
+            matrix = _running_matrix(self._settings, now)
+            self._solved = _Solved(
+                covariance=now, settings=self._settings, matrix=matrix
+            )
 
     # A tracer cannot look for a change, so the usual causes of one solve at once.
 
@@ -178,7 +198,7 @@ class BatchWhitening(WideModule):
 
 
 @one_op
-def _whitened(_: bool, both: Any, x: Tensor) -> tuple[Tensor, ...]:
+def _whitened(_: bool, both: tuple[Settings, bool], x: Tensor) -> tuple[Tensor, ...]:
     """Return the whitened rows, and the count, mean and covariance of all ranks' rows."""
     own, (settings, pooled) = spec_of(x), both
     total: Any = _Pooled.apply if pooled else lambda each: each
@@ -189,21 +209,24 @@ def _whitened(_: bool, both: Any, x: Tensor) -> tuple[Tensor, ...]:
     offset = sums / n
     matrix = covariance(scatter.clone(), offset, n)
     there = _matrix(own, matrix, settings, own.accumulation.eps)
-    y = project(own, z, there, -own.asarray(offset) @ there)
+    y = own.addmm(z, there, -own.asarray(offset) @ there)
     return y, n, shift + offset, matrix
 
 
 @one_op
-def _running_matrix(_: bool, settings: Any, matrix: Tensor) -> Tensor:
+def _running_matrix(_: bool, settings: Settings, matrix: Tensor) -> Tensor:
     spec = spec_of(matrix)
     with spec.exact():
-        return _matrix(spec, spec.accumulation.asarray(matrix), settings, spec.eps / 16)
+        return _matrix(
+            spec, spec.accumulation.asarray(matrix), settings, spec.eps / _AVERAGED
+        )
 
 
-def _matrix(spec: ArraySpec, matrix: Tensor, settings: Any, eps: float) -> Tensor:
+def _matrix(spec: ArraySpec, matrix: Tensor, settings: Settings, eps: float) -> Tensor:
     """Return the map from centred rows to results, given a covariance made at `eps`."""
-    whitening = Whitening(*settings[1:])
-    axes = traced.of_covariance(spec, matrix, settings[0], whitening, eps)
+    k, kind, whiten_eps, power = settings
+    whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
+    axes = layer.axes_of(spec, matrix, k, whitening, eps)
     steps = affine.forward(spec, axes, whitening, None)
     return cast(Tensor, affine.fold(spec, steps).matrix)
 
@@ -219,11 +242,10 @@ class _Sums(torch.autograd.Function):
 
     @staticmethod
     def forward(z: Tensor) -> tuple[Any, Any]:
-        wide = spec_of(z).accumulation
-        # On a CPU, a few rows at a time are widened within the cache.
-        count = max(1, min(8, z.shape[0] // 1024)) if z.is_cpu else 1
-        blocks = map(wide.asarray, z.tensor_split(count))
-        terms = ((inner(wide, x, x), x.new_ones(x.shape[0]) @ x) for x in blocks)
+        widest = spec_of(z).accumulation
+        count = max(1, min(_MOST_BLOCKS, z.shape[0] // _BLOCK_ROWS)) if z.is_cpu else 1
+        blocks = map(widest.asarray, z.tensor_split(count))
+        terms = ((inner(widest, x, x), x.new_ones(x.shape[0]) @ x) for x in blocks)
         scatter, sums = map(sum, zip(*terms, strict=True))
         return scatter, sums
 

@@ -1,0 +1,119 @@
+"""The rules that turn eigenpairs into one answer, whichever route or solver found them.
+
+A component is *null* if its variance is only rounding error. Its variance becomes zero and
+its direction comes from a fixed seed. Then each component's largest entry is made positive.
+"""
+
+from dataclasses import dataclass
+
+from .._backends import Array, ArraySpec, noise
+from .eigen import orthonormal
+
+# Not a seed that users pick, or their random data could repeat the null directions.
+_NULL_SEED = 0x5EED_F111
+# Entries of a component are tied if they differ by less than this share, which is the
+# usual rounding error of a fit with so many bits.
+_TIE_MARGIN = {32: 2e-5, 64: 1e-9}
+# That error grows once the gap to the next variance is below this share of the variance,
+_CLOSE_EIGENGAP = 0.1
+# and the margin grows with it, by up to this factor.
+_MAX_MARGIN_GROWTH = 50
+
+
+def rank_bound(spec: ArraySpec, n_varying: Array, n_rows: Array, center: bool) -> Array:
+    """Return how many variances can differ from zero."""
+    return spec.xp.minimum(n_varying, n_rows - float(center))
+
+
+def without_null_variances(
+    spec: ArraySpec, values: Array, errors: Array, rank: Array
+) -> Array:
+    """Zero the values that are past the rank, or no larger than the smallest error."""
+    xp = spec.xp
+    index = xp.arange(values.shape[-1], dtype=spec.dtype, device=spec.device)
+    above_errors = values > xp.min(errors, axis=-1, keepdims=True)
+    return xp.where(above_errors & (index < rank), values, 0.0)
+
+
+def with_null_directions(
+    spec: ArraySpec, vectors: Array, is_null: Array, n_null: int
+) -> Array:
+    """Replace the null rows, which are among the last `n_null`, by seeded random ones.
+
+    Any directions would do. Choosing the same ones makes every solver give one answer.
+    """
+    xp, k, d = spec.xp, int(vectors.shape[-2]), int(vectors.shape[-1])
+    filler = noise(spec, _NULL_SEED, slice(k - n_null, k), d)
+    filler = xp.concat([spec.zeros(k - n_null, d), filler])
+    return xp.where(is_null[..., None], filler, vectors)
+
+
+def orthonormal_within(
+    spec: ArraySpec, vectors: Array, in_use: Array | None, *, nearly: bool = False
+) -> Array:
+    """Make rows orthonormal, and exactly zero in the columns where `in_use` is 0."""
+    if in_use is None:
+        return orthonormal(spec, vectors, nearly=nearly)
+    in_use = in_use[..., None, :]
+    return orthonormal(spec, vectors * in_use, nearly=nearly) * in_use
+
+
+def spans_all_rows(
+    *, k: int, dimension: int, n_samples: Array, discarded: Array
+) -> Array:
+    """Say whether all components were kept, although there are fewer than features.
+
+    ZCA with a `whiten_eps` then whitens the directions outside them too. `n_samples` and
+    the `discarded` variance are numbers, or arrays with a value for each matrix.
+    """
+    return (n_samples < k + 1) & (discarded == 0) & (k < dimension)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignMargins:
+    """By what share an entry may fall short of a component's largest, and still tie.
+
+    Mirrored data gives *odd* components, whose entries cancel in pairs. There a tie is
+    certain, so the margin also covers the solver's own error. In other components a near
+    tie is chance, and the sign of the larger entry stands.
+    """
+
+    usual: Array  # (..., k)
+    if_odd: Array | None = None  # None if it is no wider
+
+
+def sign_margins(
+    spec: ArraySpec, values: Array, errors: Array, bits: int
+) -> SignMargins:
+    """Return the margins of the components that have these `errors` in their variances."""
+    xp, k = spec.xp, errors.shape[-1]
+    eigengaps, kept = _eigengaps(spec, values, k), values[..., :k]
+    growth = xp.maximum(_CLOSE_EIGENGAP * kept / eigengaps, 1.0)
+    usual = _TIE_MARGIN[bits] * xp.minimum(growth, _MAX_MARGIN_GROWTH)
+    if bits == 64:
+        return SignMargins(usual=usual)
+    # An error in the matrix turns an eigenvector by about that error over its eigengap.
+    angles = xp.minimum(errors, kept) / eigengaps
+    angles = xp.minimum(angles, _TIE_MARGIN[bits] * _MAX_MARGIN_GROWTH)
+    return SignMargins(usual=usual, if_odd=xp.maximum(angles, usual))
+
+
+def with_signs(spec: ArraySpec, vectors: Array, margins: SignMargins) -> Array:
+    """Flip rows so that each one's largest entry is positive; of tied ones, the first."""
+    xp, margin = spec.xp, margins.usual
+    sizes = xp.abs(vectors)
+    if margins.if_odd is not None:
+        imbalance = (vectors[..., None, :] @ sizes[..., None])[..., 0, 0]
+        margin = xp.where(xp.abs(imbalance) <= margins.if_odd, margins.if_odd, margin)
+    largest = xp.max(sizes, axis=-1, keepdims=True)
+    deciding = spec.first_where(vectors, sizes >= (1 - margin[..., None]) * largest)
+    return vectors * (deciding / xp.abs(deciding))
+
+
+def _eigengaps(spec: ArraySpec, values: Array, k: int) -> Array:
+    """Return the distance from each of the first k values to its nearest neighbour."""
+    xp, first = spec.xp, values[..., :1]
+    inner = values[..., : min(k + 1, values.shape[-1])]
+    edges = xp.concat([2 * first, inner, 0 * first], axis=-1)
+    steps = edges[..., :-1] - edges[..., 1:]
+    return xp.minimum(steps[..., :k], steps[..., 1 : k + 1]) + spec.tiny

@@ -1,0 +1,81 @@
+"""Eigendecompositions, and the small pieces of linear algebra around them."""
+
+from dataclasses import dataclass
+
+from .._backends import Array, ArraySpec
+
+# In `graded_root` no column is scaled up from less than this share of the longest. A
+# smaller square may have underflowed, and would then be too small for its own row.
+_SHORTEST_COLUMN = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eigen:
+    values: Array  # (..., k), in descending order
+    vectors: Array  # (..., k, d)
+
+    def leading(self, k: int) -> "Eigen":
+        k = min(k, self.values.shape[-1])
+        return Eigen(values=self.values[..., :k], vectors=self.vectors[..., :k, :])
+
+
+def eigenpairs(spec: ArraySpec, matrix: Array) -> Eigen:
+    """Decompose a symmetric matrix, and sort the pairs."""
+    values, vectors = spec.descending_eigh(matrix)
+    return Eigen(values=values, vectors=vectors)
+
+
+def squared_svd(spec: ArraySpec, factor: Array) -> Eigen:
+    """Return the eigenpairs of `factor.mT @ factor` without forming it."""
+    _, singular_values, vectors = spec.svd(factor)
+    return Eigen(values=singular_values**2, vectors=vectors)
+
+
+def graded_eigenpairs(spec: ArraySpec, scatter: Array, basis: Array) -> Eigen:
+    """Decompose a scatter matrix that was taken in a basis of rough eigenvectors."""
+    rotated = squared_svd(spec, graded_root(spec, scatter))
+    return Eigen(values=rotated.values, vectors=rotated.vectors @ basis)
+
+
+def graded_root(spec: ArraySpec, scatter: Array) -> Array:
+    """Return a matrix R such that RᵀR is the scatter matrix.
+
+    Each entry of a scatter matrix is accurate relative to its own row and column. Scaling
+    to a unit diagonal keeps that accuracy, whereas a plain `eigh` would give every value
+    the rounding error of the largest.
+    """
+    xp = spec.xp
+    lengths = xp.sqrt(xp.linalg.diagonal(scatter))
+    shortest = _SHORTEST_COLUMN * xp.max(lengths, axis=-1, keepdims=True)
+    lengths = safe_divisor(spec, xp.maximum(lengths, shortest))[..., None, :]
+    eigen = eigenpairs(spec, scatter / lengths.mT / lengths)
+    roots = xp.sqrt(xp.where(eigen.values > 0, eigen.values, 0.0))
+    return roots[..., None] * eigen.vectors * lengths
+
+
+def orthonormal(spec: ArraySpec, vectors: Array, *, nearly: bool = False) -> Array:
+    """Make rows orthonormal in order. If they `nearly` are, Cholesky is quicker than QR."""
+    linalg = spec.xp.linalg
+    if nearly:
+        return linalg.inv(linalg.cholesky(vectors @ vectors.mT)) @ vectors
+    q, _ = linalg.qr(vectors.mT)
+    return q.mT
+
+
+def unit_rows(spec: ArraySpec, x: Array) -> Array:
+    lengths = spec.xp.linalg.vector_norm(x, axis=-1, keepdims=True)
+    return x / safe_divisor(spec, lengths)
+
+
+def safe_divisor(spec: ArraySpec, x: Array) -> Array:
+    """Return `x` with 1 in place of anything that is not positive."""
+    return spec.xp.where(x > 0, x, 1.0)
+
+
+def padded(spec: ArraySpec, x: Array, length: int, axis: int) -> Array:
+    """Append zeros along an axis until it has at least this length."""
+    if x.shape[axis] >= length:
+        return x
+    shape = list(x.shape)
+    shape[axis] = length - shape[axis]
+    return spec.xp.concat([x, spec.zeros(*shape)], axis=axis)

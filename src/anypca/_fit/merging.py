@@ -1,0 +1,63 @@
+"""Merge the moments of two sets of rows, with the sketch that they may carry."""
+
+import math
+from dataclasses import replace
+
+from .._backends import HOST
+from .._core import sketch
+from .._core.eigen import safe_divisor
+from .._core.moments import Moments, inverse_power_of_two, merge, rescaled
+from .._core.scaling import column_scaling
+from .._errors import out_of_range
+from .._options import Options
+
+_STANDARDISED = Options(n_components=None, center=True, standardize=True, ddof=0)
+
+
+def merged(a: Moments | None, b: Moments) -> Moments:
+    if a is None:
+        return b
+    if a.inv_scale is not None or b.inv_scale is not None:
+        a, b = _in_common_units(a, b)
+    both, xp = merge(a, b), a.spec.xp
+    # Each side's rounding counts only as far as that side makes up a column's variance.
+    errors = sum(
+        part.weight / both.weight * part.eps * part.variances for part in (a, b)
+    )
+    facts = (
+        xp.sum(both.variances),
+        xp.max(errors / safe_divisor(a.spec, both.variances)),
+    )
+    total, eps = HOST.asarray(xp.stack(facts)).tolist()
+    if not math.isfinite(total):
+        raise out_of_range("The variances", "float64")
+    both = replace(both, eps=max(eps, HOST.eps))
+    if not (a.sketch and b.sketch):
+        return both
+    between = math.sqrt(a.weight / both.weight * b.weight) * b.mean_minus(a)
+    return with_sketch(both, sketch.joined(a.sketch, b.sketch, between))
+
+
+def with_sketch(moments: Moments, rows: sketch.Sketch) -> Moments:
+    """Return moments with this sketch, which is shrunk if it has grown too long."""
+    if rows.n_rows < sketch.SLACK * rows.size:
+        return replace(moments, sketch=rows)
+    scale, eps = None, rows.spec.eps
+    if rows.standardize:
+        scale = column_scaling(moments, _STANDARDISED, eps).scale
+    shrunk, dropped = sketch.shrunk(rows, scale)
+    lossy = rows.lossy or float(dropped) > sketch.SHRINK_ERROR * eps
+    return replace(moments, sketch=replace(shrunk, lossy=lossy))
+
+
+def _in_common_units(a: Moments, b: Moments) -> tuple[Moments, Moments]:
+    """Scale each column of both by a power of two, so that their merged squares fit."""
+    spec, xp = a.spec, a.spec.xp
+    sizes = xp.abs(b.mean_minus(a))
+    for part in (a, b):
+        deviations = xp.sqrt(xp.abs(part.variances))
+        if part.inv_scale is not None:
+            deviations = deviations / part.inv_scale
+        sizes = xp.maximum(sizes, deviations)
+    inv_scale = inverse_power_of_two(spec, sizes)
+    return rescaled(a, inv_scale), rescaled(b, inv_scale)

@@ -1,0 +1,1 @@
+"""Many matrices at a time, for `pca` and `Projection.from_data`."""

@@ -1,0 +1,152 @@
+"""Step 5: turn a solver's eigenpairs into a `Model`, the same way for every solver.
+
+The variances are few, so the decisions about them are made on the host.
+"""
+
+from dataclasses import dataclass
+
+from ..._backends import HOST, Array, ArraySpec, NDArray
+from ..._core import components
+from ..._core.accuracy import variance_along
+from ..._core.centring import split_mean
+from ..._core.components import SignMargins
+from ..._core.eigen import padded
+from ..._core.model import Discarded, HostSpectrum, Model
+from ..._core.scaling import Scaling, columns_in_use, noise_peak
+from ..._options import Names, Options
+from ..._solvers import Problem
+from .n_components import kept_count
+from .ranges import check_variances
+from .solve import Solution, remainder
+
+np = HOST.xp
+
+# A direction is near enough to its final one for Cholesky to orthonormalise it, if its
+# variance exceeds its rounding error by this factor.
+_WELL_RESOLVED = 1e3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    model: Model
+    errors: NDArray  # of the variances that the solver found, which may be fewer than k
+    rank: NDArray  # no more variances than this can differ from zero
+
+
+def finalize(
+    problem: Problem, solution: Solution, names: Names | None, spec: ArraySpec
+) -> Fit:
+    moments, scaling, status = problem.moments, problem.scaling, solution.status
+    float64, options, peak = moments.spec, problem.options, noise_peak(moments)
+
+    # Weights can ask for more components than there are rows, hence the padding.
+    found = problem.count(status.values)
+    wanted, errors = problem.shape.k or found, status.errors[..., :found]
+    values = components.without_null_variances(
+        HOST, status.values, errors, problem.rank
+    )
+    values = padded(HOST, values, wanted, -1)
+    rounding = status.input_rounding[..., :found]
+    floor = padded(HOST, errors + peak * rounding, wanted, -1)
+
+    k, thresholds = kept_count(problem, values[..., :wanted], floor)
+    kept = HostSpectrum(variances=values[..., :k], noise_floor=floor[..., :k])
+    vectors = solution.spectrum.vectors[..., : min(k, found), :]
+    in_use = columns_in_use(float64, options, moments.d)
+    if solution.spectrum.transposed or not kept.variances.all():
+        vectors = _orthonormal_components(problem, vectors, kept, in_use)
+        # Until now they leaked into large columns, and took on those columns' rounding.
+        rounding = HOST.asarray(variance_along(vectors, problem.input_rounding))
+        floor = padded(HOST, errors, k, -1)[..., :k] + peak * rounding
+        kept = HostSpectrum(variances=kept.variances, noise_floor=floor)
+    elif in_use is not None:
+        vectors = vectors * in_use
+    vectors = signed(float64, vectors, values, kept.noise_floor, problem.output.bits)
+    check_variances(spec, kept)
+
+    mean, mean_lo = split_mean(spec.bits, scaling.origin, scaling.offset)
+    model = Model(
+        components=spec.copy(vectors),
+        variances=spec.copy(kept.variances),
+        noise_floor=spec.copy(np.minimum(kept.noise_floor, spec.huge)),
+        mean=spec.copy(mean),
+        mean_lo=spec.copy(mean_lo),
+        scale=None if scaling.scale is None else spec.copy(scaling.scale),
+        feature_deviations=spec.copy(float64.xp.sqrt(scaling.variances)),
+        totals=problem.columns.total,
+        discarded=_discarded(problem, solution, k, rounding),
+        weight=moments.weight,
+        ddof=options.ddof,
+        solver="sketch" if moments.sketch else solution.solver,
+        names=names,
+        unweighted_scale=unweighted_scale(spec, scaling, options),
+        n_dropped=moments.d - options.dimension(moments.d),
+        thresholds=None if thresholds is None else spec.copy(thresholds),
+    )
+    model.cache[HostSpectrum] = kept  # which spares a device one transfer
+    return Fit(model=model, errors=errors, rank=problem.rank)
+
+
+def signed(
+    float64: ArraySpec, vectors: Array, values: NDArray, errors: NDArray, bits: int
+) -> Array:
+    """Apply the sign rule, given on the host the variances and their errors."""
+    margins = components.sign_margins(HOST, values, errors, bits)
+    if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
+        margins = SignMargins(usual=float64.asarray(margins.usual))
+    else:
+        both = float64.asarray(
+            np.array([margins.usual, margins.if_odd])
+        )  # one transfer
+        margins = SignMargins(usual=both[0, ...], if_odd=both[1, ...])
+    return components.with_signs(float64, vectors, margins)
+
+
+def unweighted_scale(
+    spec: ArraySpec, scaling: Scaling, options: Options
+) -> Array | None:
+    """Return that field of a `Model`."""
+    if options.feature_weight is None:
+        return None
+    deviations = scaling.standard_deviations
+    return spec.zeros(0) if deviations is None else spec.copy(deviations)
+
+
+def _orthonormal_components(
+    problem: Problem, vectors: Array, kept: HostSpectrum, in_use: Array | None
+) -> Array:
+    """Give null components their directions, and make all of them orthonormal."""
+    float64, variances = problem.moments.spec, kept.variances
+    is_null, k = variances == 0, variances.shape[-1]
+    if n_null := int(is_null.sum(axis=-1).max()):
+        vectors, mask = padded(float64, vectors, k, -2), float64.asarray(is_null) > 0
+        vectors = components.with_null_directions(float64, vectors, mask, n_null)
+    # A random direction overlaps little with few others. One that is poorly resolved may
+    # point anywhere.
+    few = not n_null or 2 * k <= problem.options.dimension(problem.shape.d)
+    least = _WELL_RESOLVED * kept.noise_floor
+    least = least + (_WELL_RESOLVED * problem.output.eps) ** 2 * variances[..., :1]
+    nearly = few and bool(((variances > least) | is_null).all())
+    return components.orthonormal_within(float64, vectors, in_use, nearly=nearly)
+
+
+def _discarded(
+    problem: Problem, solution: Solution, k: int, rounding: NDArray
+) -> Discarded:
+    """Summarise the variances past the first k, which have this input `rounding`."""
+    status = solution.status
+    if status.values.ndim > 1:
+        return Discarded()
+    rest, total = remainder(problem, solution, k), problem.columns.total.item()
+    rest_rounding = problem.columns.input_rounding.item() - sum(rounding[:k].tolist())
+    if rest.variance <= rest.error + abs(rest_rounding):
+        return Discarded()
+    shares = np.maximum(status.values[k:], 0.0) / rest.variance
+    squares, cubes = float(shares @ shares), float(shares**2 @ shares)
+    if rest.not_found > 0:
+        # The variances not found are taken to be equal, and each has this share.
+        sq_norm = max(0.0, status.residual_sq_norm.item())
+        mass = rest.not_found / rest.variance
+        each = min(sq_norm * total / rest.variance * total / rest.not_found, mass)
+        squares, cubes = squares + mass * each, cubes + mass * each**2
+    return Discarded(variance=rest.variance, squares=squares, cubes=cubes)

@@ -1,0 +1,35 @@
+"""Step 3 ends here: gather what a solver needs, and read its status in one transfer."""
+
+from dataclasses import replace
+
+from ..._backends import read
+from ..._core.scaling import Scaling, input_rounding, scaling_status
+from ..._solvers import Problem
+from .moments_pass import Measured
+from .n_components import known_count
+from .plan import Plan
+
+
+def make_problem(measured: Measured, scaling: Scaling, plan: Plan) -> Problem:
+    rounding = input_rounding(scaling, plan.output.eps)
+    columns, pass_status = scaling_status(scaling, rounding), measured.status
+    if pass_status is None:
+        (columns,) = read(columns)
+    else:
+        columns, pass_status = read(columns, pass_status)
+    shape = plan.shape
+    if shape.chunked and measured.rows is not None:  # only now are its rows counted
+        k = known_count(plan.options, measured.moments.counts, shape.d)
+        shape = replace(shape, n=measured.rows.n, k=k)
+    return Problem(
+        rows=measured.rows,
+        moments=measured.moments,
+        scaling=scaling,
+        input_rounding=rounding,
+        columns=columns,
+        pass_status=pass_status,
+        options=plan.options,
+        output=plan.output,
+        shape=shape,
+        start=measured.start,
+    )

@@ -1,0 +1,1 @@
+"""Batches that are seen once: their moments are merged, and solved on demand."""

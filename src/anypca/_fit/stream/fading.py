@@ -1,0 +1,37 @@
+"""`half_life`: a row's weight halves for each so many rows that follow it."""
+
+import math
+from dataclasses import replace
+
+from ..._core.moments import Moments
+from ..._data import DataMatrix
+
+# Rows of less weight than this are forgotten, before it underflows.
+_LEAST_WEIGHT = 1e-300
+
+
+def faded_batch(data: DataMatrix, half_life: float) -> DataMatrix:
+    """Weigh each row of a batch by how many rows follow it there."""
+    spec, given = data.spec.accumulation, data.weights.given
+    w = spec.ones(data.n) if given is None else given[:, 0]
+    following = data.weights.counts.nonzero - spec.xp.cumulative_sum(
+        spec.asarray(w > 0)
+    )
+    w = w * 0.5 ** (following / half_life)
+    return data.weighted(spec.xp.reshape(w, data.shape[:-1]))
+
+
+def faded(moments: Moments | None, share: float) -> Moments | None:
+    """Return the moments of the same rows at a share of their weight, if any is left."""
+    if moments is None or moments.weight * share <= _LEAST_WEIGHT:
+        return None
+    counts = replace(moments.counts, weight=moments.weight * share)
+    sketch = moments.sketch and moments.sketch.faded(share)
+    return replace(moments, counts=counts, sketch=sketch)
+
+
+def with_capped_count(moments: Moments, half_life: float) -> Moments:
+    """Cap the row count at the effective sample size, or at d + 1 if that is larger."""
+    most = max(2 * half_life / math.log(2), moments.d + 1)
+    nonzero = math.ceil(min(moments.counts.nonzero, most))
+    return replace(moments, counts=replace(moments.counts, nonzero=nonzero))

@@ -1,0 +1,237 @@
+"""`missing="em"`."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    normal_rows,
+    planted,
+    reference,
+)
+from backends import host
+from sliced import Sliced
+
+from anypca import PCA, load, stats
+
+X = planted(400, 12, [6, 4]) + 0.5 * normal_rows(400, 12, 5) + 10
+GAPS = np.random.default_rng(1).random(X.shape) < 0.25
+GAPS[0], GAPS[1, 1:], GAPS[2] = True, True, False
+HOLED = np.where(GAPS, np.nan, X)
+
+
+def em(k=2, **options):
+    return PCA(k, missing="em", **options)
+
+
+def log_likelihoods(x, mean, covariance):
+    """Return each row's, from the Gaussian of just its observed entries."""
+    found = []
+    for row in x - mean:
+        seen = ~np.isnan(row)
+        part = covariance[np.ix_(seen, seen)]
+        distance = row[seen] @ np.linalg.solve(part, row[seen])
+        found.append(-(distance + np.linalg.slogdet(2 * np.pi * part)[1]) / 2)
+    return np.array(found)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_against_the_gaussian_itself(backend, standardize):
+    rows = (HOLED * np.geomspace(1, 100 if standardize else 1, 12)).astype(f4)
+    x = backend(rows)
+    fitted = em(standardize=standardize, ddof=0).fit(x)
+    assert (fitted.solver_, fitted.n_samples_) == ("em", 399)
+    assert 1 < fitted.n_iter_ < 40
+    assert backend.holds(fitted.components_, f4)
+    mean, matrix = host(fitted.mean_), host(fitted.get_covariance())
+    assert_close_to_scale(
+        fitted.score_samples(x), log_likelihoods(rows, mean, matrix), 1e-4
+    )
+    expected = rows.astype(float)
+    for row in expected:
+        gap = np.isnan(row)
+        known = np.linalg.solve(matrix[np.ix_(~gap, ~gap)], (row - mean)[~gap])
+        row[gap] = mean[gap] + matrix[np.ix_(gap, ~gap)] @ known
+    assert_close_to_scale(fitted.impute(x), expected, 1e-4)
+    assert (host(fitted.impute(x))[~GAPS] == rows[~GAPS]).all()
+    assert_close_to_scale(
+        fitted.transform(x), fitted.transform(backend(expected.astype(f4))), 1e-4
+    )
+    assert_close_to_scale(
+        stats.hotelling_t2(fitted, x), stats.hotelling_t2(fitted, expected), 1e-3
+    )
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("k", [2, None])
+def test_no_nearby_model_is_more_likely(k, center):
+    rows = HOLED[:150, :5] - 9
+    fitted = em(k, ddof=0, center=center).fit(rows)
+    q, mean = k or 4, fitted.mean_
+    noise = fitted.noise_variance_ or fitted.explained_variance_[-1]
+    w = fitted.components_[:q].T * (fitted.explained_variance_[:q] - noise) ** 0.5
+
+    def likelihood(h, seed):
+        moved = w + h * normal_rows(5, q, seed)
+        matrix = moved @ moved.T + noise * (1 + h * (seed - 1)) * np.eye(5)
+        return log_likelihoods(
+            rows, mean + center * h * normal_rows(1, 5, seed)[0], matrix
+        ).sum()
+
+    for seed in range(3):
+        assert abs(likelihood(1e-5, seed) - likelihood(-1e-5, seed)) / 2e-5 < 0.02
+        assert likelihood(1e-2, seed) < likelihood(0, seed)
+
+
+def test_close_to_the_complete_data():
+    fitted, right = em().fit(HOLED), reference(X)
+    assert_each_close(fitted.explained_variance_, right.variances[:2], 0.02)
+    assert_close_to_scale(fitted.components_, right.components[:2], 0.03)
+
+
+def test_complete_data_gives_the_exact_fit(backend):
+    fitted = em().fit(backend(X))
+    assert_same_fit(fitted, PCA(2).fit(backend(X)), 0)
+    assert fitted.n_iter_ == 0
+
+
+def test_weights_repeat_rows(backend):
+    w = np.arange(400) % 3
+    fitted = em(feature_weight=np.arange(1, 13)).fit(backend(HOLED), sample_weight=w)
+    right = em().fit(HOLED.repeat(w, axis=0) * np.arange(1, 13) ** 0.5)
+    assert_each_close(fitted.explained_variance_, right.explained_variance_, 1e-3)
+    assert_close_to_scale(fitted.components_, right.components_, 1e-3)
+
+
+@pytest.mark.parametrize("k", [3, None])
+@pytest.mark.parametrize("rows", [8, 60])
+def test_a_land_mask_is_exact(backend, k, rows):
+    sea = np.arange(12) % 4 != 1
+    x = np.where(sea, X[:rows], np.nan).astype(f4)
+    fitted, right = em(k, standardize=True).fit(backend(x)), PCA(k, standardize=True)
+    right.fit(x[:, sea])
+    assert (fitted.n_iter_, fitted.n_components_) == (0, right.n_components_)
+    assert not host(fitted.components_)[:, ~sea].any()
+    assert_close_to_scale(
+        scores := fitted.transform(backend(x)), right.transform(x[:, sea]), 1e-4
+    )
+    assert fitted.noise_variance_ == pytest.approx(right.noise_variance_, 1e-4)
+    for y in (
+        fitted.inverse_transform(scores),
+        fitted.impute(backend(x)),
+        fitted.mean_,
+    ):
+        assert (np.isnan(host(y)) == ~sea).all()
+    if k:
+        assert_each_close(
+            fitted.score_samples(backend(x)), right.score_samples(x[:, sea]), 1e-3
+        )
+
+
+def test_a_land_mask_is_exact_whatever_the_rounding_of_weights(backend):
+    x = backend(np.c_[X[:40, :5], np.full(40, np.nan)].astype(f4))
+    for seed in range(10):
+        assert (
+            not em()
+            .fit(x, sample_weight=np.exp(2 * normal_rows(1, 40, seed)[0]))
+            .n_iter_
+        )
+
+
+def test_a_land_mask_and_gaps_survive_saving():
+    x = np.c_[np.full(400, np.nan), HOLED]
+    fitted, right = em().fit(x), em().fit(HOLED)
+    fitted.save(file := io.BytesIO())
+    for each in (load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps(fitted))):
+        assert_close_to_scale(each.transform(x), right.transform(HOLED), 1e-6)
+        assert each.n_iter_ == right.n_iter_
+        assert np.isnan(each.impute(x)[:, 0]).all()
+    for method in (fitted.to_projection, fitted.get_covariance):
+        with pytest.raises(ValueError, match="Drop them"):
+            method()
+
+
+def forms():
+    masked = np.ma.array(np.where(GAPS, -999, X), mask=GAPS)
+    yield from (masked, list(masked), Sliced(masked, 90))
+    pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    table = pd.DataFrame(HOLED, columns=list("abcdefghijkl"))
+    yield from (table.convert_dtypes(), pa.Table.from_pandas(table))
+    yield table.convert_dtypes(dtype_backend="pyarrow")
+    yield table.convert_dtypes().astype(object)
+    yield pytest.importorskip("dask.array").from_array(masked, (150, 7), asarray=False)
+    yield pytest.importorskip("scipy.sparse").csr_array(HOLED)
+
+
+def test_every_kind_of_gap():
+    right = em().fit(HOLED)
+    for x in forms():
+        assert_same_fit(em().fit(x), right, 1e-6)
+        assert_close_to_scale(
+            np.asarray(right.transform(x)), right.transform(HOLED), 1e-9
+        )
+        with pytest.raises(ValueError, match="missing value.*missing='em'"):
+            PCA(2).fit(x)
+        with pytest.raises(ValueError, match="missing value"):
+            np.asarray(PCA(2).fit(X).transform(x))
+
+
+def test_a_netcdf_fill_value(tmp_path, recwarn):
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "x.nc", "w") as file:
+        dims = file.createDimension("n", 400), file.createDimension("d", 12)
+        x = file.createVariable("x", "f8", dims, fill_value=-999)
+        x[:] = np.where(GAPS, -999, X)
+        assert_same_fit(em().fit(x), em().fit(HOLED), 1e-6)
+
+
+def test_data_with_no_noise_is_completed():
+    x = planted(400, 12, [6, 4])[3:]
+    holed = np.where(GAPS[3:], np.nan, x)
+    assert_close_to_scale(em().fit(holed).impute(holed), x, 1e-4)
+
+
+def test_a_fit_that_has_not_converged_warns(monkeypatch):
+    monkeypatch.setattr("anypca._fit.missing.em.MOST_STEPS", 2)
+    with pytest.warns(RuntimeWarning, match="not converged in 2 steps"):
+        assert em().fit(HOLED).n_iter_ == 2
+
+
+def test_refusals():
+    infinite = HOLED.copy()
+    infinite[9, 9] = np.inf
+    for estimator, x, cause in (
+        (PCA(2), HOLED, f"{GAPS.sum():,} missing"),
+        (em(0.9), HOLED, "With gaps, n_components=0.9"),
+        (em(None), HOLED[:9], "With gaps"),
+        (em(), infinite, "infinity"),
+        (em(), X * np.nan, "no observed value"),
+        (PCA(missing="mean"), X, "missing='mean'"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            estimator.fit(x)
+
+
+def test_tol_trades_steps_for_accuracy():
+    fits = [em(tol=tol).fit(HOLED) for tol in (1e-2, 0, 1e-11)]
+    assert fits[0].n_iter_ < fits[1].n_iter_ < fits[2].n_iter_
+    assert_each_close(fits[0].explained_variance_, fits[2].explained_variance_, 1e-2)
+    assert_each_close(fits[1].explained_variance_, fits[2].explained_variance_, 1e-5)
+
+
+def test_the_noise_counts_towards_every_variance():
+    # Here it is a tenth of the second variance, and most of each column's.
+    x = planted(400, 12, [4, 3]) + normal_rows(400, 12, 5)
+    holed = x.copy()
+    holed[7, 3] = np.nan
+    found, right = em().fit(holed), PCA(2).fit(x)
+    assert_each_close(found.explained_variance_, right.explained_variance_, 5e-3)
+    assert_each_close(
+        found.explained_variance_ratio_, right.explained_variance_ratio_, 5e-3
+    )
+    assert_each_close(found.noise_variance_, right.noise_variance_, 5e-3)
+    assert_each_close(found.var_.sum(), right.var_.sum(), 5e-3)
