@@ -80,10 +80,19 @@ class Whitening:
 
     @classmethod
     def checked(cls, whiten: Any, eps: Any, power: Any) -> "Whitening":
+        if (
+            whiten is False
+            and type(eps) is type(power) is float
+            and (eps, power) == (0, 0.5)
+        ):
+            return _NO_WHITENING  # the usual case, and part of every `transform`
         if type(whiten) is not bool:
             whiten = one_of("whiten", whiten, (False, True, "zca"))
         eps, power = amount("whiten_eps", eps), amount("whiten_power", power)
         return cls(kind=whiten, eps=eps, power=power)
+
+
+_NO_WHITENING = Whitening()
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

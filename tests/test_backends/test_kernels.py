@@ -17,7 +17,7 @@ from answers import (
 from backends import host, in_float64
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import spec_of, sums
+from anypca._backends import HOST, ArraySpec, spec_of, sums
 from anypca._backends.portable import nvidia
 from anypca._data import Dense, blocks
 
@@ -202,3 +202,18 @@ def test_an_older_macos_takes_the_portable_product(backend):
 def test_mps_refuses_sparse_tensors(backend):
     with pytest.raises(TypeError, match="MPS has no.*cpu"):
         pca(backend(normal_rows(9, 3)).to_sparse(), 2)
+
+
+@pytest.mark.only("numpy", "torch-cpu")
+def test_only_a_small_matrix_is_taken_at_once(backend, passes):
+    for n, blocked in ((150, []), (40_000, [32])):
+        x = falling(n, 4)
+        found = PCA(2).fit(backend(x)).explained_variance_
+        assert_each_close(found, reference(x).variances[:2], 1e-6)
+        assert passes == blocked
+
+
+@pytest.mark.parametrize("name", ["row_sum", "row_max", "row_min", "diagonal"])
+def test_numpys_shortcuts_equal_the_portable_methods(name):
+    for x in (normal_rows(5, 5), normal_rows(15, 5).reshape(3, 5, 5)):
+        assert (getattr(HOST, name)(x) == getattr(ArraySpec, name)(HOST, x)).all()

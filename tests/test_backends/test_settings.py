@@ -228,7 +228,7 @@ def test_the_context_is_entered_once(backend, monkeypatch, method):
     call = getattr(fitted, method, lambda x: pca(x[None, ...], 8))
     real = ArraySpec.exact
     monkeypatch.setattr(
-        ArraySpec, "exact", lambda spec: entries.append(1) or real(spec)
+        ArraySpec, "exact", lambda spec, **k: entries.append(1) or real(spec, **k)
     )
     call(x)
     assert len(entries) == 1

@@ -137,7 +137,9 @@ def test_gram_centres_its_last_pass_only_for_a_large_mean(backend, monkeypatch, 
     monkeypatch.setattr(DataMatrix, "rmatmat", lambda *a: passes.append(1) or real(*a))
     x = (normal_rows(30, 200) * np.linspace(3, 1, 30)[:, None] + offset).astype(f4)
     assert_close_to_scale(
-        PCA(4).fit(backend(x)).components_, reference(x).components[:4], 2e-5
+        PCA(4, svd_solver="gram").fit(backend(x)).components_,
+        reference(x).components[:4],
+        2e-5,
     )
     assert bool(passes) == (offset > 3 or in_float64(backend))
 

@@ -23,7 +23,7 @@ from .._backends import (
 from .._core.model import Model
 from .._data import DataMatrix
 from .._data.matrix import ProgressBar
-from .._fit.project import check_whitening, transform, transform_again
+from .._fit.project import check_whitening, transform, transform_small
 from .._interop import frames, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
@@ -97,7 +97,7 @@ class Estimator(Attributes, NoPytree, ABC):
         """
         model, whitening = self._model(), self._whitening()
         plain = self.feature_axis is None and self._grid is None
-        scores = transform_again(model, whitening, X) if plain else None
+        scores = transform_small(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)
             width = model.d if whitening.kind == "zca" else model.k

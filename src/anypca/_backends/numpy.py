@@ -70,6 +70,20 @@ class NumPySpec(ArraySpec):
         ones.fill(1)
         return ones
 
+    # On a small array, NumPy's public functions take twice as long as these.
+
+    def row_sum(self, x: Array) -> Array:
+        return np.add.reduce(x, -1, keepdims=True)
+
+    def row_max(self, x: Array) -> Array:
+        return np.maximum.reduce(x, -1, keepdims=True)
+
+    def row_min(self, x: Array) -> Array:
+        return np.minimum.reduce(x, -1, keepdims=True)
+
+    def diagonal(self, x: Array) -> Array:
+        return x.diagonal(0, -2, -1)
+
     def take_rows(self, x: Array, order: Array) -> Array:
         if x.ndim == 2:
             return x.take(order, axis=0)

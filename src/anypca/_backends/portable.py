@@ -215,6 +215,20 @@ class ArraySpec:
         """Return what `scatter` holds for each row of a block, beside the block."""
         return 0.0
 
+    # Rows. A reduction keeps its axis.
+
+    def row_sum(self, x: Array) -> Array:
+        return self.xp.sum(x, axis=-1, keepdims=True)
+
+    def row_max(self, x: Array) -> Array:
+        return self.xp.max(x, axis=-1, keepdims=True)
+
+    def row_min(self, x: Array) -> Array:
+        return self.xp.min(x, axis=-1, keepdims=True)
+
+    def diagonal(self, x: Array) -> Array:
+        return self.xp.linalg.diagonal(x)
+
     def take_rows(self, x: Array, order: Array) -> Array:
         """Return the rows of each matrix in its own `order`."""
         if x.ndim == 2:

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from .portable import Array, ArraySpec
+
+# Seeding a generator takes longer than drawing this many numbers, so such draws are kept.
+_KEPT_ENTRIES = 2**12
 
 
 def noise(spec: ArraySpec, seed: int, rows: slice, columns: int) -> Array:
@@ -13,10 +17,19 @@ def noise(spec: ArraySpec, seed: int, rows: slice, columns: int) -> Array:
 
     Each row has a length of about 1.
     """
-    bits = np.random.PCG64(seed).advance(rows.start * columns)
+    count = rows.stop - rows.start
+    if count * columns <= _KEPT_ENTRIES:
+        return spec.copy(_kept_uniform(seed, rows.start, count, columns))
+    return spec.asarray(_uniform(seed, rows.start, count, columns))
+
+
+def _uniform(seed: int, first: int, count: int, columns: int) -> Array:
+    bits = np.random.PCG64(seed).advance(first * columns)
     reach = math.sqrt(3 / columns)
-    shape = rows.stop - rows.start, columns
-    return spec.asarray(np.random.Generator(bits).uniform(-reach, reach, shape))
+    return np.random.Generator(bits).uniform(-reach, reach, (count, columns))
+
+
+_kept_uniform = lru_cache(maxsize=16)(_uniform)
 
 
 def seed_from(state: object) -> int:

@@ -51,7 +51,7 @@ def product_errors(
     their digits beside large ones. A `mean` that was subtracted only after the products
     leaves its own error, which is all of one sign where sums are truncated.
     """
-    diagonal = spec.xp.linalg.diagonal(matrix)
+    diagonal = spec.diagonal(matrix)
     if mean is None:
         rounding_scale = variance_along(eigen.vectors, diagonal)
     else:
@@ -81,7 +81,7 @@ def kept_errors(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
     """Return the errors of the first k values, which a later one may truly outrank."""
     if k == values.shape[-1]:
         return errors
-    rival = spec.xp.max(values[..., k:] + errors[..., k:], axis=-1, keepdims=True)
+    rival = spec.row_max(values[..., k:] + errors[..., k:])
     return spec.xp.maximum(errors[..., :k], rival - values[..., :k])
 
 

@@ -31,7 +31,7 @@ def without_null_variances(
     """Zero the values that are past the rank, or no larger than the smallest error."""
     xp = spec.xp
     index = xp.arange(values.shape[-1], dtype=spec.dtype, device=spec.device)
-    above_errors = values > xp.min(errors, axis=-1, keepdims=True)
+    above_errors = values > spec.row_min(errors)
     return xp.where(above_errors & (index < rank), values, 0.0)
 
 
@@ -56,6 +56,18 @@ def orthonormal_within(
         return orthonormal(spec, vectors, nearly=nearly)
     in_use = in_use[..., None, :]
     return orthonormal(spec, vectors * in_use, nearly=nearly) * in_use
+
+
+def with_null_rows(
+    spec: ArraySpec, vectors: Array, k: int, in_use: Array | None
+) -> Array:
+    """Extend orthonormal rows to k, as the last two functions would, but for less work."""
+    xp, (known, d) = spec.xp, vectors.shape
+    filler = noise(spec, _NULL_SEED, slice(known, k), d)
+    for _ in range(2):  # the second round removes what rounding left in the first
+        filler = filler if in_use is None else filler * in_use
+        filler = filler - (filler @ vectors.mT) @ vectors
+    return xp.concat([vectors, orthonormal_within(spec, filler, in_use)])
 
 
 def spans_all_rows(
@@ -94,8 +106,12 @@ def sign_margins(
         return SignMargins(usual=usual)
     # An error in the matrix turns an eigenvector by about that error over its eigengap.
     angles = xp.minimum(errors, kept) / eigengaps
-    angles = xp.minimum(angles, _TIE_MARGIN[bits] * _MAX_MARGIN_GROWTH)
+    angles = xp.minimum(angles, widest_margin(bits))
     return SignMargins(usual=usual, if_odd=xp.maximum(angles, usual))
+
+
+def widest_margin(bits: int) -> float:
+    return _TIE_MARGIN[bits] * _MAX_MARGIN_GROWTH
 
 
 def with_signs(spec: ArraySpec, vectors: Array, margins: SignMargins) -> Array:
@@ -105,7 +121,7 @@ def with_signs(spec: ArraySpec, vectors: Array, margins: SignMargins) -> Array:
     if margins.if_odd is not None:
         imbalance = (vectors[..., None, :] @ sizes[..., None])[..., 0, 0]
         margin = xp.where(xp.abs(imbalance) <= margins.if_odd, margins.if_odd, margin)
-    largest = xp.max(sizes, axis=-1, keepdims=True)
+    largest = spec.row_max(sizes)
     deciding = spec.first_where(vectors, sizes >= (1 - margin[..., None]) * largest)
     return vectors * (deciding / xp.abs(deciding))
 

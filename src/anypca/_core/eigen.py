@@ -46,7 +46,7 @@ def graded_root(spec: ArraySpec, scatter: Array) -> Array:
     """
     xp = spec.xp
     lengths = xp.sqrt(xp.linalg.diagonal(scatter))
-    shortest = _SHORTEST_COLUMN * xp.max(lengths, axis=-1, keepdims=True)
+    shortest = _SHORTEST_COLUMN * spec.row_max(lengths)
     lengths = safe_divisor(spec, xp.maximum(lengths, shortest))[..., None, :]
     eigen = eigenpairs(spec, scatter / lengths.mT / lengths)
     roots = xp.sqrt(xp.where(eigen.values > 0, eigen.values, 0.0))

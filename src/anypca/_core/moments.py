@@ -63,7 +63,7 @@ class Moments:
     def variances(self) -> Array:
         if self.is_diagonal:
             return self.covariance
-        return self.spec.xp.linalg.diagonal(self.covariance)
+        return self.spec.diagonal(self.covariance)
 
     def mean_minus(self, other: "Moments") -> Array:
         return (self.origin - other.origin) + (self.offset - other.offset)
@@ -127,16 +127,16 @@ class MomentsStatus:
 
 
 def moments_status(moments: Moments) -> MomentsStatus:
-    xp, offset = moments.spec.xp, moments.offset
+    spec, offset = moments.spec, moments.offset
     if moments.inv_scale is not None:
         offset = offset * moments.inv_scale
     of_mean = offset * offset
     squares = moments.variances + of_mean
-    nonzero = xp.where(squares + xp.abs(offset) > 0, squares, math.inf)
+    nonzero = spec.xp.where(squares + abs(offset) > 0, squares, math.inf)
     return MomentsStatus(
-        smallest=xp.min(nonzero, axis=-1, keepdims=True),
-        largest=xp.max(squares, axis=-1, keepdims=True),
-        mean_share=xp.max(of_mean / nonzero, axis=-1, keepdims=True),
+        smallest=spec.row_min(nonzero),
+        largest=spec.row_max(squares),
+        mean_share=spec.row_max(of_mean / nonzero),
     )
 
 

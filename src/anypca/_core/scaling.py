@@ -173,17 +173,16 @@ class ScalingStatus:
 
 def scaling_status(scaling: Scaling, rounding: Array) -> ScalingStatus:
     """Summarise a scaling, given its `input_rounding`."""
-    xp, variances, scale = spec_of(scaling.origin).xp, scaling.variances, scaling.scale
+    spec, variances, scale = spec_of(scaling.origin), scaling.variances, scaling.scale
+    xp = spec.xp
     nonzero = xp.where(variances > 0, variances, math.inf)
     scale_range = variances[..., :0]
     if scale is not None:
-        scale_range = xp.stack(
-            [xp.min(scale, axis=-1), xp.max(scale, axis=-1)], axis=-1
-        )
+        scale_range = xp.concat([spec.row_min(scale), spec.row_max(scale)], axis=-1)
     return ScalingStatus(
-        total=xp.sum(variances, axis=-1, keepdims=True),
-        smallest=xp.min(nonzero, axis=-1, keepdims=True),
-        n_varying=xp.sum(scaling.varies, axis=-1, keepdims=True),
-        input_rounding=xp.sum(rounding, axis=-1, keepdims=True),
+        total=spec.row_sum(variances),
+        smallest=spec.row_min(nonzero),
+        n_varying=spec.row_sum(scaling.varies),
+        input_rounding=spec.row_sum(rounding),
         scale_range=scale_range,
     )

@@ -23,7 +23,7 @@ State = TypeVar("State")
 
 @dataclass(frozen=True, kw_only=True)
 class _Shortcut:
-    """The maps that took the last plain matrix of some class to its scores."""
+    """The maps that took the last small matrix of some class to its scores."""
 
     spec: ArraySpec
     steps: list[Affine]
@@ -78,39 +78,66 @@ def transform(
     model: Model, whitening: Whitening, direction: Direction, data: DataMatrix
 ) -> Array:
     """Return the scores of rows, the rows of scores, or the residuals of rows."""
-
-    def make() -> list[Affine]:
-        steps = steps_of(model, whitening, direction, data.spec)
-        if 2 * model.k >= model.d and not data.batch:  # or two steps are cheaper
-            steps = [affine.fold(model.spec.factorization, steps)]
-        return [step.converted(data.spec.copy) for step in steps]
-
-    steps = cached(model, data.spec, (whitening, direction), make)
+    small = math.prod(data.shape) <= _SMALL and not data.is_sparse
+    steps = _maps(model, whitening, direction, data.spec, small)
     scores = checked(data, data.project(steps))
     warned = whitening in model.cache or not whitening.kind
-    if warned and direction == "forward" and data.is_plain():
+    if small and warned and direction == "forward" and data.is_plain():
         model.cache[type(data.x), whitening] = _Shortcut(spec=data.spec, steps=steps)
     return scores
 
 
-def transform_again(model: Model, whitening: Whitening, x: Any) -> Array | None:
-    """Return the scores of a small matrix like one seen before, or None to go the long way.
+def transform_small(model: Model, whitening: Whitening, x: Any) -> Array | None:
+    """Return the scores of a small, plain matrix, or None for any other input.
 
-    Serving projects a row at a time, where finding the way costs more than the product.
+    Serving projects a row at a time, where working out what the input is would cost more
+    than the product.
     """
-    known = model.cache.get((type(x), whitening))
-    if not isinstance(known, _Shortcut):
+    key = type(x), whitening
+    if isinstance(known := model.cache.get(key), _Shortcut):
+        spec, steps = known.spec, known.steps
+    elif type(x) is type(model.components) and model.spec.mutable:
+        spec, steps = model.spec, None
+    else:
         return None
-    spec, steps = known.spec, known.steps
-    shape, matrix = x.shape, steps[0].matrix
-    if len(shape) != 2 or shape[1] != matrix.shape[0] or shape[0] * shape[1] > _SMALL:
+    shape = x.shape
+    if len(shape) != 2 or shape[1] != model.d or shape[0] * shape[1] > _SMALL:
         return None
     alike = x.dtype == spec.dtype and x.device == spec.device and not spec.is_sparse(x)
     if not alike or spec.for_products() is not spec:
         return None
-    with spec.exact(host=False):
+    with spec.exact(host=steps is None):
+        if steps is None:
+            check_whitening(model, whitening)
+            steps = _maps(model, whitening, "forward", spec, True)
+            model.cache[key] = _Shortcut(spec=spec, steps=steps)
         y = affine.apply(spec, steps, x)
         return y if spec.is_traced(y) or math.isfinite(spec.probe(y)) else None
+
+
+def _maps(
+    model: Model,
+    whitening: Whitening,
+    direction: Direction,
+    spec: ArraySpec,
+    small: bool,
+) -> list[Affine]:
+    float64 = model.spec.factorization
+    # On the host, centring a few rows is quicker than finding out whether they need it.
+    centred = small and spec.hardware.on_host
+
+    def make() -> list[Affine]:
+        if centred:
+            steps = affine.maps(float64, model.axes, whitening, direction, spec.bits)
+        else:
+            steps = steps_of(model, whitening, direction, spec)
+        if len(steps) > 1 and 2 * model.k >= model.d and model.variances.ndim == 1:
+            steps = [
+                affine.fold(float64, steps)
+            ]  # with fewer components, two are cheaper
+        return [step.converted(spec.copy) for step in steps]
+
+    return cached(model, spec, (whitening, direction, centred), make)
 
 
 def checked(data: DataMatrix, y: Array) -> Array:

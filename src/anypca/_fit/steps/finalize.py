@@ -5,7 +5,7 @@ The variances are few, so the decisions about them are made on the host.
 
 from dataclasses import dataclass
 
-from ..._backends import HOST, Array, ArraySpec, NDArray
+from ..._backends import HOST, Array, ArraySpec, NDArray, highest, lowest
 from ..._core import components
 from ..._core.accuracy import variance_along
 from ..._core.centring import split_mean
@@ -42,10 +42,10 @@ def finalize(
     # Weights can ask for more components than there are rows, hence the padding.
     found = problem.count(status.values)
     wanted, errors = problem.shape.k or found, status.errors[..., :found]
-    values = components.without_null_variances(
-        HOST, status.values, errors, problem.rank
-    )
-    values = padded(HOST, values, wanted, -1)
+    values = status.values
+    if not _all_real(values, errors, problem.rank, wanted):
+        values = components.without_null_variances(HOST, values, errors, problem.rank)
+        values = padded(HOST, values, wanted, -1)
     rounding = status.input_rounding[..., :found]
     floor = padded(HOST, errors + peak * rounding, wanted, -1)
 
@@ -53,8 +53,9 @@ def finalize(
     kept = HostSpectrum(variances=values[..., :k], noise_floor=floor[..., :k])
     vectors = solution.spectrum.vectors[..., : min(k, found), :]
     in_use = columns_in_use(float64, options, moments.d)
-    if solution.spectrum.transposed or not kept.variances.all():
-        vectors = _orthonormal_components(problem, vectors, kept, in_use)
+    exact = not solution.spectrum.transposed
+    if not exact or lowest(kept.variances[..., -1]) == 0:
+        vectors = _orthonormal_components(problem, vectors, kept, in_use, already=exact)
         # Until now they leaked into large columns, and took on those columns' rounding.
         rounding = HOST.asarray(variance_along(vectors, problem.input_rounding))
         floor = padded(HOST, errors, k, -1)[..., :k] + peak * rounding
@@ -91,6 +92,11 @@ def signed(
     float64: ArraySpec, vectors: Array, values: NDArray, errors: NDArray, bits: int
 ) -> Array:
     """Apply the sign rule, given on the host the variances and their errors."""
+    if float64 is HOST and vectors.ndim == 2:
+        # No margin matters unless a row's highest and lowest entries nearly cancel.
+        lead = HOST.row_max(vectors) + HOST.row_min(vectors)
+        if lowest(abs(lead)) > components.widest_margin(bits):
+            return vectors * np.sign(lead)
     margins = components.sign_margins(HOST, values, errors, bits)
     if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
         margins = SignMargins(usual=float64.asarray(margins.usual))
@@ -112,13 +118,30 @@ def unweighted_scale(
     return spec.zeros(0) if deviations is None else spec.copy(deviations)
 
 
+def _all_real(values: NDArray, errors: NDArray, rank: NDArray, wanted: int) -> bool:
+    """Say quickly whether a single matrix has no null component among those wanted."""
+    if values.ndim > 1 or min(len(errors), rank.item()) < wanted:
+        return False
+    return bool(values[wanted - 1] > errors[-1])
+
+
 def _orthonormal_components(
-    problem: Problem, vectors: Array, kept: HostSpectrum, in_use: Array | None
+    problem: Problem,
+    vectors: Array,
+    kept: HostSpectrum,
+    in_use: Array | None,
+    *,
+    already: bool,
 ) -> Array:
-    """Give null components their directions, and make all of them orthonormal."""
+    """Give null components directions; make all orthonormal, unless they `already` are."""
     float64, variances = problem.moments.spec, kept.variances
     is_null, k = variances == 0, variances.shape[-1]
-    if n_null := int(is_null.sum(axis=-1).max()):
+    n_null = int(highest(HOST.row_sum(is_null)))
+    if vectors.ndim == 2 and already:
+        vectors = vectors[: k - n_null, :]
+        vectors = vectors if in_use is None else vectors * in_use
+        return components.with_null_rows(float64, vectors, k, in_use)
+    if n_null:
         vectors, mask = padded(float64, vectors, k, -2), float64.asarray(is_null) > 0
         vectors = components.with_null_directions(float64, vectors, mask, n_null)
     # A random direction overlaps little with few others. One that is poorly resolved may

@@ -17,6 +17,7 @@ from ..._core.moments import (
     moments_status,
 )
 from ..._data import DataMatrix
+from ..._data.small import Small
 from ..._errors import out_of_range
 
 # The largest share of a column's mean square that may be due to the rough mean's error.
@@ -34,6 +35,7 @@ class MomentsPass:
 
     products: ArraySpec
     full: bool  # the whole covariance is wanted, and not only its diagonal
+    at_once: bool = False  # take a small matrix whole
     tensor_cores: bool = False  # multiply halves as they are stored, with no centring
     centring: Centring | None = (
         None  # from an earlier pass; else it comes from a sample
@@ -56,7 +58,9 @@ def run_pass(data: DataMatrix, how: MomentsPass) -> Measured:
     if how.tensor_cores:
         rows, centring = data, Centring(shift=float64.zeros(data.d))
     else:
-        rows = data.replace(spec=how.products) if how.products.bits == 64 else data
+        rows = Small(data) if how.at_once else data
+        if how.products.bits == 64 and rows.spec is not how.products:
+            rows = rows.replace(spec=how.products)
         centring = how.centring or Centring(shift=rows.rough_mean(full=how.full))
         rows = rows.replace(centring=centring)
     products = _multiplied_in(data, how)

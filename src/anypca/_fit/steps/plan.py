@@ -11,6 +11,7 @@ from ..._core.moments import Moments
 from ..._data import DataMatrix
 from ..._data.chunked import Chunked
 from ..._data.matrix import scatter_bytes
+from ..._data.small import is_small
 from ..._errors import check_enough
 from ..._options import Names, Options
 from ..._solvers import Shape
@@ -91,6 +92,16 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
         stored=data.stored,
         on_host=spec.hardware.on_host,
     )
+    if options.solver == "auto" and is_small(data):
+        solver, float64 = shape.direct, spec.accumulation
+        at_once = MomentsPass(products=float64, full=n >= d, at_once=True)
+        return Plan(
+            options=options,
+            output=output,
+            shape=shape,
+            solver=solver,
+            moments_pass=at_once,
+        )
     if (solver := options.solver) == "auto":
         solver = shape.direct if data.batch else choose(shape)
     check_workspace(spec, solver, shape)

@@ -1,0 +1,40 @@
+"""A matrix on the host that is so small that it is taken at once, in float64."""
+
+from .._backends import Array, ArraySpec, spec_of
+from .._core.centring import centre
+from .._core.moments import Sums
+from . import blocks
+from .dense import Dense
+from .matrix import DataMatrix
+
+# Up to this many multiplications, float64 costs less than deciding whether float32 will do.
+_MULTIPLICATIONS = 2**23
+
+
+def is_small(data: DataMatrix) -> bool:
+    spec, entries = data.spec, data.n * data.d
+    one_block = 8 * entries <= blocks.HOST_BYTES
+    if not one_block or entries * min(data.n, data.d) > _MULTIPLICATIONS:
+        return False
+    plain = type(data) is Dense and not data.batch and data.weights.sqrt is None
+    return plain and spec.hardware.on_host and spec.accumulation.bits == 64
+
+
+class Small(Dense):
+    """It needs no sample, no blocks and no threads."""
+
+    def __init__(self, data: DataMatrix) -> None:
+        vars(self).update(vars(data), x=data.read(slice(0, data.n)))
+
+    def rough_mean(self, *, full: bool) -> Array:
+        own = spec_of(self.x)
+        return self.spec.asarray(own.ones(self.n) @ own.asarray(self.x) / self.n)
+
+    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
+        assert self.centring is not None
+        z, ones = centre(self.spec, self.x, self.centring), self.spec.ones(self.n)
+        second = z.T @ z if full else ones @ (z * z)
+        if self.bar is not None:
+            self.bar.reset(total=1)
+            self.bar.update()
+        return Sums(products=second, rows=ones @ z, weights=self.weights.mass)
