@@ -12,7 +12,7 @@ from typing import Any
 from ._backends.memory import WorkspaceError
 
 _PACKAGE = str(Path(__file__).parent)
-# Weights that were meant to sum to `ddof` may exceed it by this factor, through rounding.
+# Weights that were meant to sum to `ddof`, or to d, may miss it by this factor.
 WEIGHT_ROUNDING = 1 + 1e-6
 # Below this multiple of `ddof`, weights were more likely meant as shares than as counts.
 _SUSPICIOUS_WEIGHT = 1.05

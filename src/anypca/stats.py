@@ -148,7 +148,7 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
             both = both.weighted(~xp.isnan(column[:, 0]))
             if not both.weights.counts.nonzero:
                 return spec.factorization.zeros(k)
-            moments = moments_of(both, spec, full=True)
+            moments = moments_of(both, spec, covariance=True)
             sizes = safe_divisor(moments.spec, moments.variances) ** 0.5
             return moments.covariance[0, 1:] / sizes[0] / sizes[1:]
 

@@ -29,7 +29,8 @@ def moments_pass(n, d, kind, *, uncentred=False):
         spec = plan.product_spec(data.spec, "covariance_eigh")
         with _until_the_host(spec):
             run_pass(
-                data, MomentsPass(products=spec, full=True, tensor_cores=uncentred)
+                data,
+                MomentsPass(products=spec, covariance=True, tensor_cores=uncentred),
             )
     return counts, x
 

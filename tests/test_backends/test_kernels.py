@@ -107,9 +107,9 @@ def passes(monkeypatch):
     """The type that each pass over dense rows multiplies in."""
     seen, real = [], Dense.sums
 
-    def note(data, *, full, products):
+    def note(data, *, covariance, products):
         seen.append("half" if data.centring is None else products.bits)
-        return real(data, full=full, products=products)
+        return real(data, covariance=covariance, products=products)
 
     monkeypatch.setattr(Dense, "sums", note)
     return seen

@@ -208,6 +208,14 @@ def test_mle_survives_ties_and_ignores_units(backend):
     assert ranks == [3, 3, 3]
 
 
+def test_mle_takes_float32_weights_that_sum_to_the_features(backend):
+    x, weights = normal_rows(300, 12), np.full(300, 12 / 300, "f4")
+    assert weights.sum(dtype="f8") < 12
+    exact = PCA("mle").fit(x, sample_weight=np.full(300, 12 / 300))
+    rounded = PCA("mle").fit(backend(x), sample_weight=weights)
+    assert rounded.n_components_ == exact.n_components_
+
+
 def test_likelihood_ignores_whitening(backend):
     x = normal_rows(500, 3) * [10, 3, 1]
     fitted, right = PCA(2, whiten=True).fit(backend(x)), reference(x)

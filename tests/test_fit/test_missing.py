@@ -206,8 +206,8 @@ def test_refusals():
     infinite[9, 9] = np.inf
     for estimator, x, cause in (
         (PCA(2), HOLED, f"{GAPS.sum():,} missing"),
-        (em(0.9), HOLED, "With gaps, n_components=0.9"),
-        (em(None), HOLED[:9], "With gaps"),
+        (em(0.9), HOLED, "With missing values, n_components=0.9"),
+        (em(None), HOLED[:9], "With missing values"),
         (em(), infinite, "infinity"),
         (em(), X * np.nan, "no observed value"),
         (PCA(missing="mean"), X, "missing='mean'"),

@@ -107,11 +107,11 @@ def test_the_bound_covers_the_rounding_of_the_rows_that_are_kept(backend):
 
 
 def test_the_bound_remembers_what_a_fading_sketch_dropped():
-    # Ten equal variances, of which the sketch keeps two, then rows that add no others.
-    x = np.r_[planted(60, 10, np.ones(10)), np.zeros((1, 10))]
+    # Ten equal variances, of which the sketch keeps two, then a row that forces no cut.
+    x = np.r_[planted(58, 10, np.ones(10)), np.zeros((1, 10))]
     stream = IncrementalPCA(2, sketch_size=2, half_life=1000)
-    stream.partial_fit(x[:60]).partial_fit(x[60:])
-    right = reference(x, 0.5 ** (np.arange(61)[::-1] / 1000)).variances[:2]
+    stream.partial_fit(x[:58]).partial_fit(x[58:])
+    right = reference(x, 0.5 ** (np.arange(59)[::-1] / 1000)).variances[:2]
     error = abs(stream.explained_variance_ - right).max()
     assert 0.01 < error <= stream.error_bound_
 

@@ -255,7 +255,10 @@ class Estimator(Attributes, NoPytree, ABC):
         return False
 
     def _options(self, grid: Any = ..., **more: Any) -> Options:
-        """Check every parameter, and return those that decide a fit on a grid."""
+        """Check every parameter, and return those that decide a fit on a grid.
+
+        If `grid` is left out, it is the grid of the last fit.
+        """
         if self.feature_weight is not None:
             grid = self._grid if grid is ... else grid
             weights = xarray.spread(self.feature_weight, grid)

@@ -25,9 +25,8 @@ class Affine:
     matrix: Array
     shift: Array | None = None
     bias: Array | None = None
-    skip: Array | None = (
-        None  # a last map adds the first one's shifted input times this
-    )
+    # A last map adds the first one's shifted input times this.
+    skip: Array | None = None
 
     def converted(self, convert: Callable[[Array], Array]) -> "Affine":
         parts = {name: convert(x) for name, x in vars(self).items() if x is not None}

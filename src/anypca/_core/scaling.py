@@ -24,7 +24,7 @@ class Scaling:
     offset: Array
     inv_scale: Array  # 0 for a column that becomes zero
     varies: Array  # 0 for such a column, and 1 for the others
-    variances: Array  # after scaling; with `center=False`, about zero
+    variances: Array  # after scaling; with `center=False`, mean squares
     ddof_factor: float  # weight / (weight - ddof)
     remaining_mean: Array | None = None  # what `center=False` leaves in, after scaling
     standard_deviations: Array | None = None  # given if standardising

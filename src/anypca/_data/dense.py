@@ -51,9 +51,9 @@ class Dense(DataMatrix):
             and spec.is_contiguous(x)
         )
 
-    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
+    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         if self.centring is not None:
-            return super().sums(full=full, products=products)
+            return super().sums(covariance=covariance, products=products)
         # Products of two halves are exact in float32, as they would not be once centred.
         x, line = self.x, products.panel_bytes(self.d)
         room = blocks.device_workspace(products, self.n * self.d * self.itemsize)

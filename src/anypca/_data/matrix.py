@@ -31,9 +31,7 @@ _SMALL_INPUT, _FIRST_ROWS = 2**15, 32
 # Gives the results for a span of some rows, perhaps in the array that it is handed.
 Part = Callable[[Any, slice, Buffer | None, Array], Array]
 Work = Callable[[Iterator[slice], Buffer | None], list[Array]]
-Block = tuple[
-    Array, Array | None
-]  # rows, and the column that sums them if that is wanted
+Block = tuple[Array, Array | None]  # rows, and perhaps the column that sums them
 Operands = Callable[[slice], tuple[Array, Array]]  # gives a span's matrix and transpose
 
 
@@ -182,7 +180,7 @@ class DataMatrix:
         """Say whether `moments` can multiply X as it is stored, with no centring."""
         return False
 
-    def rough_mean(self, *, full: bool) -> Array:
+    def rough_mean(self, *, covariance: bool) -> Array:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
@@ -205,9 +203,9 @@ class DataMatrix:
             r, mass = r[:, 0], spec.xp.sum(r * r)
         return anchor + (r @ z) / (1 + mass)  # the anchor counts too
 
-    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
+    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         """Return ZᵀZ or its diagonal, and the weighted sum of Z's rows, in float64."""
-        spans = self.spans(least=RUN if full else _SWEEP_LINES, lanes=full)
+        spans = self.spans(least=RUN if covariance else _SWEEP_LINES, lanes=covariance)
 
         def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
             ones = products.ones(spans[0].stop, 1)
@@ -216,7 +214,7 @@ class DataMatrix:
                 r = same = ones[: span.stop - span.start, :]
                 if self.weights.sqrt is not None:
                     r = products.asarray(self.sqrt_weights(span))
-                if full:
+                if covariance:
                     yield z, r
                 else:
                     sums = inner(products, r, z)
@@ -225,9 +223,13 @@ class DataMatrix:
 
         def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
             each = pairs(mine, buffer)
-            return self._scatter(products, each) if full else add_up(products, each)
+            return (
+                self._scatter(products, each) if covariance else add_up(products, each)
+            )
 
-        held = scatter_bytes(self.d) if full else line_bytes(_SWEEP_LINES) * self.d
+        held = (
+            scatter_bytes(self.d) if covariance else line_bytes(_SWEEP_LINES) * self.d
+        )
         second, sums = self.reduce(spans, work, held)
         return Sums(products=second, rows=sums[..., 0, :], weights=self.weights.mass)
 

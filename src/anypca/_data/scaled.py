@@ -26,9 +26,7 @@ def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> DataMatrix:
     inv_scale = None if scaling.scale is None else scaling.inv_scale
     factor: Array = scaling.ddof_factor / data.weights.mass
     exponent = np.log2(np.where(total > 0, total, 1.0))
-    if (
-        np.abs(exponent).max() > math.log2(spec.huge) / 4
-    ):  # squares could leave the range
+    if np.abs(exponent).max() > math.log2(spec.huge) / 4:  # squares could overflow
         unit = 2.0 ** np.round(exponent / 2)
         inv_scale = scaling.inv_scale / float64.asarray(unit)
         factor = factor * unit * unit

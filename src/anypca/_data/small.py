@@ -1,4 +1,4 @@
-"""A matrix on the host that is so small that it is taken at once, in float64."""
+"""A matrix on the host that is so small that it is taken at once."""
 
 from .._backends import Array, ArraySpec, spec_of
 from .._core.centring import centre
@@ -26,14 +26,14 @@ class Small(Dense):
     def __init__(self, data: DataMatrix) -> None:
         vars(self).update(vars(data), x=data.read(slice(0, data.n)))
 
-    def rough_mean(self, *, full: bool) -> Array:
+    def rough_mean(self, *, covariance: bool) -> Array:
         own = spec_of(self.x)
         return self.spec.asarray(own.ones(self.n) @ own.asarray(self.x) / self.n)
 
-    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
+    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         assert self.centring is not None
         z, ones = centre(self.spec, self.x, self.centring), self.spec.ones(self.n)
-        second = z.T @ z if full else ones @ (z * z)
+        second = z.T @ z if covariance else ones @ (z * z)
         if self.bar is not None:
             self.bar.reset(total=1)
             self.bar.update()

@@ -67,10 +67,10 @@ class Sparse(DataMatrix):
         block[at, to] = self.spec.asarray(values)
         return block
 
-    def sums(self, *, full: bool, products: ArraySpec) -> Sums:
+    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         """Return what dense blocks would give; the diagonal needs only stored entries."""
-        if full:
-            return super().sums(full=full, products=products)
+        if covariance:
+            return super().sums(covariance=covariance, products=products)
         widest, weights = self.spec.accumulation, self.weights
         assert self.centring is not None
         scale = self.centring.inv_scale
@@ -102,8 +102,12 @@ class Sparse(DataMatrix):
             squares, sums = squares + mass * zero * zero, sums + mass * zero
         return Sums(products=squares, rows=sums, weights=weights.mass)
 
-    def rough_mean(self, *, full: bool) -> Array:
-        return super().rough_mean(full=full) if full else self.spec.zeros(self.d)
+    def rough_mean(self, *, covariance: bool) -> Array:
+        return (
+            super().rough_mean(covariance=covariance)
+            if covariance
+            else self.spec.zeros(self.d)
+        )
 
     def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         spans = self._sparse_spans(width)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from .._backends import HOST, Array, ArraySpec, as_array, library_of
@@ -18,10 +17,9 @@ class Weights:
     sqrt: Array | None = None  # (n, 1), of the scaled weights
     heaviest: int = 0  # the row of the largest
 
-    @staticmethod
-    @lru_cache(maxsize=8)
-    def equal(n: int) -> "Weights":
-        return Weights(counts=RowCounts.unweighted(n), mass=float(n))
+    @classmethod
+    def equal(cls, n: int) -> "Weights":
+        return cls(counts=RowCounts.unweighted(n), mass=float(n))
 
     @property
     def largest(self) -> float:

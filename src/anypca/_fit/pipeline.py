@@ -26,30 +26,31 @@ def fit(
     data proves harder than the plan assumed. The model's arrays are in `output`, unless
     `store_in` names another spec.
     """
+    # 1. Choose the solver, and the float type of the products.
     plan = make_plan(data, options, output)
     with threads.one_blas_thread(plan.threads), ExplainedFailures():
         while True:
-            # Centre the rows, and multiply them into a covariance.
+            # 2. Find the mean, and the covariance if the solver needs it.
             measured = compute_moments(data, plan)
 
-            # Standardise and weigh the columns.
+            # 3. Standardise and weigh the columns.
             scaling = column_scaling(measured.moments, options, output.eps)
             problem = make_problem(measured, scaling, plan)
-            if safer := fallbacks.after_moments(plan, problem):
+            if safer := fallbacks.after_moments(plan, problem):  # digits were lost
                 plan = safer
                 continue
             check_scaling(problem)
 
-            # Find the eigenvalues and eigenvectors, from the largest down.
+            # 4. Find the eigenvalues and eigenvectors, from the largest down.
             solution = solve(problem, plan.solver)
-            if solution is None:
+            if solution is None:  # Krylov converged too slowly
                 plan = fallbacks.direct_solver(plan)
                 continue
-            if not is_accurate(problem, solution):
+            if not is_accurate(problem, solution):  # rounding may break the promise
                 if safer := fallbacks.more_precise(plan, measured):
                     plan = safer
                     continue
                 solution = refine(problem, solution)
 
-            # Choose how many components to keep, and fix their signs.
+            # 5. Choose how many components to keep, and fix their signs.
             return finalize(problem, solution, data.names, store_in or output)

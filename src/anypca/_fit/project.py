@@ -132,9 +132,8 @@ def _maps(
         else:
             steps = steps_of(model, whitening, direction, spec)
         if len(steps) > 1 and 2 * model.k >= model.d and model.variances.ndim == 1:
-            steps = [
-                affine.fold(float64, steps)
-            ]  # with fewer components, two are cheaper
+            # With fewer components, two maps are cheaper than one.
+            steps = [affine.fold(float64, steps)]
         return [step.converted(spec.copy) for step in steps]
 
     return cached(model, spec, (whitening, direction, centred), make)

@@ -136,9 +136,7 @@ def _next_block(
         floor = spec.eps * xp.max(squares, axis=-1, keepdims=True) + spec.eps**4
         mix = axes.mT / xp.sqrt(xp.maximum(squares, floor))[..., None]
         block = spec.asarray(mix) @ block
-        if (
-            float(xp.min(squares)) > 0.5
-        ):  # too little has cancelled to need another round
+        if float(xp.min(squares)) > 0.5:  # so little cancelled that one round will do
             return block
         if xp.any(squares < floor):
             # The block has lost rank: a trace of noise grows into new directions.

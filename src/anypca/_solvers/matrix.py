@@ -96,9 +96,8 @@ def _leading(
     rounded, gain = spec.asarray(operand), spec.asarray(1 / unit)
     tol = PROMISES[shape.bits].lanczos_residual
     if problem.has_only_covariance and shape.bits == 64:
-        tol = min(
-            EIGH_ERROR * eps, tol
-        )  # a stream's `error_bound_` is finer than usual
+        # A stream's `error_bound_` is finer than the usual tolerance.
+        tol = min(EIGH_ERROR * eps, tol)
     search = Search(
         apply=lambda block: (block * gain) @ rounded,
         spec=spec,

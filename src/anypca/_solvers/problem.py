@@ -18,7 +18,12 @@ _ABOVE_MEAN = 1 + 1e-6
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Problem:
-    """A fit whose columns have been measured and scaled."""
+    """A fit whose columns have been measured and scaled.
+
+    Pairs are counted in three ways. `shape.k` is what the options ask for, if that is known
+    beforehand. `needed` also works it out for a rule, from the values found so far. `count`
+    is `needed`, but no more than were found.
+    """
 
     rows: DataMatrix | None  # None if they cannot be read again
     moments: Moments
@@ -30,6 +35,7 @@ class Problem:
     output: ArraySpec  # its float type sets the accuracy to reach
     shape: Shape
     start: Array | None = None  # rows for Krylov to start from, before scaling
+    tensor_cores: bool = False  # multiplied the rows with their mean left in
 
     @property
     def has_only_covariance(self) -> bool:
@@ -38,7 +44,7 @@ class Problem:
     @property
     def mean_share(self) -> float | None:
         """The mean's share of the squares, if tensor cores multiplied uncentred rows."""
-        if self.rows is None or self.pass_status is None or self.rows.centring:
+        if not self.tensor_cores or self.pass_status is None:
             return None
         return float(self.pass_status.mean_share.item())
 
@@ -82,12 +88,9 @@ class Spectrum:
     values: Array  # (..., m), in descending order; at least those needed
     vectors: Array  # (..., j, d), of any sign; at least those needed
     errors: Array  # (..., m): how far rounding may have moved each value
-    trace_error: (
-        float  # and their sum, as a share of the total; 0 if nothing was squared
-    )
+    trace_error: float  # and their sum, over the total; 0 if nothing was squared
     basis: Callable[[], Array]  # gives rough eigenvectors to refine from
-    transposed: bool = (
-        False  # `basis` is of ZZᵀ, and `vectors` are only nearly orthogonal
-    )
+    # `basis` is of ZZᵀ, and `vectors` are only nearly orthogonal.
+    transposed: bool = False
     # The sum of the squared shares of the variances that are not in `values`, if any.
     residual_sq_norm: Array | None = None

@@ -54,8 +54,9 @@ def _count(options: Options, width: int, weight: float, float64: ArraySpec) -> i
     asked, d = options.n_components, options.dimension(width)
     if not isinstance(asked, int | None) or (asked or d) > weight - 2 or d < 2:
         raise ValueError(
-            f"With gaps, n_components={asked!r} cannot be estimated from {weight:g} "
-            f"samples of {d} features. Pass a count, well below the number of samples."
+            f"With missing values, n_components={asked!r} cannot be estimated from "
+            f"{weight:g} samples of {d} features. Pass a count, well below the number of "
+            "samples."
         )
     k = asked or d
     if not memory.fits(float64, size := _BYTES_PER_PAIR * width * min(k + 1, d) ** 2):

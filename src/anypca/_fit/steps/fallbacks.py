@@ -37,8 +37,11 @@ def centred_products(plan: Plan) -> Plan:
 
 def float64_products(plan: Plan, measured: Measured) -> Plan:
     float64 = plan.products.accumulation
-    moments_pass = MomentsPass(products=float64, full=plan.moments_pass.full)
-    if plan.shape.chunked and measured.rows is not None:  # they were float64 already
+    moments_pass = MomentsPass(
+        products=float64, covariance=plan.moments_pass.covariance
+    )
+    if plan.shape.chunked and measured.rows is not None:
+        # The moments of chunks are float64 already, so only Krylov's passes change.
         measured = replace(measured, rows=measured.rows.replace(spec=float64))
         return replace(plan, moments_pass=moments_pass, measured=measured)
     return replace(plan, moments_pass=moments_pass)
@@ -48,6 +51,9 @@ def direct_solver(plan: Plan) -> Plan:
     """Form the covariance or the Gram matrix after all, where Krylov has not done."""
     solver = plan.shape.direct
     check_workspace(plan.products, solver, plan.shape)
-    products, full = product_spec(plan.products, solver), solver == "covariance_eigh"
-    moments_pass = MomentsPass(products=products, full=full)
+    products, covariance = (
+        product_spec(plan.products, solver),
+        solver == "covariance_eigh",
+    )
+    moments_pass = MomentsPass(products=products, covariance=covariance)
     return replace(plan, solver=solver, moments_pass=moments_pass, measured=None)

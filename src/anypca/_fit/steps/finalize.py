@@ -43,7 +43,7 @@ def finalize(
     found = problem.count(status.values)
     wanted, errors = problem.shape.k or found, status.errors[..., :found]
     values = status.values
-    if not _all_real(values, errors, problem.rank, wanted):
+    if not _none_is_null(values, errors, problem.rank, wanted):
         values = components.without_null_variances(HOST, values, errors, problem.rank)
         values = padded(HOST, values, wanted, -1)
     rounding = status.input_rounding[..., :found]
@@ -53,9 +53,11 @@ def finalize(
     kept = HostSpectrum(variances=values[..., :k], noise_floor=floor[..., :k])
     vectors = solution.spectrum.vectors[..., : min(k, found), :]
     in_use = columns_in_use(float64, options, moments.d)
-    exact = not solution.spectrum.transposed
-    if not exact or lowest(kept.variances[..., -1]) == 0:
-        vectors = _orthonormal_components(problem, vectors, kept, in_use, already=exact)
+    orthonormal = not solution.spectrum.transposed
+    if not orthonormal or lowest(kept.variances[..., -1]) == 0:
+        vectors = _orthonormal_components(
+            problem, vectors, kept, in_use, already=orthonormal
+        )
         # Until now they leaked into large columns, and took on those columns' rounding.
         rounding = HOST.asarray(variance_along(vectors, problem.input_rounding))
         floor = padded(HOST, errors, k, -1)[..., :k] + peak * rounding
@@ -89,21 +91,20 @@ def finalize(
 
 
 def signed(
-    float64: ArraySpec, vectors: Array, values: NDArray, errors: NDArray, bits: int
+    float64: ArraySpec, vectors: Array, values: NDArray, noise: NDArray, bits: int
 ) -> Array:
-    """Apply the sign rule, given on the host the variances and their errors."""
+    """Apply the sign rule, given on the host the variances and their noise floors."""
     if float64 is HOST and vectors.ndim == 2:
         # No margin matters unless a row's highest and lowest entries nearly cancel.
         lead = HOST.row_max(vectors) + HOST.row_min(vectors)
         if lowest(abs(lead)) > components.widest_margin(bits):
             return vectors * np.sign(lead)
-    margins = components.sign_margins(HOST, values, errors, bits)
+    margins = components.sign_margins(HOST, values, noise, bits)
     if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
         margins = SignMargins(usual=float64.asarray(margins.usual))
     else:
-        both = float64.asarray(
-            np.array([margins.usual, margins.if_odd])
-        )  # one transfer
+        # Together they take one transfer.
+        both = float64.asarray(np.array([margins.usual, margins.if_odd]))
         margins = SignMargins(usual=both[0, ...], if_odd=both[1, ...])
     return components.with_signs(float64, vectors, margins)
 
@@ -111,14 +112,17 @@ def signed(
 def unweighted_scale(
     spec: ArraySpec, scaling: Scaling, options: Options
 ) -> Array | None:
-    """Return that field of a `Model`."""
+    """Return the scale before feature weights.
+
+    It is None if there are no feature weights, and empty if there is no other scale.
+    """
     if options.feature_weight is None:
         return None
     deviations = scaling.standard_deviations
     return spec.zeros(0) if deviations is None else spec.copy(deviations)
 
 
-def _all_real(values: NDArray, errors: NDArray, rank: NDArray, wanted: int) -> bool:
+def _none_is_null(values: NDArray, errors: NDArray, rank: NDArray, wanted: int) -> bool:
     """Say quickly whether a single matrix has no null component among those wanted."""
     if values.ndim > 1 or min(len(errors), rank.item()) < wanted:
         return False

@@ -34,12 +34,10 @@ class MomentsPass:
     """How to make the pass."""
 
     products: ArraySpec
-    full: bool  # the whole covariance is wanted, and not only its diagonal
+    covariance: bool  # the whole covariance is wanted, and not only its diagonal
     at_once: bool = False  # take a small matrix whole
     tensor_cores: bool = False  # multiply halves as they are stored, with no centring
-    centring: Centring | None = (
-        None  # from an earlier pass; else it comes from a sample
-    )
+    centring: Centring | None = None  # from an earlier pass, or else from a sample
     centrings: int = 0  # how often the mean has been corrected
 
 
@@ -47,9 +45,7 @@ class MomentsPass:
 class Measured:
     moments: Moments
     rows: DataMatrix | None  # as the pass read them; None if they cannot be read again
-    status: MomentsStatus | None = (
-        None  # None if each part's pass was checked by itself
-    )
+    status: MomentsStatus | None = None  # None if each part was checked by itself
     start: Array | None = None  # random rows times the covariance, for Krylov
 
 
@@ -61,10 +57,12 @@ def run_pass(data: DataMatrix, how: MomentsPass) -> Measured:
         rows = Small(data) if how.at_once else data
         if how.products.bits == 64 and rows.spec is not how.products:
             rows = rows.replace(spec=how.products)
-        centring = how.centring or Centring(shift=rows.rough_mean(full=how.full))
+        centring = how.centring or Centring(
+            shift=rows.rough_mean(covariance=how.covariance)
+        )
         rows = rows.replace(centring=centring)
     products = _multiplied_in(data, how)
-    sums = rows.sums(full=how.full, products=products)
+    sums = rows.sums(covariance=how.covariance, products=products)
     moments = moments_from_sums(
         float64, sums, centring, data.weights.counts, products.eps
     )
@@ -86,10 +84,11 @@ def safer_pass(
     finite = highest(status.largest) < math.inf
     smallest = min(lowest(status.smallest), lowest(status.largest))
     in_range = finite and smallest >= products.tiny / products.eps
-    if centring is None:
+    if how.tensor_cores:
         if in_range and highest(status.mean_share) <= _UNCENTRED_MEAN_SHARE:
             return None
         return replace(how, tensor_cores=False)
+    assert centring is not None
     if not in_range and centring.inv_scale is None:
         if error := rows.first_bad_value():
             raise error
@@ -103,9 +102,9 @@ def safer_pass(
     return None
 
 
-def moments_of(data: DataMatrix, products: ArraySpec, *, full: bool) -> Moments:
+def moments_of(data: DataMatrix, products: ArraySpec, *, covariance: bool) -> Moments:
     """Return the moments of a batch or a chunk, repeating the pass as often as it needs."""
-    how = MomentsPass(products=products.for_products(), full=full)
+    how = MomentsPass(products=products.for_products(), covariance=covariance)
     while True:
         measured = run_pass(data, how)
         assert measured.rows is not None
@@ -120,7 +119,7 @@ def _multiplied_in(data: DataMatrix, how: MomentsPass) -> ArraySpec:
     if how.tensor_cores:
         return how.products.single
     # The diagonal of a sparse matrix costs as little in float64.
-    sparse = data.stored is not None and not how.full
+    sparse = data.stored is not None and not how.covariance
     return how.products.accumulation if sparse else how.products
 
 

@@ -5,14 +5,13 @@ from functools import partial
 
 from ..._backends import HOST, Array
 from ..._core.moments import RowCounts
+from ..._errors import WEIGHT_ROUNDING
 from ..._options import Options
 from ..._solvers import Problem
 from . import thresholds
 
 xp = HOST.xp  # the rules see only a spectrum, which is small
 
-# Weights that were meant to sum to d may fall short of it by this factor, by rounding.
-_WEIGHT_ROUNDING = 1 - 1e-9
 # For "mle", variances are tied if they differ by their rounding error, which is taken to be
 # within these bounds.
 _LEAST_TIE, _MOST_TIE = 1e-7, 1e-5
@@ -30,7 +29,7 @@ def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
             f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
             f"Ask for at most {min(n, d)}."
         )
-    if asked == "mle" and weight < d * _WEIGHT_ROUNDING:
+    if asked == "mle" and weight * WEIGHT_ROUNDING < d:
         raise ValueError(
             f"n_components='mle' needs at least as many samples as features, got "
             f"n_samples={weight:g} and n_features={d}; with weights, that is the sum of "

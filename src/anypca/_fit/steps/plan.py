@@ -94,7 +94,9 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
     )
     if options.solver == "auto" and is_small(data):
         solver, float64 = shape.direct, spec.accumulation
-        at_once = MomentsPass(products=float64, full=n >= d, at_once=True)
+        at_once = MomentsPass(
+            products=float64, covariance=solver == "covariance_eigh", at_once=True
+        )
         return Plan(
             options=options,
             output=output,
@@ -106,17 +108,17 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
         solver = shape.direct if data.batch else choose(shape)
     check_workspace(spec, solver, shape)
 
-    full = solver == "covariance_eigh"
+    covariance = solver == "covariance_eigh"
     scaled = options.standardize or options.feature_weight is not None
-    large = full and n * d >= HALF_PRODUCT_ENTRIES
+    large = covariance and n * d >= HALF_PRODUCT_ENTRIES
     moments_pass = MomentsPass(
         products=product_spec(spec, solver),
-        full=full,
+        covariance=covariance,
         tensor_cores=large and not scaled and data.half_products(),
     )
     # Woken by a small `eigh`, BLAS's threads would spin through the next fit or transform.
     threads = 1
-    if full and d <= _NARROW < n // _TALL:
+    if covariance and d <= _NARROW < n // _TALL:
         threads = data.workers(data.spans(least=RUN), scatter_bytes(d))
     return Plan(
         options=options,
@@ -140,7 +142,7 @@ def _for_moments(moments: Moments, options: Options, output: ArraySpec) -> Plan:
         output=output,
         shape=Shape(n=n, d=moments.d, k=k, bits=output.bits, on_host=on_host),
         solver=solver,
-        moments_pass=MomentsPass(products=products, full=not sketch),
+        moments_pass=MomentsPass(products=products, covariance=not sketch),
     )
 
 
@@ -156,7 +158,7 @@ def _for_chunks(data: Chunked, options: Options, output: ArraySpec) -> Plan:
         output=output,
         shape=shape,
         solver=solver,
-        moments_pass=MomentsPass(products=products, full=solver != "krylov"),
+        moments_pass=MomentsPass(products=products, covariance=solver != "krylov"),
     )
 
 

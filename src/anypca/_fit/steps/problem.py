@@ -1,4 +1,4 @@
-"""Step 3 ends here: gather what a solver needs, and read its status in one transfer."""
+"""Step 3: gather the scaled data for a solver, and read its status in one transfer."""
 
 from dataclasses import replace
 
@@ -32,4 +32,5 @@ def make_problem(measured: Measured, scaling: Scaling, plan: Plan) -> Problem:
         output=plan.output,
         shape=shape,
         start=measured.start,
+        tensor_cores=plan.moments_pass.tensor_cores,
     )

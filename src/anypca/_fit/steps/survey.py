@@ -42,7 +42,7 @@ def survey(data: Chunked, plan: Plan) -> Measured:
 
 
 def _of_piece(probe: Array | None, piece: DataMatrix) -> _Part:
-    moments = moments_of(piece, piece.spec.accumulation, full=probe is None)
+    moments = moments_of(piece, piece.spec.accumulation, covariance=probe is None)
     image = None if probe is None else covariance_times(piece, moments, probe)
     return _Part(n=piece.n, moments=moments, image=image)
 

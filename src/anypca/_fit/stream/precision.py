@@ -59,7 +59,7 @@ def with_batch(
 
     rough = None
     if not before or before.weight >= margin.precise_until:
-        rough = moments_of(data, products, full=True)
+        rough = moments_of(data, products, covariance=True)
         both = including(rough)
         if rough.eps <= HOST.eps:
             return both, margin
@@ -74,8 +74,10 @@ def with_batch(
             return both, Margin(options=options, allowed=allowed)
         margin = replace(margin, precise_until=_RETRY_GROWTH * both.weight)
     if data.spec.accumulation.bits == 64:
-        return including(moments_of(data, data.spec.accumulation, full=True)), margin
-    rough = rough or moments_of(data, products, full=True)
+        return including(
+            moments_of(data, data.spec.accumulation, covariance=True)
+        ), margin
+    rough = rough or moments_of(data, products, covariance=True)
     return including(_refined(data, rough)), margin
 
 

@@ -34,7 +34,7 @@ def with_batch(
 ) -> Moments:
     """Return sketched moments with more rows, on the device of `output`."""
     spec, own = data.spec.accumulation, output.accumulation
-    batch = unscaled(moments_of(data, spec, full=False))
+    batch = unscaled(moments_of(data, spec, covariance=False))
     z = data.replace(spec=spec, centring=centring_on(spec, batch.origin, batch.offset))
     empty = Sketch(
         blocks=(own.zeros(0, data.d),),

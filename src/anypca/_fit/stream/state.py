@@ -171,7 +171,7 @@ class Stream:
                 )
             elif intake.bits or data.spec.bits == 64 or output.bits == 64:
                 batch = moments_of(
-                    data, data.spec.with_bits(intake.bits or 64), full=True
+                    data, data.spec.with_bits(intake.bits or 64), covariance=True
                 )
                 local = merged(local, unscaled(batch).to(output))
             else:
