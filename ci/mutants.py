@@ -56,6 +56,19 @@ MUTANTS = (
     ("one count", "_fit/stack/eager.py", "fixed_count=True", "fixed_count=False", "function"),
     ("remainder", "_fit/traced/gradients.py", "rest, span.basis)", "0 * rest, span.basis)", "tracing"),
     ("masked zca", "_api/projection.py", "floor, -floor - spec.tiny)", "floor, floor)", "tracing"),
+    ("probes", "_core/deflation.py", "errors = typical * ", "errors = 0 * typical * ", "estimates"),
+    ("unprobed", "_core/sample.py", "weights = self.can_be_probed * ", "weights = ", "estimates"),
+    ("assembly", "_core/deflation.py", "extended[d:, d:] / 2", "extended[d:, d:] / 2.0001", "planning"),
+    ("absorption", "_fit/steps/solve.py", "status.errors + lost", "status.errors", "estimates"),
+    ("absorbing stream", "_fit/stream/precision.py", "PRODUCT_ERROR * bearable * later", "math.inf", "estimates"),
+    ("tail angles", "_solvers/tail.py", "head + angles.mT @ tail", "head", "planning"),
+    ("tail shifts", "_solvers/tail.py", "image @ tail.mT - shifts", "image @ tail.mT", "estimates"),
+    ("byte panels", "_data/integers.py", "_EXACT_ROWS = 1024", "_EXACT_ROWS = 2048", "planning"),
+    ("dead columns", "_core/moments.py", "if not xp.any(tiny):", "if True:", "planning"),
+    ("measured eigh", "_core/accuracy.py", "left * left * shares", "0 * left * shares", "planning"),
+    ("left over", "_solvers/krylov.py", "not_found=self._not_found(found, errors) if locked.count else None", "not_found=None", "sparse"),
+    ("close signs", "_fit/steps/finalize.py", "vectors[close] = others", "pass", "function"),
+    ("transposed", "_interop/transposed.py", "if found is None:", "if True:", "stores"),
 )  # fmt: skip
 
 

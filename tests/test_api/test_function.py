@@ -38,7 +38,7 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
         assert_close_to_scale(mean, right.mean, tol)
 
 
-@pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_DEVICE_BATCH", "_LARGEST_MATRIX"])
+@pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_MOST_MATRICES", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
     monkeypatch.setattr(eager, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
@@ -180,3 +180,14 @@ def test_feature_weights_must_be_constants(backend):
         pca(x, 2, feature_weight=weights)
     with pytest.raises(ValueError, match="feature_weight has 2 values"):
         pca(x, 2, feature_weight=[1, 2])
+
+
+def test_many_tiny_matrices_agree_with_one_at_a_time(backend):
+    # NumPy takes so many short rows by columns, and settles clear signs apart from ties.
+    x = normal_rows(600 * 8, 3).reshape(600, 8, 3) * [3, 2, 1]
+    x[::7, 4:] = x[::7, :4, [1, 0, 2]]
+    found = pca(backend(x.astype(np.float32)), 3)
+    for index in (*range(0, 600, 35), *range(1, 600, 97)):
+        alone = pca(x[index].astype(np.float32), 3)
+        assert_close_to_scale(host(found.components)[index], alone.components, 1e-4)
+        assert_close_to_scale(host(found.scores)[index], alone.scores, 1e-4)

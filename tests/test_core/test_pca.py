@@ -28,7 +28,8 @@ def textbook(x, k):
     matrix = scaled_covariance(moments, scaling)
     eigen = eigenpairs(spec, matrix)
 
-    errors = accuracy.product_errors(spec, matrix, eigen, spec.eps)[..., :k]
+    errors = accuracy.product_errors(spec, matrix, eigen, spec.eps)
+    errors = (errors + accuracy.eigh_error(spec, eigen.values))[..., :k]
     good = accuracy.is_safely_accurate(eigen.values[..., :k], errors, 64)
     margins = components.sign_margins(spec, eigen.values, errors, 64)
     vectors = components.with_signs(spec, eigen.vectors[..., :k, :], margins)

@@ -84,6 +84,55 @@ def test_a_column_of_incomes_forces_no_dense_matrix(wide_backend, turned):
     assert_each_close(fitted.noise_variance_, right.variances[6:].mean(), 1e-2)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(5e4, 3e5, 40), (3e7,), (3e10,)])
+def test_columns_of_any_size_force_no_dense_matrix(dtype, sizes):
+    # Incomes and ages, or a time in seconds or milliseconds, beside one-hot columns.
+    sparse, rng = pytest.importorskip("scipy.sparse"), np.random.default_rng(0)
+    one_hot = np.eye(400)[(400 * rng.random(2000) ** 3).astype(int)]
+    large = rng.lognormal(size=(2000, len(sizes))) + 50 * (len(sizes) == 1)
+    rows = np.c_[large * sizes, one_hot].astype(dtype)
+    fitted, right = PCA(10).fit(sparse.csr_array(rows)), reference(rows).variances
+    assert fitted.solver_ == "krylov"
+    assert_each_close(fitted.explained_variance_, right[:10], 1e-6)
+    assert_each_close(fitted.noise_variance_, right[10:].mean(), 1e-3)
+
+
+def test_kaiser_is_refused_at_once_only_if_it_cannot_be_held(monkeypatch):
+    sparse, passes, real = pytest.importorskip("scipy.sparse"), [], Operator.__call__
+    monkeypatch.setattr(Operator, "__call__", lambda *a: passes.append(1) or real(*a))
+    monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**28)
+    x = sparse.random(
+        40_000, 20_000, 5e-4, "csr", random_state=np.random.default_rng(0)
+    )
+    few = x @ sparse.diags(np.where(np.arange(20_000) < 12, 1e3, 1))
+    assert PCA("kaiser").fit(few).n_components_ == 12
+    passes.clear()
+    with pytest.raises(MemoryError, match="count of at most"):
+        PCA("kaiser").fit(x)
+    assert len(passes) <= 6
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda fitted, x: fitted.get_covariance(), "Use components_"),
+        (lambda fitted, x: fitted.get_precision(), "Use components_"),
+        (lambda fitted, x: fitted.to_projection().affine(), "Call transform"),
+        (lambda fitted, x: fitted.residual(x), "fewer rows"),
+        (lambda fitted, x: fitted.transform(x), "fewer rows"),
+    ],
+)
+def test_a_result_that_cannot_be_held_is_refused(monkeypatch, call, remedy):
+    x = pytest.importorskip("scipy.sparse").diags(
+        1 / np.arange(1, 12_001), format="csr"
+    )
+    fitted = PCA(2, whiten="zca").fit(x)
+    monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**29)
+    with pytest.raises(MemoryError, match=f"12,000 × 12,000 needs.*{remedy}"):
+        call(fitted, x)
+
+
 def test_a_fraction_that_cannot_be_held_is_refused_at_once(monkeypatch):
     sparse, passes, real = pytest.importorskip("scipy.sparse"), [], Operator.__call__
     monkeypatch.setattr(Operator, "__call__", lambda *a: passes.append(1) or real(*a))

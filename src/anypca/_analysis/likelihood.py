@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._backends import HOST, Array, ArraySpec, Buffer
+from .._backends import HOST, Array, ArraySpec, Buffer, memory
 from .._core import affine
 from .._core.affine import RowParts
 from .._core.centring import Centring, centre, split_mean
@@ -37,6 +37,10 @@ def covariance(model: Model, power: int = 1) -> Array:
     if power < 0:
         check_regular(model)
     spec, float64 = model.spec, model.spec.factorization
+    remedy = (
+        "Use components_, explained_variance_ and noise_variance_, which define it."
+    )
+    memory.check_square(float64, model.d, "A matrix", remedy)
     with spec.exact():
         v, noise = float64.asarray(model.components), model.noise_variance
         across = noise**power if model.k < model.d else 0.0

@@ -11,6 +11,7 @@ from .._backends import (
     NDArray,
     as_array,
     float_type,
+    memory,
     spec_like,
     spec_of,
 )
@@ -253,7 +254,11 @@ def _affine(traced: bool, stored: Stored, mean: Array, arrays: Results) -> list[
     spec = spec_of(mean)
     with spec.exact():
         widest = spec.accumulation
-        steps = _steps(arrays, _Settings.of(stored), "forward", widest, traced)
+        settings = _Settings.of(stored)
+        if settings.whitening.kind == "zca":
+            remedy = "Call transform, which needs no such matrix."
+            memory.check_square(widest, int(mean.shape[-1]), "A ZCA matrix", remedy)
+        steps = _steps(arrays, settings, "forward", widest, traced)
         whole = affine.fold(widest, steps)
         assert whole.shift is not None
         bias = whole.bias - whole.shift[..., None, :] @ whole.matrix

@@ -45,3 +45,9 @@ def too_large(spec: ArraySpec, size: float, task: str, remedy: str) -> Workspace
         f"{task} needs about {size / 2**30:,.1f} GiB, but there are only "
         f"{capacity(spec) / 2**30:,.1f} GiB. {remedy}"
     )
+
+
+def check_square(spec: ArraySpec, d: int, name: str, remedy: str) -> None:
+    """Refuse a d × d result, which takes a few copies in float64 to make."""
+    if not fits(spec, size := 3 * 8.0 * d * d):
+        raise too_large(spec, size, f"{name} of {d:,} × {d:,}", remedy)

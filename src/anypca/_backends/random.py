@@ -9,7 +9,7 @@ import numpy as np
 from .portable import Array, ArraySpec
 
 # Seeding a generator takes longer than drawing this many numbers, so such draws are kept.
-_KEPT_ENTRIES = 2**12
+_KEPT_ENTRIES = 2**14
 
 
 def noise(spec: ArraySpec, seed: int, rows: slice, columns: int) -> Array:

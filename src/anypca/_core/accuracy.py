@@ -27,6 +27,8 @@ PROMISES = {
 # The relative error of the sum of the discarded variances. It is looser than for a kept
 # one, or any fit that explains 93% of the variance would run twice.
 DISCARDED_TOLERANCE = 1e-2
+# Lanczos in float32 keeps the promise while the needed values span this factor or less.
+FLOAT32_RANGE = 200
 
 # Errors, in units of a float type's eps.
 PRODUCT_ERROR = 32  # of a long sum of products, relative to its terms' sizes
@@ -57,11 +59,34 @@ def product_errors(
     else:
         rounding_scale = variance_along(eigen.vectors, diagonal + mean * mean)
         rounding_scale += (eigen.vectors @ mean[..., None])[..., 0] ** 2
-    return PRODUCT_ERROR * eps * rounding_scale + eigh_error(spec, eigen.values)
+    return PRODUCT_ERROR * eps * rounding_scale
+
+
+def noise_errors(spec: ArraySpec, values: Array, noise: Array) -> Array:
+    """Return about the most that noise of these variances in the scores can move values."""
+    return spec.xp.sqrt(spec.xp.abs(values)) * spec.xp.sqrt(noise) + noise
 
 
 def eigh_error(spec: ArraySpec, values: Array) -> Array:
     return EIGH_ERROR * spec.eps * values[..., :1]
+
+
+def measured_eigh_errors(spec: ArraySpec, matrix: Array, eigen: Eigen) -> Array:
+    """Return the errors of `eigh`, as measured by what its pairs leave of the matrix.
+
+    They are relative to the whitened matrix, so they cover the scores' correlations too.
+    """
+    xp, values, most = spec.xp, eigen.values, eigh_error(spec, eigen.values)
+    left = eigen.vectors @ matrix @ eigen.vectors.mT - values * spec.eye(
+        values.shape[0]
+    )
+    sizes = xp.maximum(values, most)
+    shares = xp.minimum(sizes[:, None] / sizes, 1.0)
+    errors = (
+        xp.sqrt(spec.row_sum(left * left * shares)[:, 0])
+        + EIGH_ERROR * spec.eps * sizes
+    )
+    return xp.minimum(errors, most)
 
 
 def svd_errors(spec: ArraySpec, values: Array, eps: float) -> Array:

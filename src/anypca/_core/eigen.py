@@ -25,6 +25,14 @@ def eigenpairs(spec: ArraySpec, matrix: Array) -> Eigen:
     return Eigen(values=values, vectors=vectors)
 
 
+def eigenpairs_by_size(spec: ArraySpec, matrix: Array) -> Eigen:
+    """Decompose with the largest columns first, so that small values keep their digits."""
+    xp, order = spec.xp, spec.xp.argsort(-spec.diagonal(matrix), stable=True)
+    eigen = eigenpairs(spec, spec.take_rows(spec.take_rows(matrix, order).mT, order))
+    vectors = spec.take_rows(eigen.vectors.mT, xp.argsort(order)).mT
+    return Eigen(values=eigen.values, vectors=vectors)
+
+
 def squared_svd(spec: ArraySpec, factor: Array) -> Eigen:
     """Return the eigenpairs of `factor.mT @ factor` without forming it."""
     _, singular_values, vectors = spec.svd(factor)
@@ -37,19 +45,19 @@ def graded_eigenpairs(spec: ArraySpec, scatter: Array, basis: Array) -> Eigen:
     return Eigen(values=rotated.values, vectors=rotated.vectors @ basis)
 
 
-def graded_root(spec: ArraySpec, scatter: Array) -> Array:
+def graded_root(spec: ArraySpec, scatter: Array, null: float = 0.0) -> Array:
     """Return a matrix R such that RᵀR is the scatter matrix.
 
     Each entry of a scatter matrix is accurate relative to its own row and column. Scaling
     to a unit diagonal keeps that accuracy, whereas a plain `eigh` would give every value
-    the rounding error of the largest.
+    the rounding error of the largest. At that scale, values up to `null` count as zero.
     """
     xp = spec.xp
     lengths = xp.sqrt(xp.linalg.diagonal(scatter))
     shortest = _SHORTEST_COLUMN * spec.row_max(lengths)
     lengths = safe_divisor(spec, xp.maximum(lengths, shortest))[..., None, :]
     eigen = eigenpairs(spec, scatter / lengths.mT / lengths)
-    roots = xp.sqrt(xp.where(eigen.values > 0, eigen.values, 0.0))
+    roots = xp.sqrt(xp.where(eigen.values > null, eigen.values, 0.0))
     return roots[..., None] * eigen.vectors * lengths
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol, Self
 
-from .._backends import HOST, RUN, Array, ArraySpec, Buffer, float_type, threads
+from .._backends import HOST, RUN, Array, ArraySpec, Buffer, float_type, memory, threads
 from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
 from .._core.centring import Centring, centre
-from .._core.moments import Sums
+from .._core.moments import Sums, lift_of_tiny_columns
 from .._errors import MissingValuesError
 from .._options import Names
 from . import blocks
@@ -24,6 +24,8 @@ _SPARSE_COST = 8
 _SWEEP_LINES, THIN_PRODUCT_LINES, _PROJECTION_LINES, _PRODUCT_LINES = 16, 256, 512, 1024
 # The rough mean is taken from this many runs of rows, each of up to so many entries.
 _SAMPLE_RUNS, _RUN_ENTRIES = 8, 2**16
+# A sample of the spectrum takes more and shorter runs, as neighbours are often alike.
+_SHORT_RUNS, _GOLDEN_RATIO = 32, (1 + math.sqrt(5)) / 2
 # Reading an input of up to this many entries again is quicker than gathering a fair
 # sample of it, so it gives only its first few rows.
 _SMALL_INPUT, _FIRST_ROWS = 2**15, 32
@@ -180,7 +182,7 @@ class DataMatrix:
         """Say whether `moments` can multiply X as it is stored, with no centring."""
         return False
 
-    def rough_mean(self, *, covariance: bool) -> Array:
+    def rough_centring(self, *, covariance: bool) -> Centring:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
@@ -201,7 +203,28 @@ class DataMatrix:
         else:
             z = self._weigh(z, r := sample(self.sqrt_weights))
             r, mass = r[:, 0], spec.xp.sum(r * r)
-        return anchor + (r @ z) / (1 + mass)  # the anchor counts too
+        shift = anchor + (r @ z) / (1 + mass)  # the anchor counts too
+        if count == 1 or self.batch or not spec.hardware.on_host:
+            return Centring(shift=shift)
+        return Centring(shift=shift, inv_scale=lift_of_tiny_columns(spec, z))
+
+    def sample(self, rows: int) -> Array:
+        """Return up to so many rows of Z that have weight, in short runs from all over."""
+        count = min(_SHORT_RUNS, self.n)
+        stride, length = self.n / count, max(1, min(rows, self.n) // count)
+        # Runs at even distances could all fall on one phase of periodic data.
+        phases = (_GOLDEN_RATIO * at % 1 for at in range(count))
+        starts = [
+            int(at * stride + p * (stride - length)) for at, p in enumerate(phases)
+        ]
+        runs, spec = [slice(at, at + length) for at in starts], self.spec
+        if self.weights.sqrt is not None:
+            z = spec.xp.concat([self.block(run) for run in runs])
+            return z[spec.xp.concat([self.sqrt_weights(run)[:, 0] for run in runs]) > 0]
+        assert self.centring is not None
+        return centre(
+            spec, spec.xp.concat([self.read(run) for run in runs]), self.centring
+        )
 
     def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         """Return ZᵀZ or its diagonal, and the weighted sum of Z's rows, in float64."""
@@ -276,8 +299,8 @@ class DataMatrix:
             return spec.addmm(self.slab(span, True, buffer), left, None, out)
 
         shape = *self.batch, self.d, left.shape[-1]
-        count = self.workers(spans, line_bytes(_PROJECTION_LINES) * self.n)
-        return blocks.join(spec, part, spans, shape, spec.dtype, count)
+        # This follows an `eigh`, after which BLAS's threads would compete with ours.
+        return blocks.join(spec, part, spans, shape, spec.dtype, 1)
 
     def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         """Return spans of X, and a function that gives a span's matrix and transpose.
@@ -366,6 +389,13 @@ class DataMatrix:
         `cheap` part makes no copy of its rows.
         """
         spec, dtype = self.spec, float_type(self.x, halves=halves and bool(width))
+        if (
+            width
+            and not spec.is_traced(self.x)
+            and not memory.fits(spec, size := self.n * width * spec.bits / 8)
+        ):
+            task = f"A result of {self.n:,} × {width:,}"
+            raise memory.too_large(spec, size, task, "Pass fewer rows at a time.")
         if self.n < 2 or len(spans := self.map_spans(cheap)) < 2:
             y = part(self, slice(0, self.n), None, None)
         else:

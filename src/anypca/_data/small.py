@@ -1,13 +1,13 @@
 """A matrix on the host that is so small that it is taken at once."""
 
-from .._backends import Array, ArraySpec, spec_of
-from .._core.centring import centre
+from .._backends import ArraySpec, spec_of
+from .._core.centring import Centring, centre
 from .._core.moments import Sums
 from . import blocks
 from .dense import Dense
 from .matrix import DataMatrix
 
-# Up to this many multiplications, float64 costs less than deciding whether float32 will do.
+# Up to this many multiplications, a pass costs less than planning one would.
 _MULTIPLICATIONS = 2**23
 
 
@@ -26,9 +26,10 @@ class Small(Dense):
     def __init__(self, data: DataMatrix) -> None:
         vars(self).update(vars(data), x=data.read(slice(0, data.n)))
 
-    def rough_mean(self, *, covariance: bool) -> Array:
+    def rough_centring(self, *, covariance: bool) -> Centring:
         own = spec_of(self.x)
-        return self.spec.asarray(own.ones(self.n) @ own.asarray(self.x) / self.n)
+        mean = own.ones(self.n) @ own.asarray(self.x) / self.n
+        return Centring(shift=self.spec.asarray(mean))
 
     def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         assert self.centring is not None
@@ -37,4 +38,7 @@ class Small(Dense):
         if self.bar is not None:
             self.bar.reset(total=1)
             self.bar.update()
-        return Sums(products=second, rows=ones @ z, weights=self.weights.mass)
+        widen = self.spec.accumulation.asarray
+        return Sums(
+            products=widen(second), rows=widen(ones @ z), weights=self.weights.mass
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .._backends import Array, ArraySpec
 from .._backends.sums import add_up
 from .._core.affine import Affine
+from .._core.centring import Centring
 from .._core.moments import Sums
 from .._options import Names
 from .blocks import cut
@@ -102,12 +103,10 @@ class Sparse(DataMatrix):
             squares, sums = squares + mass * zero * zero, sums + mass * zero
         return Sums(products=squares, rows=sums, weights=weights.mass)
 
-    def rough_mean(self, *, covariance: bool) -> Array:
-        return (
-            super().rough_mean(covariance=covariance)
-            if covariance
-            else self.spec.zeros(self.d)
-        )
+    def rough_centring(self, *, covariance: bool) -> Centring:
+        if covariance:
+            return super().rough_centring(covariance=True)
+        return Centring(shift=self.spec.zeros(self.d))
 
     def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         spans = self._sparse_spans(width)

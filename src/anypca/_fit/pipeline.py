@@ -10,7 +10,7 @@ from .steps.moments import compute_moments
 from .steps.plan import Data, make_plan
 from .steps.problem import make_problem
 from .steps.ranges import check_scaling
-from .steps.solve import is_accurate, refine, solve
+from .steps.solve import is_accurate, refine, resolve_tail, solve
 
 
 def fit(
@@ -47,10 +47,13 @@ def fit(
                 plan = fallbacks.direct_solver(plan)
                 continue
             if not is_accurate(problem, solution):  # rounding may break the promise
-                if safer := fallbacks.more_precise(plan, measured):
+                if mended := resolve_tail(problem, solution):
+                    solution = mended
+                elif safer := fallbacks.more_precise(plan, measured):
                     plan = safer
                     continue
-                solution = refine(problem, solution)
+                else:
+                    solution = refine(problem, solution)
 
             # 5. Choose how many components to keep, and fix their signs.
             return finalize(problem, solution, data.names, store_in or output)

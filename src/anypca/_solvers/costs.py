@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._backends import ArraySpec, memory
 
-# A fraction or "kaiser" is planned as this many components.
+# A fraction or "kaiser" is planned as this many components, unless there is a forecast.
 _GUESSED_COUNT = 64
 # Chunked data is read this often at most, if its variances fall.
 PASSES = 6
@@ -43,10 +43,12 @@ class Shape:
     stored: int | None = None  # entries, if sparse
     on_host: bool = True
     chunked: bool = False  # every product reads the data again
+    guessed_k: int = _GUESSED_COUNT
+    steep: bool = False  # float32 results need Krylov's products in float64
 
     @property
     def planned_k(self) -> int:
-        return self.k or _GUESSED_COUNT
+        return self.k or self.guessed_k
 
     @property
     def direct(self) -> str:
@@ -67,7 +69,7 @@ class Shape:
         if self.stored is not None:
             return _SPARSE_COST * (self.stored + self.n + self.d)
         each = _THIN_COST if self.planned_k <= _FEW_COMPONENTS else _DENSE_COST
-        return each * self.n * self.d
+        return each * self.n * self.d * (2 if self.steep else 1)
 
     @property
     def width(self) -> int:

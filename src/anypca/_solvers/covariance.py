@@ -4,27 +4,84 @@ from dataclasses import replace
 
 from .._backends import HOST, Array
 from .._core import accuracy
-from .._core.accuracy import EIGH_ERROR, variance_along
-from .._core.eigen import graded_root, squared_svd
+from .._core.accuracy import EIGH_ERROR, PROMISES, variance_along
+from .._core.deflation import measured_errors
+from .._core.eigen import Eigen, eigenpairs_by_size, graded_root, squared_svd
 from .._core.scaling import scaled_covariance
-from .matrix import decompose
+from .matrix import Decomposition, decompose
 from .problem import Problem, Spectrum
+
+# Centring and deflating round each entry of the rows by up to this many roundings.
+_SPLIT_ERROR = 1
+# Up to this many features, measuring the error of `eigh` is quicker than doubting it.
+_SMALL_TABLE = 128
+# The last variance is often this share of the smallest column's.
+_LAST_SHARE = 0.01
 
 
 def solve(problem: Problem) -> Spectrum:
     moments, float64 = problem.moments, problem.moments.spec
     matrix = scaled_covariance(moments, problem.scaling)
-    found = decompose(problem, matrix, moments.eps)
-    eigen, mean = found.eigen, None
+    if _has_mixed_units(problem):
+        eigen = eigenpairs_by_size(float64, matrix)
+        found = Decomposition(matrix=matrix, eps=moments.eps, eigen=eigen)
+        errors = accuracy.measured_eigh_errors(float64, matrix, eigen)
+    else:
+        found = decompose(problem, matrix, moments.eps)
+        errors = accuracy.eigh_error(float64, found.eigen.values)
+    errors = errors + product_errors(problem, matrix, found.eigen)
+    # A stream has allowed for absorption batch by batch.
+    spectrum = found.spectrum(float64, errors, problem.rows.n if problem.rows else 0)
+    if problem.rounding is None or spectrum.exposure is None:
+        return spectrum
+    entry_errors = problem.rounding.entry_errors * _gain(problem) ** 2
+    spectrum = replace(
+        spectrum, exposure=replace(spectrum.exposure, entry_errors=entry_errors)
+    )
+    if spectrum.residual_sq_norm is not None:
+        return spectrum
+    total = problem.columns.total.item() or 1.0
+    return replace(spectrum, trace_error=float(float64.xp.sum(errors)) / total)
+
+
+def _has_mixed_units(problem: Problem) -> bool:
+    """Say whether all of a small table's variances are wanted, and `eigh` may blur some."""
+    d, columns = problem.shape.d, problem.columns
+    small = (
+        d <= _SMALL_TABLE and problem.moments.spec is HOST and columns.total.ndim == 1
+    )
+    if not small or problem.shape.k != d or problem.rows is None:
+        return False
+    blur = EIGH_ERROR * HOST.eps * columns.total.item()
+    return bool(
+        blur
+        > PROMISES[problem.shape.bits].tolerance * _LAST_SHARE * columns.smallest.item()
+    )
+
+
+def product_errors(problem: Problem, matrix: Array, eigen: Eigen) -> Array:
+    """Estimate how far the rounding of the pass has moved the matrix's eigenvalues."""
+    moments, scaling, float64 = problem.moments, problem.scaling, problem.moments.spec
     if problem.has_only_covariance:
-        errors = _one_pass_errors(problem, eigen.vectors, mean_eps=HOST.eps)
-        return found.spectrum(
-            float64, errors + accuracy.eigh_error(float64, eigen.values)
-        )
-    if problem.mean_share is not None:
-        mean = moments.offset * problem.scaling.ddof_factor**0.5
-    errors = accuracy.product_errors(float64, matrix, eigen, moments.eps, mean)
-    return found.spectrum(float64, errors)
+        return _one_pass_errors(problem, eigen.vectors, mean_eps=HOST.eps)
+    if problem.rounding is None:
+        mean = None
+        if problem.tensor_cores:
+            mean = moments.offset * scaling.ddof_factor**0.5
+        return accuracy.product_errors(float64, matrix, eigen, moments.eps, mean)
+    errors = measured_errors(
+        float64, problem.rounding, eigen, _gain(problem), moments.eps
+    )
+    noise = variance_along(eigen.vectors, float64.diagonal(matrix))
+    noise = noise * (_SPLIT_ERROR * moments.eps) ** 2
+    return errors + accuracy.noise_errors(float64, eigen.values, noise)
+
+
+def _gain(problem: Problem) -> Array:
+    """Return what takes each column from the units of the pass to those of the matrix."""
+    gain = problem.scaling.inv_scale * problem.scaling.ddof_factor**0.5
+    lift = problem.moments.inv_scale
+    return gain if lift is None else gain / lift
 
 
 def graded(problem: Problem, rough: Spectrum) -> Spectrum:

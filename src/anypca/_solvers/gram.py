@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._core.accuracy import product_errors
+from .._core.accuracy import eigh_error, product_errors
 from .._core.eigen import unit_rows
 from .matrix import decompose
 from .problem import Problem, Spectrum
@@ -17,7 +17,8 @@ def solve(problem: Problem) -> Spectrum:
     matrix = z.gram(transposed=True) * z.factor
     found = decompose(problem, matrix, z.spec.eps)
     errors = product_errors(float64, matrix, found.eigen, z.spec.eps)
-    return to_components(problem, found.spectrum(float64, errors))
+    errors = errors + eigh_error(float64, found.eigen.values)
+    return to_components(problem, found.spectrum(float64, errors, z.d))
 
 
 def to_components(problem: Problem, spectrum: Spectrum) -> Spectrum:

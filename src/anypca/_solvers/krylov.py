@@ -12,7 +12,7 @@ from .._core.eigen import Eigen, orthonormal, unit_rows
 from .._data.operator import CovarianceOperator
 from .costs import PASSES
 from .lanczos import Search, lanczos
-from .problem import Problem, Spectrum
+from .problem import Estimate, Problem, Spectrum
 
 # One float64 search resolves variances down to this share of its first.
 _REACH = 1e-6
@@ -113,11 +113,28 @@ class _Deflated:
 
     def needed(self, values: Array) -> int:
         everything = HOST.xp.concat([self.known, values * self.trace])
-        if not _within_memory(self.problem, everything):
+        if not _within_memory(self.problem, self._fewest(everything)):
             return 0
         wanted = max(1, self.problem.needed(everything) - self.locked.count)
         resolved = self.resolved(values)
         return wanted if resolved >= values.shape[-1] else min(wanted, resolved)
+
+    def _fewest(self, values: Array) -> float:
+        """Return the fewest components that might settle a fraction or "kaiser"."""
+        problem, asked = self.problem, self.problem.options.n_components
+        # Only the leading eighth is near its limits; twice its last bounds the others.
+        lead = values[: 1 + len(values) // 8]
+        most, mean = 2 * float(lead[-1]), self.total / problem.shape.d
+        if problem.shape.k or most <= 0:
+            return 1
+        if isinstance(asked, float):
+            return len(lead) + float(asked * self.total - lead.sum()) / most
+        if self.locked.count or problem.start is not None or most <= mean:
+            return 1
+        # Only values above the mean can lift the sum of squares past mean × total.
+        images = (HOST.asarray(self.first_image) ** 2).sum(axis=-1)
+        squares = problem.shape.d * images.min() * self.total**2 - 2 * (lead**2).sum()
+        return float(squares - mean * self.total) / (most * (most - mean))
 
     def spectrum(self, found: Eigen) -> Spectrum:
         """Return the locked pairs together with those that a search has found."""
@@ -141,6 +158,31 @@ class _Deflated:
             trace_error=PRODUCT_ERROR * self.operator.eps,
             basis=lambda: vectors[: problem.count(values), :],
             residual_sq_norm=self._residual_sq_norm(vectors),
+            not_found=self._not_found(found, errors) if locked.count else None,
+        )
+
+    def _not_found(self, found: Eigen, errors: Array) -> Estimate:
+        """Sum the variance that is left, column by column.
+
+        Taken from the total, it would drown in the rounding of a huge column. But such a
+        column lies almost wholly within the locked directions, which bounds what it leaves.
+        """
+        float64, locked = self.problem.moments.spec, self.locked
+        xp, variances = float64.xp, self.problem.scaling.variances
+        values = found.values * self.trace
+        most = self._outside() * values[0]
+        left = xp.minimum(xp.abs(variances - locked.values @ locked.vectors**2), most)
+        doubt = xp.minimum(PRODUCT_ERROR * self.operator.eps * variances, most)
+        return Estimate(
+            value=float(xp.sum(left) - xp.sum(values)),
+            error=float(xp.sum(doubt) + xp.sum(errors[locked.count :])),
+        )
+
+    def _outside(self) -> Array:
+        """Bound the squared length of each column's axis outside the locked directions."""
+        xp = self.problem.moments.spec.xp
+        return (
+            xp.abs(1 - xp.sum(self.locked.vectors**2, axis=0)) + EIGH_ERROR * HOST.eps
         )
 
     def _errors(self, values: Array) -> Array:
@@ -150,12 +192,20 @@ class _Deflated:
             eps * (EIGH_ERROR * mean_variance + 2 * values[:1]) * xp.ones_like(values)
         )
         if self.locked.count:
-            # The products are still rounded relative to the very first standard deviation,
-            # and the basis mixes in the first of this search.
-            rounding, roots = eps * float(self.known[0]) ** 0.5, xp.sqrt(xp.abs(values))
+            # The products are still rounded relative to the columns that they read, and the
+            # basis mixes in the first of this search.
+            operator, first = self.operator, float(self.known[0])
+            squares = (
+                self.problem.scaling.variances
+                + (operator.mean * operator.inv_scale) ** 2
+            )
+            read = float(squares @ self._outside())
+            rounding = min(eps * first**0.5, 2 * operator.data.spec.eps * read**0.5)
+            roots = xp.sqrt(xp.abs(values))
             errors += (
                 rounding * (2 * roots + roots[:1] / 2) + (SVD_ERROR * rounding) ** 2
             )
+            errors += (SVD_ERROR / 2 * HOST.eps) ** 2 * first
         return errors
 
     def _residual_sq_norm(self, vectors: Array) -> Array:
@@ -191,13 +241,9 @@ def _start(problem: Problem, spec: ArraySpec) -> Array | None:
     return spec.xp.where(spec.xp.isfinite(rows), rows, 0.0)
 
 
-def _within_memory(problem: Problem, values: Array) -> bool:
-    """Say whether the fewest components that might reach a fraction could be held."""
-    # Only the leading eighth is near its limits; twice the last of it bounds the others.
-    asked, lead = problem.options.n_components, values[: 1 + len(values) // 8]
-    if not isinstance(asked, float) or lead[-1] <= 0:
-        return True
-    short = asked * problem.columns.total.item() - lead.sum()
-    fewest = int(min(problem.rank.item(), max(1, len(lead) + short / (2 * lead[-1]))))
-    size = replace(problem.shape, k=fewest).workspace("krylov")
-    return memory.fits(problem.moments.spec, size)
+def _within_memory(problem: Problem, count: float) -> bool:
+    """Say whether so many components could be held."""
+    k = int(min(problem.rank.item(), max(1, count)))
+    return memory.fits(
+        problem.moments.spec, replace(problem.shape, k=k).workspace("krylov")
+    )

@@ -1,10 +1,13 @@
 """Decompose a covariance or Gram matrix: by Lanczos if few pairs are needed, or `eigh`."""
 
+import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, ArraySpec
-from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES
+from .._backends import HOST, Array, ArraySpec, NDArray
+from .._core.absorption import Exposure
+from .._core.accuracy import EIGH_ERROR, FLOAT32_RANGE, PRODUCT_ERROR, PROMISES
 from .._core.eigen import Eigen, eigenpairs, safe_divisor
+from .._core.forecast import forecast, rough_eigenpairs
 from .costs import Shape, matrix_vector_cost
 from .lanczos import Search, lanczos
 from .problem import Problem, Spectrum
@@ -12,9 +15,8 @@ from .problem import Problem, Spectrum
 # Below these sizes `eigh` is always quicker: on the host, and on a device, where each
 # step of Lanczos waits for a transfer.
 _SMALLEST_ON_HOST, _SMALLEST_ON_DEVICE = 128, 2048
-# Lanczos in float32 is twice as fast, and as good while the values that are needed span
-# no more than this factor.
-_FLOAT32_RANGE = 200
+# The count for a fraction or "kaiser" is forecast from this many vectors.
+_FORECAST_WIDTH = 16
 # What a step of Lanczos costs beside its products, in the units of `costs`.
 _STEP_COST = 2e7
 # A matrix is divided by its trace if that is more than this many powers of ten from 1.
@@ -28,9 +30,14 @@ class Decomposition:
     eigen: Eigen
     residual_sq_norm: Array | None = None  # as in `Spectrum`
 
-    def spectrum(self, float64: ArraySpec, errors: Array) -> Spectrum:
+    def spectrum(self, float64: ArraySpec, errors: Array, terms: int) -> Spectrum:
+        """Return the pairs with these errors. Each entry was a sum of so many `terms`."""
         eigen, size = self.eigen, self.matrix.shape[-1]
         whole = eigen.values.shape[-1] == size
+        exposure = None
+        if terms and self.eps >= float64.single.eps / 2:
+            diagonal = float64.diagonal(self.matrix)
+            exposure = Exposure(terms=terms, diagonal=diagonal, vectors=eigen.vectors)
         return Spectrum(
             values=eigen.values,
             vectors=eigen.vectors,
@@ -40,83 +47,130 @@ class Decomposition:
                 (eigen if whole else eigenpairs(float64, self.matrix)).vectors
             ),
             residual_sq_norm=None if whole else self.residual_sq_norm,
+            exposure=exposure,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Normalised:
+    """A matrix with a trace of 1, as Lanczos wants it: `operand` over `unit`."""
+
+    operand: Array
+    unit: Array  # (..., 1, 1)
+    trace: Array  # likewise; that of the matrix itself
+    total: NDArray  # the trace, on the host
+    sq_norm: Array  # (..., 1): the sum of the squared eigenvalues
 
 
 def decompose(problem: Problem, matrix: Array, eps: float) -> Decomposition:
     """Return the needed eigenpairs of a matrix of products that were made at `eps`."""
-    for spec in _lanczos_types(problem, matrix.shape[-1], eps):
-        found = _leading(problem, matrix, eps, spec)
-        if found is None:
-            break
-        if spec.bits == 64 or _within_float32_range(problem, found.eigen):
-            return found
-    eigen = eigenpairs(problem.moments.spec, matrix)
-    return Decomposition(matrix=matrix, eps=eps, eigen=eigen)
+    float64, size = problem.moments.spec, matrix.shape[-1]
+    if size >= _SMALLEST_ON_HOST and _lanczos_pays(
+        shape := _lanczos_shape(problem), size
+    ):
+        normalised = _normalised(problem, matrix)
+        shape = _with_forecast(problem, normalised, shape)
+        for spec in _lanczos_types(float64, shape, size, eps):
+            eigen = _leading(problem, normalised, shape, spec, eps)
+            if eigen is None:
+                break
+            if spec.bits == 64 or _within_float32_range(problem, eigen):
+                squares = float64.row_sum(eigen.values**2)
+                return Decomposition(
+                    matrix=matrix,
+                    eps=eps,
+                    eigen=replace(
+                        eigen, values=eigen.values * normalised.trace[..., 0]
+                    ),
+                    residual_sq_norm=normalised.sq_norm - squares,
+                )
+    return Decomposition(matrix=matrix, eps=eps, eigen=eigenpairs(float64, matrix))
 
 
 def _lanczos_shape(problem: Problem) -> Shape:
     """A stack repays a device's waits, so it is treated as the host is."""
     quick = problem.moments.spec.hardware.on_host or problem.moments.origin.ndim > 1
-    return replace(problem.shape, on_host=quick, chunked=False)
+    return replace(problem.shape, on_host=quick, chunked=False, guessed_k=1)
 
 
-def _lanczos_types(problem: Problem, size: int, eps: float) -> list[ArraySpec]:
+def _lanczos_pays(shape: Shape, size: int) -> bool:
+    least = _SMALLEST_ON_HOST if shape.on_host else _SMALLEST_ON_DEVICE
+    return size >= least and size >= 2 * shape.vectors
+
+
+def _normalised(problem: Problem, matrix: Array) -> _Normalised:
+    float64, total = problem.moments.spec, safe_divisor(HOST, problem.columns.total)
+    # Scaling the products spares a copy of the matrix, if they stay in range.
+    trace = unit = float64.asarray(total)[..., None]
+    if abs(HOST.xp.log10(total)).max() > _SAFE_DECADES:
+        matrix, unit = matrix / trace, trace / trace
+    flat = float64.xp.reshape(matrix, (*matrix.shape[:-2], 1, -1))
+    sq_norm = (flat @ flat.mT / unit**2)[..., 0]
+    return _Normalised(
+        operand=matrix, unit=unit, trace=trace, total=total, sq_norm=sq_norm
+    )
+
+
+def _with_forecast(problem: Problem, matrix: _Normalised, shape: Shape) -> Shape:
+    """Guess the count that a rule will need, and whether float32 can resolve them."""
+    float64, size = problem.moments.spec, matrix.operand.shape[-1]
+    if matrix.operand.ndim > 2:
+        return shape
+    # The root of the squares is at least the first value, and near it if that stands out.
+    first = math.sqrt(float(matrix.sq_norm[0])) or 1.0
+    if shape.k:  # the other values are taken to fall as 1/i
+        last = (1 - first) / (shape.k * math.log(size)) if shape.k > 1 else first
+        return replace(shape, steep=first > FLOAT32_RANGE * last)
+    if isinstance(asked := problem.options.n_components, float):
+        fewest = replace(shape, guessed_k=math.ceil((asked / first) ** 2))
+        if not _lanczos_pays(fewest, size):
+            return fewest
+
+    def times(block: Array) -> Array:
+        return (block / matrix.unit) @ matrix.operand
+
+    leading = rough_eigenpairs(float64, times, size, _FORECAST_WIDTH, steps=2)
+    values = forecast(HOST.asarray(leading.values), 1.0, size)
+    k = problem.count(values * matrix.total)
+    return replace(
+        shape, guessed_k=k, steep=bool(values[0] > FLOAT32_RANGE * values[k - 1])
+    )
+
+
+def _lanczos_types(
+    float64: ArraySpec, shape: Shape, size: int, eps: float
+) -> list[ArraySpec]:
     """Return the float types to try Lanczos in, in order; none if `eigh` is quicker."""
-    if size < _SMALLEST_ON_HOST:
+    if not _lanczos_pays(shape, size):
         return []
-    shape, float64 = _lanczos_shape(problem), problem.moments.spec
-    if size < 2 * shape.vectors or (size < _SMALLEST_ON_DEVICE and not shape.on_host):
-        return []
-    float32 = float64.single.for_products()
-    rough = eps > float64.eps and shape.bits == float32.bits == 32
+    float32 = float64.single.for_products()  # which is twice as fast
+    rough = eps > float64.eps and shape.bits == float32.bits == 32 and not shape.steep
     return [float32, float64] if rough else [float64]
 
 
 def _within_float32_range(problem: Problem, eigen: Eigen) -> bool:
     values = HOST.asarray(eigen.values)
-    last = values[..., problem.count(values) - 1]
-    return not (last * _FLOAT32_RANGE < values[..., 0]).any()
+    last = values[..., problem.count(values * problem.columns.total) - 1]
+    return not (last * FLOAT32_RANGE < values[..., 0]).any()
 
 
 def _leading(
-    problem: Problem, matrix: Array, eps: float, spec: ArraySpec
-) -> Decomposition | None:
-    float64, shape, size = (
-        problem.moments.spec,
-        _lanczos_shape(problem),
-        matrix.shape[-1],
-    )
-    total = safe_divisor(HOST, problem.columns.total)
-    # Lanczos wants a trace of 1. Scaling its products spares a copy, if they stay in range.
-    trace = unit = float64.asarray(total)[..., None]
-    operand = matrix
-    if abs(HOST.xp.log10(total)).max() > _SAFE_DECADES:
-        operand, unit = matrix / trace, trace / trace
-    rounded, gain = spec.asarray(operand), spec.asarray(1 / unit)
-    tol = PROMISES[shape.bits].lanczos_residual
+    problem: Problem, matrix: _Normalised, shape: Shape, spec: ArraySpec, eps: float
+) -> Eigen | None:
+    size, tol = matrix.operand.shape[-1], PROMISES[shape.bits].lanczos_residual
+    rounded, gain = spec.asarray(matrix.operand), spec.asarray(1 / matrix.unit)
     if problem.has_only_covariance and shape.bits == 64:
         # A stream's `error_bound_` is finer than the usual tolerance.
         tol = min(EIGH_ERROR * eps, tol)
     search = Search(
         apply=lambda block: (block * gain) @ rounded,
         spec=spec,
-        shape=tuple(matrix.shape[:-1]),
-        needed=lambda values: problem.needed(values * total),
+        shape=tuple(rounded.shape[:-1]),
+        needed=lambda values: problem.needed(values * matrix.total),
         tol=tol,
         width=shape.width,
         first_check=shape.vectors,
         cost=matrix_vector_cost(size) + _STEP_COST / shape.width,
         budget=size * 2 // 3,  # by then `eigh` would have finished
     )
-    if not (found := lanczos(search)):
-        return None
-    flat = float64.xp.reshape(operand, (*matrix.shape[:-2], 1, -1))
-    all_squares = (flat @ flat.mT / unit**2)[..., 0]
-    found_squares = float64.xp.sum(found.values**2, axis=-1, keepdims=True)
-    return Decomposition(
-        matrix=matrix,
-        eps=eps,
-        eigen=replace(found, values=found.values * trace[..., 0]),
-        residual_sq_norm=all_squares - found_squares,
-    )
+    return lanczos(search)

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._backends import HOST, Array, ArraySpec, lazy
-from .._core.components import rank_bound
+from .._core.absorption import Exposure
+from .._core.components import count_by_rule, rank_bound
+from .._core.deflation import Rounding
 from .._core.moments import Moments, MomentsStatus
 from .._core.scaling import Scaling, ScalingStatus
 from .._data import DataMatrix
 from .._data.scaled import scaled, scaled_sketch
 from .._options import Options
 from .costs import Shape
-
-# For "kaiser", a variance must exceed the mean by this factor, or rounding would decide.
-_ABOVE_MEAN = 1 + 1e-6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +35,7 @@ class Problem:
     shape: Shape
     start: Array | None = None  # rows for Krylov to start from, before scaling
     tensor_cores: bool = False  # multiplied the rows with their mean left in
+    rounding: Rounding | None = None  # if the pass has measured it
 
     @property
     def has_only_covariance(self) -> bool:
@@ -65,20 +65,19 @@ class Problem:
         """Return how many pairs `n_components` needs; if these are too few, one more."""
         if self.shape.k:
             return self.shape.k
-        values, asked = HOST.asarray(values), self.options.n_components
-        if isinstance(asked, float):
-            passed = int((values.cumsum() <= asked * self.columns.total).sum())
-        else:
-            passed = self.above_mean(values)
-        return max(1, min(passed + 1, int(self.rank.item())))
-
-    def above_mean(self, values: Array) -> int:
-        d = self.options.dimension(self.shape.d)
-        return int((values > _ABOVE_MEAN * self.columns.total / d).sum())
+        asked, d = self.options.n_components, self.options.dimension(self.shape.d)
+        count = count_by_rule(HOST.asarray(values), asked, self.columns.total, d)
+        return max(1, min(count, int(self.rank.item())))
 
     def count(self, values: Array) -> int:
         """Return how many of these pairs `n_components` asks about."""
         return min(self.needed(values), int(values.shape[-1]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    value: float
+    error: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,3 +93,6 @@ class Spectrum:
     transposed: bool = False
     # The sum of the squared shares of the variances that are not in `values`, if any.
     residual_sq_norm: Array | None = None
+    # Their sum, if it is known better than as the total less `values`.
+    not_found: Estimate | None = None
+    exposure: Exposure | None = None  # to absorption, which `errors` leave out

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._api.estimator import Estimator, check_no_absent
-from .._backends import HOST
+from .._backends import HOST, memory
 from .._core.affine import fold, gains
 from .._core.centring import split_mean
 from .._fit.move import moved
@@ -62,6 +62,9 @@ def state_of(fitted: Estimator) -> dict[str, Tensor]:
     check_whitening(fitted._model(), whitening)
     check_no_absent(fitted._model(), "PCALayer")
     model = moved(fitted._model(), HOST)
+    if whitening.kind == "zca":
+        remedy = "Use to_projection(), which needs no such matrix."
+        memory.check_square(HOST, model.d, "A ZCA layer's matrix", remedy)
     there = fold(HOST, steps_of(model, whitening, "forward", HOST))
     back = fold(HOST, steps_of(model, whitening, "inverse", HOST))
     scale = HOST.ones(model.d) if model.scale is None else model.scale

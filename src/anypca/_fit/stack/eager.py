@@ -21,8 +21,9 @@ from .under_tracer import fit_traced
 
 # A chunk has this many entries; a matrix of more than the last is fitted alone.
 _HOST_CHUNK, _DEVICE_CHUNK, _LARGEST_MATRIX = 2**20, 2**25, 2**23
-# cuSOLVER's batched eigh is reported to fail at a few times this many matrices.
-_DEVICE_BATCH = 4096
+# cuSOLVER's batched eigh is reported to fail at a few times this many matrices. On the
+# host, more would leave too few chunks to share among threads.
+_MOST_MATRICES = 4096
 # A thread holds its chunk and a centred copy, in up to float64.
 _BYTES_PER_ENTRY = 16
 
@@ -63,7 +64,7 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> Fitted:
             return _with_gradients(chunk, None, job)
         return _plain(Dense.stack(chunk, spec), job)
 
-    size = _BYTES_PER_ENTRY * max(_HOST_CHUNK, n * d)
+    size = _BYTES_PER_ENTRY * _chunk(spec, n * d) * n * d
     workers = 1 if alone else threads.workers(spec, len(spans), size)
     shares = threads.share(lambda mine: list(map(fit_chunk, mine)), spans, workers)
     return _joined(output, [part for share in shares for part in share], stack)
@@ -72,8 +73,8 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> Fitted:
 def _chunk(spec: ArraySpec, entries: int) -> int:
     """Return how many matrices of this size to fit at once."""
     if spec.hardware.on_host:
-        return max(1, _HOST_CHUNK // entries)
-    return max(1, min(_DEVICE_CHUNK // entries, _DEVICE_BATCH))
+        return max(1, min(_HOST_CHUNK // entries, _MOST_MATRICES))
+    return max(1, min(_DEVICE_CHUNK // entries, _MOST_MATRICES))
 
 
 def _with_one_count(options: Options, w: Array, d: int) -> Options:

@@ -53,10 +53,9 @@ def finalize(
     kept = HostSpectrum(variances=values[..., :k], noise_floor=floor[..., :k])
     vectors = solution.spectrum.vectors[..., : min(k, found), :]
     in_use = columns_in_use(float64, options, moments.d)
-    orthonormal = not solution.spectrum.transposed
-    if not orthonormal or lowest(kept.variances[..., -1]) == 0:
+    if solution.spectrum.transposed or lowest(kept.variances[..., -1]) == 0:
         vectors = _orthonormal_components(
-            problem, vectors, kept, in_use, already=orthonormal
+            problem, solution, vectors, kept.variances, in_use
         )
         # Until now they leaked into large columns, and took on those columns' rounding.
         rounding = HOST.asarray(variance_along(vectors, problem.input_rounding))
@@ -94,11 +93,17 @@ def signed(
     float64: ArraySpec, vectors: Array, values: NDArray, noise: NDArray, bits: int
 ) -> Array:
     """Apply the sign rule, given on the host the variances and their noise floors."""
-    if float64 is HOST and vectors.ndim == 2:
+    if float64 is HOST:
         # No margin matters unless a row's highest and lowest entries nearly cancel.
         lead = HOST.row_max(vectors) + HOST.row_min(vectors)
-        if lowest(abs(lead)) > components.widest_margin(bits):
+        clear = abs(lead) > components.widest_margin(bits)
+        if clear.all():
             return vectors * np.sign(lead)
+        if vectors.ndim > 2 and (close := ~clear.all(axis=(1, 2))).mean() < 1 / 2:
+            others = signed(HOST, vectors[close], values[close], noise[close], bits)
+            vectors = vectors * np.sign(lead)
+            vectors[close] = others
+            return vectors
     margins = components.sign_margins(HOST, values, noise, bits)
     if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
         margins = SignMargins(usual=float64.asarray(margins.usual))
@@ -131,30 +136,47 @@ def _none_is_null(values: NDArray, errors: NDArray, rank: NDArray, wanted: int) 
 
 def _orthonormal_components(
     problem: Problem,
+    solution: Solution,
     vectors: Array,
-    kept: HostSpectrum,
+    variances: NDArray,
     in_use: Array | None,
-    *,
-    already: bool,
 ) -> Array:
-    """Give null components directions; make all orthonormal, unless they `already` are."""
-    float64, variances = problem.moments.spec, kept.variances
-    is_null, k = variances == 0, variances.shape[-1]
-    n_null = int(highest(HOST.row_sum(is_null)))
-    if vectors.ndim == 2 and already:
+    """Give null components their directions, and make all orthonormal."""
+    float64, is_null, k = problem.moments.spec, variances == 0, variances.shape[-1]
+    n_null, already = (
+        int(highest(HOST.row_sum(is_null))),
+        not solution.spectrum.transposed,
+    )
+    nearly = already or _well_resolved(problem, solution, variances)
+    if vectors.ndim == 2:
         vectors = vectors[: k - n_null, :]
-        vectors = vectors if in_use is None else vectors * in_use
-        return components.with_null_rows(float64, vectors, k, in_use)
+        if already:
+            vectors = vectors if in_use is None else vectors * in_use
+        elif n_null < k:
+            vectors = components.orthonormal_within(
+                float64, vectors, in_use, nearly=nearly
+            )
+        return (
+            components.with_null_rows(float64, vectors, k, in_use)
+            if n_null
+            else vectors
+        )
     if n_null:
         vectors, mask = padded(float64, vectors, k, -2), float64.asarray(is_null) > 0
         vectors = components.with_null_directions(float64, vectors, mask, n_null)
-    # A random direction overlaps little with few others. One that is poorly resolved may
-    # point anywhere.
+    # A random direction overlaps little with few others.
     few = not n_null or 2 * k <= problem.options.dimension(problem.shape.d)
-    least = _WELL_RESOLVED * kept.noise_floor
-    least = least + (_WELL_RESOLVED * problem.output.eps) ** 2 * variances[..., :1]
-    nearly = few and bool(((variances > least) | is_null).all())
-    return components.orthonormal_within(float64, vectors, in_use, nearly=nearly)
+    return components.orthonormal_within(
+        float64, vectors, in_use, nearly=few and nearly
+    )
+
+
+def _well_resolved(problem: Problem, solution: Solution, variances: NDArray) -> bool:
+    """Say whether the directions that came from ZZᵀ are nearly orthogonal."""
+    k = variances.shape[-1]
+    least = _WELL_RESOLVED * padded(HOST, solution.status.errors, k, -1)[..., :k]
+    least = least + (_WELL_RESOLVED * problem.z.spec.eps) ** 2 * variances[..., :1]
+    return bool(((variances > least) | (variances == 0)).all())
 
 
 def _discarded(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec, highest, lowest, read
 from ..._core.centring import Centring
+from ..._core.deflation import Deflation, Rounding
 from ..._core.moments import (
     Moments,
     MomentsStatus,
@@ -17,6 +18,8 @@ from ..._core.moments import (
     moments_status,
 )
 from ..._data import DataMatrix
+from ..._data.deflated import deflated_sums
+from ..._data.integers import exact_sums, holds_bytes
 from ..._data.small import Small
 from ..._errors import out_of_range
 
@@ -39,6 +42,8 @@ class MomentsPass:
     tensor_cores: bool = False  # multiply halves as they are stored, with no centring
     centring: Centring | None = None  # from an earlier pass, or else from a sample
     centrings: int = 0  # how often the mean has been corrected
+    unit_columns: bool = False  # the centring scales every column by its largest entry
+    deflation: Deflation | None = None  # for more digits, and to measure the rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,26 +52,40 @@ class Measured:
     rows: DataMatrix | None  # as the pass read them; None if they cannot be read again
     status: MomentsStatus | None = None  # None if each part was checked by itself
     start: Array | None = None  # random rows times the covariance, for Krylov
+    rounding: Rounding | None = None  # if the pass has measured it
 
 
 def run_pass(data: DataMatrix, how: MomentsPass) -> Measured:
-    float64 = how.products.factorization
+    float64, products, rounding = (
+        how.products.factorization,
+        _multiplied_in(data, how),
+        None,
+    )
+    rows = Small(data) if how.at_once else data
+    if (
+        how.products.bits == 64
+        and rows.spec is not how.products
+        and not how.tensor_cores
+    ):
+        rows = rows.replace(spec=how.products)
     if how.tensor_cores:
-        rows, centring = data, Centring(shift=float64.zeros(data.d))
+        centring = Centring(shift=float64.zeros(data.d))
+        sums = rows.sums(covariance=True, products=products)
+    elif how.covariance and holds_bytes(rows):
+        sums, centring = exact_sums(rows)
+        rows, products = rows.replace(centring=centring), float64
     else:
-        rows = Small(data) if how.at_once else data
-        if how.products.bits == 64 and rows.spec is not how.products:
-            rows = rows.replace(spec=how.products)
-        centring = how.centring or Centring(
-            shift=rows.rough_mean(covariance=how.covariance)
-        )
+        centring = how.centring or rows.rough_centring(covariance=how.covariance)
         rows = rows.replace(centring=centring)
-    products = _multiplied_in(data, how)
-    sums = rows.sums(covariance=how.covariance, products=products)
+        if how.deflation:
+            sums, rounding = deflated_sums(rows, how.deflation)
+        else:
+            sums = rows.sums(covariance=how.covariance, products=products)
     moments = moments_from_sums(
         float64, sums, centring, data.weights.counts, products.eps
     )
-    return Measured(moments=moments, rows=rows, status=moments_status(moments))
+    status = moments_status(moments)
+    return Measured(moments=moments, rows=rows, status=status, rounding=rounding)
 
 
 def safer_pass(
@@ -89,10 +108,11 @@ def safer_pass(
             return None
         return replace(how, tensor_cores=False)
     assert centring is not None
-    if not in_range and centring.inv_scale is None:
+    if not in_range and not how.unit_columns:
         if error := rows.first_bad_value():
             raise error
-        return replace(how, centring=_with_unit_columns(rows, centring))
+        centring = _with_unit_columns(rows, centring)
+        return replace(how, centring=centring, unit_columns=True, deflation=None)
     if highest(status.mean_share) > _MEAN_SHARE and how.centrings < _MOST_CENTRINGS:
         mean = rows.spec.asarray(moments.origin + moments.offset)
         centring = replace(centring, shift=mean)

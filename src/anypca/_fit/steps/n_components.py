@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from ..._backends import HOST, Array
+from ..._core.components import count_above_mean
 from ..._core.moments import RowCounts
 from ..._errors import WEIGHT_ROUNDING
 from ..._options import Options
@@ -66,14 +67,14 @@ def _count(problem: Problem, values: Array, noise: Array) -> int:
     asked, k = problem.options.n_components, problem.shape.k
     d = problem.options.dimension(problem.shape.d)
     if asked == "kaiser":
-        return max(1, problem.above_mean(values))
+        return max(1, count_above_mean(values, problem.columns.total, d))
     if asked == "rank":
         return max(1, int(xp.sum(values > noise)))
     if asked == "mle":
         real = int(xp.sum(values > noise))
         return _minka(values, noise, problem.moments.weight) if real == d else real or 1
     # Variances lost in rounding bring a fraction no nearer.
-    return k or min(problem.needed(values), max(1, int(xp.sum(values > 0))))
+    return k or min(problem.needed(values), max(1, int(xp.count_nonzero(values > 0))))
 
 
 def _minka(values: Array, rounding: Array, n: float) -> int:

@@ -1,12 +1,15 @@
 """Step 1: choose the solver and the type of the products.
 
-The choice depends only on shapes, types and the device. docs/solvers.md states the rules.
+The choice depends on shapes, types, the device and, on the host, a fixed sample of rows.
+docs/solvers.md states the rules.
 """
 
 from bisect import bisect
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from ..._backends import RUN, ArraySpec, memory
+from ..._backends.threads import one_blas_thread
 from ..._core.moments import Moments
 from ..._data import DataMatrix
 from ..._data.chunked import Chunked
@@ -18,6 +21,7 @@ from ..._solvers import Shape
 from ..._solvers.costs import PASSES
 from .moments_pass import Measured, MomentsPass
 from .n_components import known_count
+from .steering import is_shallow, planned_pass, with_forecast
 
 # Tensor cores may have to hand over after a pass, a risk that only a large input repays.
 HALF_PRODUCT_ENTRIES = 2**24
@@ -30,6 +34,10 @@ _GUESSED_SPARSITY = 20
 # Up to this many features, BLAS's threads gain little on the covariance matrix; with so
 # many times as many rows, ours gain much on the pass.
 _NARROW, _TALL = 384, 8
+# Fewer multiplications than this take little time beside the fixed cost of a fit.
+_NOTICEABLE_COST = 2**21
+# Beyond this share of a Gram matrix's pairs, its products are made in float64 at once.
+_DEEP = 3 / 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,41 +101,83 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
         on_host=spec.hardware.on_host,
     )
     if options.solver == "auto" and is_small(data):
-        solver, float64 = shape.direct, spec.accumulation
-        at_once = MomentsPass(
-            products=float64, covariance=solver == "covariance_eigh", at_once=True
-        )
         return Plan(
             options=options,
             output=output,
             shape=shape,
-            solver=solver,
-            moments_pass=at_once,
+            solver=shape.direct,
+            moments_pass=_at_once(spec, options, shape),
         )
     if (solver := options.solver) == "auto":
         solver = shape.direct if data.batch else choose(shape)
     check_workspace(spec, solver, shape)
+    if solver == "krylov" and _can_be_sampled(data):
+        with _sampling(data):
+            shape = with_forecast(data, options, shape)
+        if options.solver == "auto" and shape.direct_fits(spec):
+            solver = choose(shape)
 
-    covariance = solver == "covariance_eigh"
-    scaled = options.standardize or options.feature_weight is not None
-    large = covariance and n * d >= HALF_PRODUCT_ENTRIES
-    moments_pass = MomentsPass(
-        products=product_spec(spec, solver),
-        covariance=covariance,
-        tensor_cores=large and not scaled and data.half_products(),
-    )
     # Woken by a small `eigh`, BLAS's threads would spin through the next fit or transform.
-    threads = 1
-    if covariance and d <= _NARROW < n // _TALL:
-        threads = data.workers(data.spans(least=RUN), scatter_bytes(d))
+    narrow = solver == "covariance_eigh" and d <= _NARROW < n // _TALL
     return Plan(
         options=options,
         output=output,
         shape=shape,
         solver=solver,
-        moments_pass=moments_pass,
-        threads=threads,
+        moments_pass=_first_pass(data, options, shape, solver),
+        threads=_workers(data) if narrow else 1,
     )
+
+
+def _at_once(spec: ArraySpec, options: Options, shape: Shape) -> MomentsPass:
+    """Use float64, unless float32 saves a noticeable time and is likely to do."""
+    tall = shape.direct == "covariance_eigh"
+    worthwhile = tall and shape.product_cost > _NOTICEABLE_COST and shape.n <= RUN
+    products = (
+        spec.for_products()
+        if worthwhile and is_shallow(options, shape)
+        else spec.accumulation
+    )
+    return MomentsPass(products=products, covariance=tall, at_once=True)
+
+
+def _first_pass(
+    data: DataMatrix, options: Options, shape: Shape, solver: str
+) -> MomentsPass:
+    products = product_spec(data.spec, solver)
+    if solver != "covariance_eigh":
+        # The last eigenvalues of a Gram matrix are seldom within the reach of float32.
+        deep = solver == "gram" and shape.on_host and shape.planned_k > _DEEP * shape.n
+        in_float64 = deep or (solver == "krylov" and shape.steep)
+        return MomentsPass(
+            products=products.accumulation if in_float64 else products, covariance=False
+        )
+    scaled = options.standardize or options.feature_weight is not None
+    large = data.n * data.d >= HALF_PRODUCT_ENTRIES
+    tensor_cores = large and not scaled and data.half_products()
+    plain = MomentsPass(products=products, covariance=True, tensor_cores=tensor_cores)
+    if products.bits == 64 or is_shallow(options, shape) or not _can_be_sampled(data):
+        return plain
+    with _sampling(data):
+        return planned_pass(data, plain, options, shape)
+
+
+def _can_be_sampled(data: DataMatrix) -> bool:
+    """On a device a sample would cost host reads, and a stack has no one spectrum."""
+    spec = data.spec
+    on_host = spec.mutable and spec.hardware.on_host and spec.for_products() is spec
+    return (
+        on_host and spec.accumulation.bits == 64 and not (data.batch or data.is_sparse)
+    )
+
+
+def _sampling(data: DataMatrix) -> AbstractContextManager[None]:
+    """Keep BLAS's threads asleep, or they would spin through the pass that follows."""
+    return one_blas_thread(_workers(data))
+
+
+def _workers(data: DataMatrix) -> int:
+    return data.workers(data.spans(least=RUN), scatter_bytes(data.d))
 
 
 def _for_moments(moments: Moments, options: Options, output: ArraySpec) -> Plan:

@@ -32,5 +32,6 @@ def make_problem(measured: Measured, scaling: Scaling, plan: Plan) -> Problem:
         output=plan.output,
         shape=shape,
         start=measured.start,
+        rounding=measured.rounding,
         tensor_cores=plan.moments_pass.tensor_cores,
     )

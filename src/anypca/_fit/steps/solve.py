@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, NDArray, read
 from ..._core import accuracy
-from ..._core.accuracy import DISCARDED_TOLERANCE, EIGH_ERROR, SVD_ERROR
-from ..._solvers import SOLVERS, Problem, Spectrum, covariance, svd
+from ..._core.absorption import absorption_errors
+from ..._core.accuracy import DISCARDED_TOLERANCE, EIGH_ERROR, PROMISES
+from ..._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
+
+# A product with up to this share of the directions costs a small part of a whole pass.
+_THIN_SHARE = 1 / 16
+# An error of this share of `eigh`'s does not stand in the way of removing that.
+_NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,22 +53,39 @@ def is_accurate(problem: Problem, solution: Solution) -> bool:
     """Say whether the needed variances, and the sum of the others, keep the promise."""
     if solution.solver == "full":  # nothing is more accurate
         return True
-    output, values = problem.output, solution.status.values
-    k = problem.count(values)
-    errors = accuracy.kept_errors(HOST, values, solution.status.errors, k)
-    good = accuracy.is_safely_accurate(values[..., :k], errors, output.bits)
-    if not good.all():
-        # Nothing could resolve a variance below the rounding of the smallest column.
-        resolvable = (SVD_ERROR * output.eps) ** 2 * problem.columns.smallest
-        null = (values[..., :k] + errors <= resolvable) | (
-            HOST.xp.arange(k) >= problem.rank
-        )
-        if not (good | null).all():
-            return False
-    if values.ndim > 1 or k >= problem.rank.item():  # a stack reports no remainder
+    doubtful = _in_doubt(problem, solution.status)
+    if doubtful.any():
+        return False
+    k = doubtful.shape[-1]
+    if doubtful.ndim > 1 or k >= problem.rank.item():  # a stack reports no remainder
         return True
     rest = remainder(problem, solution, k)
     return rest.error <= DISCARDED_TOLERANCE * rest.variance
+
+
+def resolve_tail(problem: Problem, solution: Solution) -> Solution | None:
+    """Return an accurate solution if only the last variances needed mending, or None."""
+    values, errors, d = solution.status.values, solution.status.errors, problem.shape.d
+    if solution.solver != "covariance_eigh" or values.shape != (d,):
+        return None
+    doubtful = _in_doubt(problem, solution.status)
+    if not doubtful.any() or not (first := int(doubtful.argmax())):
+        return None
+    bits, count = problem.output.bits, d - first
+    of_eigh = accuracy.eigh_error(HOST, values)
+    of_products, values = errors[first:] - of_eigh, values[first:]
+    safe = accuracy.is_safely_accurate(values, of_products, bits)
+    if (safe | (of_products <= _NEGLIGIBLE * of_eigh)).all():
+        spectrum = tail.from_covariance(problem, solution.spectrum, count)
+    elif problem.rows and not problem.shape.chunked and count <= _THIN_SHARE * d:
+        spectrum = tail.from_rows(problem, solution.spectrum, count)
+    else:
+        return None
+    if spectrum is None:
+        return None
+    solution = _with_status(problem, solution.solver, spectrum)
+    in_order = solution.status.values[first - 1] >= solution.status.values[first]
+    return solution if in_order and is_accurate(problem, solution) else None
 
 
 def refine(problem: Problem, solution: Solution) -> Solution:
@@ -91,12 +114,36 @@ def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
     rank, total = int(problem.rank.item()), problem.columns.total.item()
     error = trace_error * total / (1 - (problem.mean_share or 0))
     found_all = not status.residual_sq_norm.size
+    if (known := solution.spectrum.not_found) and k < rank:
+        return Remainder(
+            found=sum(values[k:rank]), not_found=known.value, error=known.error
+        )
     if not trace_error:
         error = errors[0]
     elif found_all:  # the others are known by themselves, and do not share these errors
         error = max(error - sum(errors), EIGH_ERROR * HOST.eps * total)
     not_found = 0.0 if found_all or k >= rank else total - math.fsum(values[:rank])
     return Remainder(found=sum(values[k:rank]), not_found=not_found, error=error)
+
+
+def _in_doubt(problem: Problem, status: SpectrumStatus) -> NDArray:
+    """Say which of the needed variances a more precise method might improve."""
+    bits, k = problem.output.bits, problem.count(status.values)
+    errors = accuracy.kept_errors(HOST, status.values, status.errors, k)
+    values, first = status.values[..., :k], status.values[..., :1]
+    good = accuracy.is_safely_accurate(values, errors, bits)
+    if not good.all():
+        good |= HOST.xp.arange(k) >= problem.rank
+    doubtful: NDArray = ~good
+    if good.all():
+        return doubtful
+    # Below what is promised, a variance need only be as good as the input's rounding lets
+    # it be, or as an SVD in float64 would make it.
+    unpromised = values + errors <= PROMISES[bits].smallest_variance * first
+    limit = accuracy.noise_errors(HOST, values, status.input_rounding[..., :k])
+    limit += accuracy.svd_errors(HOST, values, HOST.eps)
+    doubtful &= ~(unpromised & (errors <= limit))
+    return doubtful
 
 
 def _eigh_dominates(values: NDArray, errors: NDArray) -> bool:
@@ -114,4 +161,14 @@ def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
             residual_sq_norm=spectrum.values[..., :0] if rest is None else rest,
         )
     )
+    if spectrum.exposure:
+        values, total = status.values, problem.columns.total
+        lost = absorption_errors(
+            problem.moments.spec,
+            spectrum.exposure,
+            values,
+            total,
+            problem.count(values),
+        )
+        status = replace(status, errors=status.errors + lost)
     return Solution(solver=solver, spectrum=spectrum, status=status)

@@ -8,7 +8,13 @@ import math
 from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, ArraySpec, noise
-from ..._core.accuracy import DISCARDED_TOLERANCE, PROMISES, one_pass_error
+from ..._core.absorption import ABSORPTION_ERROR
+from ..._core.accuracy import (
+    DISCARDED_TOLERANCE,
+    PRODUCT_ERROR,
+    PROMISES,
+    one_pass_error,
+)
 from ..._core.centring import centring_on
 from ..._core.eigen import eigenpairs, orthonormal
 from ..._core.moments import Moments, unscaled
@@ -106,7 +112,12 @@ def _allowed_error(moments: Moments, scaling: Scaling, options: Options) -> floa
         k = max(1, int((values > total / d).sum()))
     rest = (total - values[:k].sum()) / d if k < varying else math.inf
     allowed = min(PROMISES[32].tolerance * values[k - 1], DISCARDED_TOLERANCE * rest)
-    return float(allowed * moments.weight)
+    # Huge rows could absorb a share of the later variances: see `_core/absorption.py`.
+    later = (total - values[: min(k - 1, d // 2)].sum()) / d
+    bearable = max(
+        PROMISES[32].tolerance / ABSORPTION_ERROR, 1 / moments.counts.nonzero
+    )
+    return float(min(allowed, PRODUCT_ERROR * bearable * later) * moments.weight)
 
 
 def _lower_bounds(float64: ArraySpec, matrix: Array, k: int) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec, float_type, spec_of, type_name
 from ..._data import DataMatrix, matrix_of
+from ..._data.integers import holds_bytes
 from ..._options import Options
 
 # They are measured once there are this many rows, or batches.
@@ -69,6 +70,8 @@ def copy_that_can_wait(data: DataMatrix) -> Array | None:
     if data.n >= _ENOUGH_ROWS // 2:
         return None
     spec, xp, x = data.spec, data.spec.xp, data.read(slice(0, data.n))
+    if holds_bytes(data):  # which are finite, and multiplied fastest as they are
+        return xp.asarray(x, copy=True)
     copy = xp.astype(x, float_type(x), copy=True)
     flat = xp.reshape(copy, (-1,))
     size = float(spec.probe(flat) if type_name(copy) == "float16" else flat @ flat)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..._backends import Array, ArraySpec
 from ..._core import components
-from ..._core.accuracy import product_errors, svd_errors, variance_along
+from ..._core.accuracy import eigh_error, product_errors, svd_errors, variance_along
 from ..._core.centring import Centring, centre
 from ..._core.eigen import Eigen, eigenpairs, safe_divisor, squared_svd, unit_rows
 from ..._core.moments import RowCounts, Sums, moments_from_sums
@@ -143,7 +143,9 @@ def decomposed(spec: ArraySpec, rows: Scaled, k: int, bits: int) -> Decomposed:
 def of_products(spec: ArraySpec, matrix: Array, eps: float) -> tuple[Eigen, Array]:
     """Return the eigenpairs of products made at `eps`, and their errors."""
     eigen = eigenpairs(spec, matrix)
-    return eigen, product_errors(spec, matrix, eigen, eps)
+    return eigen, product_errors(spec, matrix, eigen, eps) + eigh_error(
+        spec, eigen.values
+    )
 
 
 def orthonormal_components(spec: ArraySpec, kept: Eigen, in_use: Array | None) -> Array:
