@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from answers import (
+    PROMISE,
     assert_close_to_scale,
     assert_each_close,
     assert_same_fit,
@@ -18,6 +19,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, load
+from anypca._core import sketch as core
 
 X = falling(600, 200)
 SAVED = Path(__file__).parents[1] / "saved"
@@ -122,3 +124,32 @@ def test_an_automatic_sketch_keeps_eight_directions_for_each_component(monkeypat
     with pytest.warns(RuntimeWarning, match="keeps 400 directions"):
         stream = IncrementalPCA(50).fit(x)
     assert_each_close(stream.explained_variance_, reference(x).variances[:50], 5e-3)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_sketch_of_all_features_stays_small_and_exact(backend, dtype, standardize):
+    depth = 1e-3 if dtype is np.float32 else 1e-6
+    x = (planted(9000, 8, np.geomspace(1, depth, 8)) + 1).astype(dtype)
+    stream = IncrementalPCA(8, sketch_size=10**9, standardize=standardize)
+    stream.fit_batches(map(backend, np.split(x, [10, 500, 8000])))
+    right = reference(x, standardize=standardize).variances
+    assert_each_close(stream.explained_variance_, right, PROMISE[dtype])
+    assert stream.solver_ == "sketch"
+    assert len(pickle.dumps(stream)) < 10_000
+
+
+def test_float32_shrinks_a_sketch_only_where_its_rounding_is_lost(monkeypatch):
+    bits, real = [], core.shrunk
+    monkeypatch.setattr(core, "shrunk", lambda *a: bits.append(a[-1].bits) or real(*a))
+    x = falling(600, 200)
+    single, double = (
+        IncrementalPCA(4, sketch_size=30).fit(rows) for rows in (x, x.astype(float))
+    )
+    half = len(bits) // 2
+    assert bits == [64] + [32] * (half - 1) + [64] * half
+    assert_each_close(single.explained_variance_, double.explained_variance_, 1e-5)
+    assert double.error_bound_ < single.error_bound_ < 1.1 * double.error_bound_
+    bits.clear()
+    x[:, 0] *= 1e4
+    IncrementalPCA(4, sketch_size=30).fit(x)
+    assert set(bits) == {64}

@@ -9,12 +9,14 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import Array, ArraySpec, spec_of, sums
-from .eigen import eigenpairs
+from .eigen import eigenpairs, graded_root
 
 # Rows gather to this many times the size before they are shrunk: fewer cuts lose less.
 SLACK = 3
 # The rounding error of one shrinking, in units of eps times the largest value.
 SHRINK_ERROR = 64
+# Rounding may add this share to the bound on what is lost.
+_SMALL_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +59,48 @@ def joined(a: Sketch, b: Sketch, between: Array) -> Sketch:
     )
 
 
-def shrunk(sketch: Sketch, scale: Array | None) -> tuple[Sketch, Array]:
+def shrunk(
+    sketch: Sketch, scale: Array | None, products: ArraySpec
+) -> tuple[Sketch, Array]:
     """Keep the `size` directions that lead once columns are divided by `scale`.
 
     Also return the largest value dropped, as a share of the first.
     """
+    float64 = products.factorization
+    rows = products.xp.concat([products.asarray(block) for block in sketch.blocks])
+    columns = (rows if scale is None else rows / products.asarray(scale)).mT
+    eigen = eigenpairs(float64, float64.asarray(sums.inner(products, columns, columns)))
+    first, dropped = eigen.values[0], float64.xp.abs(eigen.values[sketch.size])
+    lost = dropped + SHRINK_ERROR * products.eps * first
+    lost = sketch.lost + (lost if scale is None else lost * scale**2)
+    kept = sketch.spec.asarray(products.asarray(eigen.vectors[: sketch.size, :]) @ rows)
+    return replace(sketch, blocks=(kept,), lost=lost), dropped / (first + float64.tiny)
+
+
+def squared_off(sketch: Sketch, scale: Array | None) -> Sketch:
+    """Replace the rows by d that have the same scatter, for a sketch as large as that.
+
+    Turning them to rough eigenvectors first lets small variances keep their digits.
+    """
     spec, rows = sketch.spec, sketch.rows()
     float64 = spec.factorization
-    columns = (rows if scale is None else rows / spec.asarray(scale)).mT
-    eigen = eigenpairs(float64, float64.asarray(sums.inner(spec, columns, columns)))
-    first, dropped = eigen.values[0], float64.xp.abs(eigen.values[sketch.size])
-    lost = dropped + SHRINK_ERROR * spec.eps * first
-    lost = sketch.lost + (lost if scale is None else lost * scale**2)
-    kept = spec.asarray(eigen.vectors[: sketch.size, :]) @ rows
-    return replace(sketch, blocks=(kept,), lost=lost), dropped / (first + float64.tiny)
+    scale = float64.ones(1) if scale is None else scale
+    rows /= spec.asarray(scale)
+    rough = eigenpairs(float64, float64.asarray(sums.inner(spec, rows, rows)))
+    scores = rows @ spec.asarray(rough.vectors).mT
+    root = graded_root(float64, float64.asarray(sums.inner(spec, scores, scores)))
+    lost = sketch.lost + SHRINK_ERROR * spec.eps * rough.values[0] * scale**2
+    return replace(
+        sketch, blocks=(spec.asarray(root @ rough.vectors * scale),), lost=lost
+    )
+
+
+def float32_will_do(sketch: Sketch, rows_seen: int, trace: float) -> bool:
+    """Say whether float32's rounding is small beside what a shrinking usually drops."""
+    if not sketch.lossy or sketch.standardize:
+        return False
+    single, leading = sketch.spec.single, sketch.blocks[0][0, :]
+    first, cuts = float(leading @ leading), rows_seen / ((SLACK - 1) * sketch.size)
+    in_range = single.tiny**0.5 < first and trace < single.huge**0.5
+    rounding = SHRINK_ERROR * single.eps * first
+    return in_range and rounding * cuts <= _SMALL_SHARE * float(sketch.lost[0])

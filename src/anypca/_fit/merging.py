@@ -38,14 +38,24 @@ def merged(a: Moments | None, b: Moments) -> Moments:
     return with_sketch(both, sketch.joined(a.sketch, b.sketch, between))
 
 
-def with_sketch(moments: Moments, rows: sketch.Sketch) -> Moments:
-    """Return moments with this sketch, which is shrunk if it has grown too long."""
-    if rows.n_rows < sketch.SLACK * rows.size:
+def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moments:
+    """Return moments with this sketch, which is shrunk if it has grown too long.
+
+    The results are to have so many `bits`.
+    """
+    if rows.n_rows < sketch.SLACK * min(rows.size, moments.d):
         return replace(moments, sketch=rows)
     scale, eps = None, rows.spec.eps
     if rows.standardize:
         scale = column_scaling(moments, _STANDARDISED, eps).scale
-    shrunk, dropped = sketch.shrunk(rows, scale)
+    if rows.size >= moments.d:
+        return replace(moments, sketch=sketch.squared_off(rows, scale))
+    products = rows.spec
+    if bits == 32:
+        trace = moments.weight * float(moments.spec.xp.sum(moments.variances))
+        if sketch.float32_will_do(rows, moments.counts.nonzero, trace):
+            products = products.single.for_products()
+    shrunk, dropped = sketch.shrunk(rows, scale, products)
     lossy = rows.lossy or float(dropped) > sketch.SHRINK_ERROR * eps
     return replace(moments, sketch=replace(shrunk, lossy=lossy))
 

@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
-from ..._backends import ArraySpec
+from ..._backends import RUN, ArraySpec
 from ..._core.centring import centring_on
+from ..._core.eigen import graded_root
 from ..._core.moments import Moments, unscaled
-from ..._core.sketch import SLACK, Sketch
+from ..._core.sketch import SHRINK_ERROR, SLACK, Sketch
 from ..._data import DataMatrix
 from ..merging import merged, with_sketch
 from ..steps.moments_pass import moments_of
@@ -34,21 +35,36 @@ def with_batch(
 ) -> Moments:
     """Return sketched moments with more rows, on the device of `output`."""
     spec, own = data.spec.accumulation, output.accumulation
-    batch = unscaled(moments_of(data, spec, covariance=False))
-    z = data.replace(spec=spec, centring=centring_on(spec, batch.origin, batch.offset))
     empty = Sketch(
         blocks=(own.zeros(0, data.d),),
         lost=own.factorization.zeros(data.d),
         size=size,
         standardize=standardize,
     )
+    if size >= data.d and output.bits < spec.bits:
+        # A root of the float64 covariance has more digits than the results need.
+        batch = unscaled(moments_of(data, spec, covariance=True)).to(own)
+        null = SHRINK_ERROR * spec.eps * data.d
+        root = graded_root(batch.spec, batch.covariance * batch.weight, null)
+        rows = replace(empty, blocks=(own.asarray(root),))
+        return merged(
+            before,
+            replace(batch, covariance=batch.spec.copy(batch.variances), sketch=rows),
+        )
+    batch = unscaled(moments_of(data, spec, covariance=False))
+    z = data.replace(spec=spec, centring=centring_on(spec, batch.origin, batch.offset))
     moments, done = merged(before, replace(batch.to(own), sketch=empty)), 0
     while done < data.n:
         sketch = moments.sketch
         assert sketch is not None
-        span = slice(done, min(data.n, done + SLACK * size - sketch.n_rows))
+        # A sketch that loses nothing can take any number of rows at once.
+        room = (
+            SLACK * size - sketch.n_rows if size < data.d else max(RUN, SLACK * data.d)
+        )
+        span = slice(done, min(data.n, done + room))
         block = z.block(span)
         block *= math.sqrt(data.weights.largest)
         blocks = (*sketch.blocks, own.asarray(block))
-        moments, done = with_sketch(moments, replace(sketch, blocks=blocks)), span.stop
+        moments = with_sketch(moments, replace(sketch, blocks=blocks), output.bits)
+        done = span.stop
     return moments

@@ -65,7 +65,7 @@ class Stream:
         if not counts.nonzero:
             return replace(stream, batches=batches)
         if (
-            self.sketch_size
+            0 < self.sketch_size < self.d
             or self.extreme
             or (copy := copy_that_can_wait(data)) is None
         ):
@@ -196,7 +196,9 @@ def start(spec: ArraySpec, d: int, names: Names | None, sketch_size: int) -> Str
     """Return an empty stream, if its state fits in memory."""
     # While a sketch shrinks, its rows are held twice, beside two results.
     float64, each = spec.factorization, 8.0 * d * (2 * SLACK + 2)
-    if not memory.fits(float64, size := each * sketch_size or MATRIX_BYTES * d * d):
+    if not memory.fits(
+        float64, size := each * min(sketch_size, d) or MATRIX_BYTES * d * d
+    ):
         most = int(memory.capacity(float64) / each)
         remedy = (
             f"A sketch_size of up to {most:,} would fit, and PCA.fit needs no state."
