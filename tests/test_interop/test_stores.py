@@ -175,3 +175,55 @@ def test_refusals():
         PCA(2).fit(Sliced(X, 100), sample_weight=np.zeros(300))
     with pytest.raises(ValueError, match="empty"):
         PCA(2).fit(Sliced(X[:0], 100))
+
+
+def peak_of(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("lead", [1, 2])
+def test_a_short_first_axis_is_not_read_whole(tmp_path, monkeypatch, lead):
+    monkeypatch.setattr(stores, "PIECE_BYTES", 2**17)
+    x = falling(80_000, 12).reshape(lead, -1, 12)
+    weights = np.random.default_rng(0).random(x.shape[:2]) < 0.5
+    with pytest.importorskip("h5py").File(tmp_path / "x", "w") as file:
+        stored, fitted = file.create_dataset("x", data=x), PCA(3, feature_axis=-1)
+        _, peak = peak_of(lambda: fitted.fit(stored, sample_weight=weights))
+        assert peak < x.nbytes / 2
+        right = PCA(3, feature_axis=-1).fit(x, sample_weight=weights)
+        assert_same_fit(fitted, right, 1e-5)
+        assert_close_to_scale(fitted.transform(stored), right.transform(x), 1e-5)
+        assert_close_to_scale(
+            fitted.score_samples(stored), right.score_samples(x), 1e-5
+        )
+        # Fading needs the rows in their order, whatever that costs.
+        faded = [IncrementalPCA(3, feature_axis=-1, half_life=9000) for _ in "ab"]
+        assert_close_to_scale(faded[0].fit(stored).mean_, faded[1].fit(x).mean_, 1e-6)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("order", ["tab", "tba"])
+def test_a_lazily_transposed_file_is_read_like_any_other(
+    tmp_path, monkeypatch, packed, order
+):
+    xarray, path = pytest.importorskip("xarray"), tmp_path / "x.nc"
+    pytest.importorskip("netCDF4")
+    monkeypatch.setattr(stores, "PIECE_BYTES", 2**18)
+    x = falling(40_000, 24).T.reshape(4, 6, -1)
+    encoding = (
+        {"dtype": "i2", "scale_factor": 1e-3, "_FillValue": -(2**15)} if packed else {}
+    )
+    xarray.DataArray(x, dims=[*"abt"], name="x").to_netcdf(
+        path, encoding={"x": encoding}
+    )
+    with xarray.open_dataarray(path) as stored:
+        lazy = stored.isel(b=[0, 2, 3, 4, 5], t=slice(7, None)).transpose(*order)
+        fitted, peak = peak_of(lambda: PCA(3).fit(lazy))
+        assert peak < x.nbytes / 2
+        scores, rows = fitted.transform(lazy), lazy.values.reshape(len(lazy), -1)
+    assert_same_fit(fitted, right := PCA(3).fit(rows), 1e-5)
+    assert_close_to_scale(scores, right.transform(rows), 1e-5)

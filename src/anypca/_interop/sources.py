@@ -17,7 +17,9 @@ def source_of(
     if hasattr(x, "variable") and x.chunks and not ordered:  # an xarray over Dask
         x = x.data
     if not is_dask(x):
-        return Store(x, axis, weights, fitting=True) if is_store(x) else None
+        if not is_store(x):
+            return None
+        return Store(x, axis, weights, fitting=True, in_order=ordered)
     if ordered:
         raise ValueError(
             "half_life needs rows in order, which Dask does not keep. Compute each block "

@@ -11,9 +11,11 @@ from .._data.blocks import cut
 from .._data.chunked import Result, Tick
 from .._data.weights import check_shape
 from .._errors import feature_position, within
+from .transposed import Index, reader
 
 # A piece is whole chunks, of about the first size; past the second, a chunk is cut.
 PIECE_BYTES, LONGEST_PIECE_BYTES = 2**24, 2**28
+_FEWEST_PIECES = 8
 
 
 def is_store(x: Any) -> bool:
@@ -25,40 +27,52 @@ def is_store(x: Any) -> bool:
 
 
 class Store:
-    """A `Source` that is sliced along its first axis of samples."""
+    """A `Source` that is sliced along one axis of samples."""
 
     ordered = True
 
     def __init__(
-        self, x: Any, axis: int | None, weights: Any, *, fitting: bool
+        self,
+        x: Any,
+        axis: int | None,
+        weights: Any,
+        *,
+        fitting: bool,
+        in_order: bool = False,
     ) -> None:
-        self.x, shape = x, tuple(map(int, x.shape))
+        self.reader, shape = reader(x), tuple(map(int, x.shape))
         self.position = feature_position(shape, axis, fitting=fitting)
-        self.along, self.d = int(self.position == 0), shape[self.position]
         samples = shape[: self.position] + shape[self.position + 1 :]
+        self.d, self.along = (
+            shape[self.position],
+            _sliced_axis(x, self.position, in_order),
+        )
+        self.sample_axis = self.along - (self.along > self.position)
         if weights is not None:
             weights = as_array(weights, "sample_weight")
             check_shape(weights, samples, "sample_weight")
-        empty = self.read(slice(0, 0))
+        empty, length = self.read(slice(0, 0)), shape[self.along]
         self.weights, self.spec = weights, spec_of(empty)
         self.n: int | None = math.prod(samples)
         self.sparse = self.spec.is_sparse(empty)
-        line = math.prod(samples[1:]) * self.d * self.spec.bits / 8
+        line = math.prod(shape) / max(1, length) * self.spec.bits / 8
         if self.sparse:  # its pieces are larger, as each gives a dense row of results
-            head = self.read(slice(0, min(64, samples[0])))
+            head = self.read(slice(0, min(64, length)))
             first = matrix_of(head, -1, fitting=False)
             line = 2 * (1 + (first.stored or 0) / max(1, first.n))
         line, unit = max(1, line), chunk_shape(x)[self.along]
         unit = math.ceil(unit / max(1, math.ceil(unit * line / LONGEST_PIECE_BYTES)))
         step = unit * max(1, int(PIECE_BYTES / line / unit))
-        self.spans = cut(samples[0], step) or [slice(0, 0)]
+        self.spans = cut(length, step) or [slice(0, 0)]
         self.pieces = len(self.spans)
 
     def read(self, span: slice) -> Array:
-        return as_array(self.x[(slice(None), span) if self.along else span])
+        return as_array(self.reader(_along(self.along, span)))
 
     def piece(self, span: slice) -> DataMatrix:
-        weights = None if self.weights is None else self.weights[span, ...]
+        weights = self.weights
+        if weights is not None:
+            weights = weights[(*_along(self.sample_axis, span), ...)]
         return matrix_of(self.read(span), self.position, fitting=True).weighted(weights)
 
     def reduce(
@@ -84,7 +98,7 @@ class Store:
 
     def map(self, function: Callable[[Array], Array], keeps_axis: bool) -> Array:
         """Join a function's results for all pieces, in memory."""
-        along, whole = self.along if keeps_axis else 0, None
+        along, whole = self.along if keeps_axis else self.sample_axis, None
         for span in self.spans:
             with _counted_from(span):
                 y = spec_of(y := function(self.read(span))).xp.moveaxis(y, along, 0)
@@ -95,12 +109,33 @@ class Store:
         return xp.moveaxis(whole, 0, along)
 
 
+def _sliced_axis(x: Any, position: int, in_order: bool) -> int:
+    """Return the first axis of samples, unless its pieces would be much of the array.
+
+    A later axis changes the order of the rows, unless those before it have length 1.
+    """
+    axes = [axis for axis in range(len(x.shape)) if axis != position]
+    size, chunks = math.prod(x.shape) * 4, chunk_shape(x)  # at least, once it is read
+    pieces = {axis: size * chunks[axis] / max(1, x.shape[axis]) for axis in axes}
+    if pieces[axes[0]] <= max(
+        PIECE_BYTES, min(size / _FEWEST_PIECES, LONGEST_PIECE_BYTES)
+    ):
+        return axes[0]
+    if in_order:
+        return next((axis for axis in axes if x.shape[axis] > 1), axes[0])
+    return min(axes, key=lambda axis: pieces[axis])
+
+
+def _along(axis: int, span: slice) -> Index:
+    return (*[slice(None)] * axis, span)
+
+
 def chunk_shape(x: Any) -> Any:
     encoding = getattr(x, "encoding", {})
     found = x.chunking() if hasattr(x, "chunking") else getattr(x, "chunks", None)
     found = found or encoding.get("chunksizes") or encoding.get("chunks")
     if not isinstance(found, tuple | list):
-        return 1, 1
+        return [1] * len(x.shape)
     return [max(size) if isinstance(size, tuple) else size for size in found]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends import Array, is_dask, to_numpy
 from .._errors import feature_position
 from .stores import chunk_shape, is_store
+from .transposed import Index, reader
 
 # Each dimension of the features: its name, its length, and its coordinates if it has any.
 Grid = tuple[tuple[str, int, tuple[Any, ...] | None], ...]
@@ -68,11 +69,12 @@ class _Flat:
     chunks: Any = None
 
     def __init__(self, x: Any, shape: tuple[int, ...]) -> None:
-        self.x, self.shape, self.dtype, self.chunks = x, shape, x.dtype, chunk_shape(x)
+        self.read, self.shape, self.dtype = reader(x), shape, x.dtype
+        self.chunks = chunk_shape(x)
 
-    def __getitem__(self, span: slice) -> Array:
-        rows = np.asanyarray(self.x[span])
-        return rows.reshape(len(rows), *self.shape[1:])
+    def __getitem__(self, index: slice | Index) -> Array:
+        rows = np.asanyarray(self.read(index if isinstance(index, tuple) else (index,)))
+        return rows.reshape(*rows.shape[: len(self.shape) - 1], self.shape[-1])
 
 
 def spread(weights: Any, grid: Grid | None) -> Any:
