@@ -21,7 +21,15 @@ SUITES = (
     "deep",
     "counts",
 )
-PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask-ml")
+PACKAGES = (
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "torch",
+    "faiss-cpu",
+    "dask-ml",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

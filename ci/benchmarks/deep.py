@@ -25,6 +25,27 @@ def stack() -> None:
     race(f"Stack {data.label(x, k)}", contenders, data.worst_error(right))
 
 
+def normals() -> None:
+    """Fit the neighbourhoods of a point cloud: many matrices, each of them tiny."""
+    x = data.noise(60_000 * 24, 3).reshape(60_000, 24, 3)
+
+    def by_hand(x: np.ndarray) -> np.ndarray:
+        z = x - x.mean(axis=1, keepdims=True)
+        values, vectors = np.linalg.eigh(z.mT @ z / (x.shape[1] - 1))
+        z @ vectors[..., ::-1]  # the scores, which `pca` returns too
+        return values[:, ::-1]
+
+    contenders = {
+        "anypca": lambda: pca(x, 3).explained_variance,
+        "batched eigh by hand": lambda: by_hand(x),
+    }
+    race(
+        f"Stack {data.label(x, 3)}",
+        contenders,
+        data.worst_error(by_hand(x.astype("f8"))),
+    )
+
+
 def layer(k: int) -> None:
     x = torch.from_numpy(data.falling(4_096, 768))
     fitted = PCA(k).fit(x)
@@ -77,6 +98,7 @@ def half() -> None:
 def main() -> None:
     torch.manual_seed(0)
     stack()
+    normals()
     layer(64)
     layer(768)
     whitening()

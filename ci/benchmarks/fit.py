@@ -9,6 +9,7 @@ import faiss
 import numpy as np
 import torch
 from harness import Call, race
+from peers import IntelPCA
 from sklearn.decomposition import PCA as SklearnPCA
 
 from anypca import PCA
@@ -25,6 +26,8 @@ DENSE = (
     (569, 30, 2, ()),
     (150, 4, 2, ()),
 )
+# Rows, features, and a count that the data decides.
+RULES = (60_000, 784, 0.95), (5_000, 2_000, 0.9), (400, 4_096, None)
 # Beyond this, faiss's full eigendecomposition takes many seconds.
 FAISS_LIMIT = 2048
 
@@ -68,6 +71,8 @@ def compare(note: str, x: Any, k: int, solvers: tuple[str, ...]) -> None:
         contenders[f"scikit-learn, {solver}"] = partial(sklearn, x, k, solver)
     if isinstance(x, np.ndarray):
         contenders["torch.pca_lowrank"] = partial(lowrank, tensor, k)
+        if IntelPCA:
+            contenders["intelex"] = lambda: IntelPCA(k).fit(x).explained_variance_
         if min(x.shape) <= FAISS_LIMIT:
             contenders["faiss"] = partial(with_faiss, x, k)
         contenders["bare product"] = partial(bare, x)
@@ -75,10 +80,26 @@ def compare(note: str, x: Any, k: int, solvers: tuple[str, ...]) -> None:
     race(title, contenders, data.worst_error(data.variances(x, k)))
 
 
+def compare_rule(x: np.ndarray, asked: Any) -> None:
+    contenders = {
+        "anypca": partial(ours, x, asked),
+        "scikit-learn": partial(sklearn, x, asked),
+    }
+    right = data.variances(x, min(x.shape))
+    right = right[right >= 1e-8 * right[0]]  # those that the promise covers
+
+    def error(found: np.ndarray) -> float:
+        return data.worst_error(right[: len(found)])(found[: len(right)])
+
+    race(f"Fit {data.label(x, asked)}", contenders, error)
+
+
 def main() -> None:
     torch.manual_seed(0)
     for n, d, k, solvers in DENSE:
         compare("", data.falling(n, d), k, solvers)
+    for n, d, asked in RULES:
+        compare_rule(data.falling(n, d), asked)
     compare("pure noise ", data.noise(10_000, 4_096), 50, ("arpack", "covariance_eigh"))
     for note, make in (("5% sparse ", data.falling), ("5% sparse noise ", data.noise)):
         compare(note, data.thinned(make(50_000, 2_000), 0.05), 50, ("covariance_eigh",))

@@ -1,6 +1,8 @@
 """`fit` and `fit_transform` of real matrices, beside scikit-learn's default."""
 
+import itertools
 import statistics
+from collections import defaultdict
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import data
 import matrices
 import numpy as np
 from harness import Result, measure
+from peers import IntelPCA
 from sklearn.decomposition import PCA as SklearnPCA
 
 from anypca import PCA
@@ -37,18 +40,22 @@ def variances_after(method: str, estimator: Any, k: Any, x: np.ndarray) -> np.nd
     return fitted.explained_variance_
 
 
-def cell(method: str, k: Any, x: np.ndarray, right: np.ndarray) -> Cell:
+def cells(method: str, k: Any, x: np.ndarray, right: np.ndarray) -> dict[str, Cell]:
+    """Race one call, and return a cell for each row of the table that it belongs to."""
+
     def error(found: np.ndarray) -> float:
         count = min(len(found), int((right >= COVERED[x.dtype.name] * right[0]).sum()))
         return data.worst_error(right[:count])(found[:count])
 
-    theirs = partial(SklearnPCA, random_state=0)
+    peers = {method: partial(SklearnPCA, random_state=0)}
+    if method == "fit" and IntelPCA:
+        peers["fit, beside intelex"] = partial(IntelPCA, random_state=0)
     contenders = {
-        "anypca": partial(variances_after, method, PCA, k, x),
-        "scikit-learn": partial(variances_after, method, theirs, k, x),
+        name: partial(variances_after, method, estimator, k, x)
+        for name, estimator in {"anypca": PCA, **peers}.items()
     }
     results = measure(contenders, error, memory=lambda _: 0)
-    return Cell(results["anypca"], results["scikit-learn"])
+    return {name: Cell(results["anypca"], results[name]) for name in peers}
 
 
 def table(names: tuple[str, ...], dtype: str) -> None:
@@ -56,22 +63,23 @@ def table(names: tuple[str, ...], dtype: str) -> None:
     heads = " | ".join(str(k or "all") for k in COUNTS)
     print(f"\n### {dtype}: times scikit-learn's speed (our error; its error)\n")
     print(f"| Matrix | Method | {heads} |\n|---|---|{'--:|' * len(COUNTS)}")
-    ratios: dict[str, list[float]] = {method: [] for method in METHODS}
+    ratios: dict[str, list[float]] = defaultdict(list)
     for name in names:
         x = matrices.load(name).astype(dtype)
         z = x - x.mean(axis=0, dtype=np.float64)
         right = np.linalg.svd(z, compute_uv=False) ** 2 / (len(x) - 1)
-        for method in METHODS:
-            possible = [k for k in COUNTS if (k or 0) <= x.shape[1]]
-            cells = {k: cell(method, k, x, right) for k in possible}
-            ratios[method] += [each.ratio for each in cells.values()]
-            row = " | ".join(str(cells.get(k, "")) for k in COUNTS)
-            print(
-                f"| {name}, {len(x):,} × {x.shape[1]} | {method} | {row} |", flush=True
-            )
-    for method, found in ratios.items():
-        mean = statistics.geometric_mean(found)
-        print(f"\n{method}: worst {min(found):.2f}, geometric mean {mean:.2f}")
+        rows: dict[str, dict[Any, Cell]] = defaultdict(dict)
+        for method, k in itertools.product(METHODS, COUNTS):
+            if (k or 0) <= x.shape[1]:
+                for row, cell in cells(method, k, x, right).items():
+                    rows[row][k] = cell
+                    ratios[row].append(cell.ratio)
+        for row, found in rows.items():
+            text = " | ".join(str(found.get(k, "")) for k in COUNTS)
+            print(f"| {name}, {len(x):,} × {x.shape[1]} | {row} | {text} |", flush=True)
+    for row, each in ratios.items():
+        mean = statistics.geometric_mean(each)
+        print(f"\n{row}: worst {min(each):.2f}, geometric mean {mean:.2f}")
 
 
 def main() -> None:
