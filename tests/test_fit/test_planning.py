@@ -31,7 +31,7 @@ def assert_whitens(fitted, x, count, tol):
     """Assert that the first so many variances are right, and their scores uncorrelated."""
     right, v = reference(x), host(fitted.components_)
     assert_each_close(fitted.explained_variance_[:count], right.variances[:count], tol)
-    assert_close_to_scale(v @ v.T, np.eye(len(v)), tol / 10)
+    assert_close_to_scale(v @ v.T, np.eye(len(v)), 100 * np.finfo(x.dtype).eps)
     white = right.z @ v[:count].T / np.sqrt(right.variances[:count] * (len(x) - 1))
     assert_close_to_scale(white.T @ white, np.eye(count), tol)
 
@@ -85,11 +85,12 @@ def test_dead_columns_need_no_second_pass(steps, standardize):
         assert_each_close(fitted.scale_, right.scale, 1e-5)
 
 
-def test_a_variance_below_the_promise_is_still_resolved(steps):
-    x = planted(8000, 130, np.r_[np.ones(129), 3e-5]).astype(f4)
-    fitted = PCA(whiten=True).fit(x)
+@pytest.mark.parametrize("deviation", [3e-5, 1e-6])
+def test_a_variance_below_the_promise_is_still_resolved(steps, deviation):
+    x = planted(8000, 130, np.r_[np.geomspace(1, 0.05, 129), deviation]).astype(f4)
+    found = PCA().fit(x).explained_variance_
     assert steps.names == ["probed", "solve", "tail"]
-    assert_each_close(fitted.explained_variance_, reference(x).variances, 1e-3)
+    assert_each_close(found, reference(x).variances, 2e-9 / deviation)
 
 
 @pytest.mark.parametrize("name", ["wine", "breast_cancer"])

@@ -5,13 +5,16 @@
 
 import numpy as np
 import pytest
-from answers import PROMISE, assert_each_close, f4, f8, normal_rows, reference
+from answers import PROMISE, assert_each_close, f4, f8, normal_rows, planted, reference
 from backends import host
 from cases import REACH, pick, run_cases
 from hostile import DISTORTIONS, hostile_rows
 from steps import record_steps
 
 from anypca import PCA, IncrementalPCA
+from anypca._backends import HOST
+from anypca._core.accuracy import measured_eigh_errors
+from anypca._core.eigen import eigenpairs
 from anypca._fit.steps import steering
 
 SHAPES = (1500, 130), (6000, 130), (3000, 200)
@@ -95,11 +98,34 @@ def test_rows_that_mislead_a_sample_keep_the_promise(backend, cases, name):
 
 @pytest.mark.only("numpy", "torch-as-rtx", "torch-cuda", "cupy")
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
-@pytest.mark.parametrize("size", [4e3, 5e3, 6e3])
-def test_a_few_huge_rows_do_not_absorb_the_others(backend, estimator, size):
+@pytest.mark.parametrize(("d", "count", "size"), [(32, 4, 3e3), (64, 1, 6e3)])
+def test_a_few_huge_rows_do_not_absorb_the_others(backend, estimator, d, count, size):
     # Each comes first in a block, so float32 drops the products of the rows after it.
-    n, d = 400_000, 32
-    x = (normal_rows(n, 1) + 0.3 * normal_rows(n, d, 1)).astype(f4)
-    x[4097:30_000:8192] = size * np.resize([1, -1], d)
+    x = (normal_rows(400_000, 1) + 0.3 * normal_rows(400_000, d, 1)).astype(f4)
+    x[4096 * (96 - np.arange(count)) + 1] = size * np.resize([1, -1], d)
     right = np.linalg.eigvalsh(np.cov(x.T, dtype=f8))[::-1]
     assert_keeps_promise(estimator(2).fit(backend(x)).explained_variance_, right, f4)
+
+
+@pytest.mark.only("numpy")
+def test_small_tables_in_mixed_units_keep_the_promise(cases):
+    # Their `eigh` is checked by its residuals, which must notice when it is not enough.
+    def run(rng, notes):
+        x = planted(
+            200, 20, np.geomspace(1, 10 ** -rng.uniform(0, 6), 20), rng.integers(99)
+        )
+        x[:, 0] *= 10 ** -rng.uniform(2, 4)
+        assert_keeps_promise(
+            PCA().fit(x).explained_variance_, reference(x).variances, f8
+        )
+
+    run_cases(cases, run)
+
+
+def test_the_measured_error_of_eigh_bounds_its_error():
+    # With the smallest columns first, LAPACK loses most digits of the small values.
+    x = (normal_rows(200, 30) + normal_rows(200, 1, 1)) * np.geomspace(1e-6, 1, 30)
+    matrix, right = np.cov(x.T), reference(x[:, ::-1]).variances
+    eigen = eigenpairs(HOST, matrix)
+    errors = measured_eigh_errors(HOST, matrix, eigen)
+    assert (abs(eigen.values - right) <= errors + 1e-12 * right).all()

@@ -6,11 +6,9 @@ its direction comes from a fixed seed. Then each component's largest entry is ma
 
 from dataclasses import dataclass
 
-from .._backends import Array, ArraySpec, NDArray, noise
+from .._backends import Array, ArraySpec, noise
 from .eigen import orthonormal
 
-# For "kaiser", a variance must exceed the mean by this factor, or rounding would decide.
-_ABOVE_MEAN = 1 + 1e-6
 # Not a seed that users pick, or their random data could repeat the null directions.
 _NULL_SEED = 0x5EED_F111
 # Entries of a component are tied if they differ by less than this share, which is the
@@ -20,17 +18,6 @@ _TIE_MARGIN = {32: 2e-5, 64: 1e-9}
 _CLOSE_EIGENGAP = 0.1
 # and the margin grows with it, by up to this factor.
 _MAX_MARGIN_GROWTH = 50
-
-
-def count_above_mean(values: NDArray, total: Array, d: int) -> int:
-    return int((values > _ABOVE_MEAN * total / d).sum())
-
-
-def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
-    """Return how many values a fraction or "kaiser" needs, up to one more than given."""
-    if isinstance(asked, float):
-        return 1 + int((values.cumsum() <= asked * total).sum())
-    return 1 + count_above_mean(values, total, d)
 
 
 def rank_bound(spec: ArraySpec, n_varying: Array, n_rows: Array, center: bool) -> Array:

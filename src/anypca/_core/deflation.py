@@ -60,11 +60,13 @@ def measured_rounding(
     differences = probes.mT @ extended[:d, :d] @ probes - probed
     weights = probes[:, 0] ** 2
     seen = safe_divisor(float64, xp.sum(weights * variances[:d]))
-    typical = max(float(xp.mean((differences / seen) ** 2)) ** 0.5, _LEAST_ERROR * eps)
+    typical = xp.maximum(
+        xp.sqrt(xp.mean((differences / seen) ** 2)), _LEAST_ERROR * eps
+    )
     # A column that the probes weighed lightly could hide a larger error.
     usual = seen / d / xp.where(weights > 0, weights, float64.tiny)
     errors = typical * xp.maximum(variances[:d], usual)
-    most = max(typical, _UNPROBED_ERROR * eps) * variances[:d]
+    most = xp.maximum(typical, _UNPROBED_ERROR * eps) * variances[:d]
     return Rounding(
         entry_errors=xp.minimum(errors, most) / weight,
         directions=float64.asarray(by.directions),

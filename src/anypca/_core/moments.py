@@ -194,16 +194,3 @@ def inverse_power_of_two(spec: ArraySpec, sizes: Array) -> Array:
     xp, sizes = float64.xp, float64.asarray(sizes)
     sizes = xp.where(sizes > 0, xp.clip(sizes, spec.tiny, 1 / spec.tiny), 1.0)
     return 2.0 ** -xp.floor(xp.log2(sizes))
-
-
-def lift_of_tiny_columns(spec: ArraySpec, sample: Array) -> Array | None:
-    """Return an `inv_scale` for centred columns whose squares would underflow, or None.
-
-    Trained networks have dead features, of sizes such as 1e-33.
-    """
-    xp = spec.xp
-    sizes = spec.ones(sample.shape[0]) @ xp.abs(sample)
-    tiny = (sizes > 0) & (sizes < sample.shape[0] * math.sqrt(spec.tiny) / spec.eps)
-    if not xp.any(tiny):
-        return None
-    return spec.asarray(inverse_power_of_two(spec, xp.where(tiny, sizes, 1.0)))

@@ -15,8 +15,6 @@ from .eigen import eigenpairs, graded_root
 SLACK = 3
 # The rounding error of one shrinking, in units of eps times the largest value.
 SHRINK_ERROR = 64
-# Rounding may add this share to the bound on what is lost.
-_SMALL_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,14 +91,3 @@ def squared_off(sketch: Sketch, scale: Array | None) -> Sketch:
     return replace(
         sketch, blocks=(spec.asarray(root @ rough.vectors * scale),), lost=lost
     )
-
-
-def float32_will_do(sketch: Sketch, rows_seen: int, trace: float) -> bool:
-    """Say whether float32's rounding is small beside what a shrinking usually drops."""
-    if not sketch.lossy or sketch.standardize:
-        return False
-    single, leading = sketch.spec.single, sketch.blocks[0][0, :]
-    first, cuts = float(leading @ leading), rows_seen / ((SLACK - 1) * sketch.size)
-    in_range = single.tiny**0.5 < first and trace < single.huge**0.5
-    rounding = SHRINK_ERROR * single.eps * first
-    return in_range and rounding * cuts <= _SMALL_SHARE * float(sketch.lost[0])

@@ -10,10 +10,10 @@ from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
 from .._core.centring import Centring, centre
-from .._core.moments import Sums, lift_of_tiny_columns
+from .._core.moments import Sums
 from .._errors import MissingValuesError
 from .._options import Names
-from . import blocks
+from . import blocks, sampling
 from .weights import Weights, checked_weights
 
 # Fewer entries than this do not repay the start of a thread.
@@ -22,13 +22,6 @@ THREADED = 2**20
 _SPARSE_COST = 8
 # The fewest lines in a block, for each kind of pass to repay the calls that it makes.
 _SWEEP_LINES, THIN_PRODUCT_LINES, _PROJECTION_LINES, _PRODUCT_LINES = 16, 256, 512, 1024
-# The rough mean is taken from this many runs of rows, each of up to so many entries.
-_SAMPLE_RUNS, _RUN_ENTRIES = 8, 2**16
-# A sample of the spectrum takes more and shorter runs, as neighbours are often alike.
-_SHORT_RUNS, _GOLDEN_RATIO = 32, (1 + math.sqrt(5)) / 2
-# Reading an input of up to this many entries again is quicker than gathering a fair
-# sample of it, so it gives only its first few rows.
-_SMALL_INPUT, _FIRST_ROWS = 2**15, 32
 
 # Gives the results for a span of some rows, perhaps in the array that it is handed.
 Part = Callable[[Any, slice, Buffer | None, Array], Array]
@@ -186,12 +179,7 @@ class DataMatrix:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
         anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
-        count, length = 1, _FIRST_ROWS
-        if n * self.d > _SMALL_INPUT:
-            count = _SAMPLE_RUNS
-            length = max(2, min(math.isqrt(n) // 4, _RUN_ENTRIES // self.d))
-        starts = range(0, n, max(length, math.ceil(n / count)))
-        runs = [slice(start, min(start + length, n)) for start in starts]
+        runs = sampling.runs_for_mean(n, self.d)
 
         def sample(read: Callable[[slice], Array]) -> Array:
             parts = [read(run) for run in runs]
@@ -204,20 +192,13 @@ class DataMatrix:
             z = self._weigh(z, r := sample(self.sqrt_weights))
             r, mass = r[:, 0], spec.xp.sum(r * r)
         shift = anchor + (r @ z) / (1 + mass)  # the anchor counts too
-        if count == 1 or self.batch or not spec.hardware.on_host:
+        if len(runs) == 1 or self.batch or not spec.hardware.on_host:
             return Centring(shift=shift)
-        return Centring(shift=shift, inv_scale=lift_of_tiny_columns(spec, z))
+        return Centring(shift=shift, inv_scale=sampling.lift_of_tiny_columns(spec, z))
 
     def sample(self, rows: int) -> Array:
         """Return up to so many rows of Z that have weight, in short runs from all over."""
-        count = min(_SHORT_RUNS, self.n)
-        stride, length = self.n / count, max(1, min(rows, self.n) // count)
-        # Runs at even distances could all fall on one phase of periodic data.
-        phases = (_GOLDEN_RATIO * at % 1 for at in range(count))
-        starts = [
-            int(at * stride + p * (stride - length)) for at, p in enumerate(phases)
-        ]
-        runs, spec = [slice(at, at + length) for at in starts], self.spec
+        runs, spec = sampling.runs_for_spectrum(self.n, rows), self.spec
         if self.weights.sqrt is not None:
             z = spec.xp.concat([self.block(run) for run in runs])
             return z[spec.xp.concat([self.sqrt_weights(run)[:, 0] for run in runs]) > 0]

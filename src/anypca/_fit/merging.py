@@ -12,6 +12,8 @@ from .._errors import out_of_range
 from .._options import Options
 
 _STANDARDISED = Options(n_components=None, center=True, standardize=True, ddof=0)
+# Rounding may add this share to the bound on what a sketch has lost.
+_SMALL_SHARE = 0.1
 
 
 def merged(a: Moments | None, b: Moments) -> Moments:
@@ -53,11 +55,22 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
     products = rows.spec
     if bits == 32:
         trace = moments.weight * float(moments.spec.xp.sum(moments.variances))
-        if sketch.float32_will_do(rows, moments.counts.nonzero, trace):
+        if _float32_will_do(rows, moments.counts.nonzero, trace):
             products = products.single.for_products()
     shrunk, dropped = sketch.shrunk(rows, scale, products)
     lossy = rows.lossy or float(dropped) > sketch.SHRINK_ERROR * eps
     return replace(moments, sketch=replace(shrunk, lossy=lossy))
+
+
+def _float32_will_do(rows: sketch.Sketch, rows_seen: int, trace: float) -> bool:
+    """Say whether float32's rounding is small beside what a shrinking usually drops."""
+    if not rows.lossy or rows.standardize:
+        return False
+    single, leading = rows.spec.single, rows.blocks[0][0, :]
+    first, cuts = float(leading @ leading), rows_seen / ((sketch.SLACK - 1) * rows.size)
+    in_range = single.tiny**0.5 < first and trace < single.huge**0.5
+    rounding = sketch.SHRINK_ERROR * single.eps * first
+    return in_range and rounding * cuts <= _SMALL_SHARE * float(rows.lost[0])
 
 
 def _in_common_units(a: Moments, b: Moments) -> tuple[Moments, Moments]:

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import HOST, Array, ArraySpec, NDArray
-from .._core.absorption import Exposure
 from .._core.accuracy import EIGH_ERROR, FLOAT32_RANGE, PRODUCT_ERROR, PROMISES
 from .._core.eigen import Eigen, eigenpairs, safe_divisor
-from .._core.forecast import forecast, rough_eigenpairs
+from .absorption import Exposure
 from .costs import Shape, matrix_vector_cost
+from .forecast import forecast, rough_eigenpairs
 from .lanczos import Search, lanczos
 from .problem import Problem, Spectrum
 

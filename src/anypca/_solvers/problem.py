@@ -3,16 +3,30 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._backends import HOST, Array, ArraySpec, lazy
-from .._core.absorption import Exposure
-from .._core.components import count_by_rule, rank_bound
+from .._backends import HOST, Array, ArraySpec, NDArray, lazy
+from .._core.components import rank_bound
 from .._core.deflation import Rounding
 from .._core.moments import Moments, MomentsStatus
 from .._core.scaling import Scaling, ScalingStatus
 from .._data import DataMatrix
 from .._data.scaled import scaled, scaled_sketch
 from .._options import Options
+from .absorption import Exposure
 from .costs import Shape
+
+# For "kaiser", a variance must exceed the mean by this factor, or rounding would decide.
+_ABOVE_MEAN = 1 + 1e-6
+
+
+def count_above_mean(values: NDArray, total: Array, d: int) -> int:
+    return int((values > _ABOVE_MEAN * total / d).sum())
+
+
+def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
+    """Return how many values a fraction or "kaiser" needs, up to one more than given."""
+    if isinstance(asked, float):
+        return 1 + int((values.cumsum() <= asked * total).sum())
+    return 1 + count_above_mean(values, total, d)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

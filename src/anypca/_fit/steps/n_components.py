@@ -4,11 +4,11 @@ import math
 from functools import partial
 
 from ..._backends import HOST, Array
-from ..._core.components import count_above_mean
 from ..._core.moments import RowCounts
 from ..._errors import WEIGHT_ROUNDING
 from ..._options import Options
 from ..._solvers import Problem
+from ..._solvers.problem import count_above_mean
 from . import thresholds
 
 xp = HOST.xp  # the rules see only a spectrum, which is small

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, NDArray, read
 from ..._core import accuracy
-from ..._core.absorption import absorption_errors
 from ..._core.accuracy import DISCARDED_TOLERANCE, EIGH_ERROR, PROMISES
 from ..._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
+from ..._solvers.absorption import absorption_errors
 
 # A product with up to this share of the directions costs a small part of a whole pass.
 _THIN_SHARE = 1 / 16

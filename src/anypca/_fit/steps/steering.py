@@ -10,12 +10,12 @@ from functools import partial
 from ..._backends import HOST, NDArray
 from ..._core.accuracy import FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
 from ..._core.centring import Centring
-from ..._core.components import count_by_rule
-from ..._core.sample import standardised
 from ..._data import DataMatrix
 from ..._options import Options
 from ..._solvers import Shape
+from ..._solvers.problem import count_by_rule
 from .moments_pass import MomentsPass
+from .sample import standardised
 
 # So few components, or so small a fraction, seldom reach variances that a plain pass blurs.
 _SHALLOW_COUNT, _SHALLOW_FRACTION = 16, 0.95

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, ArraySpec, noise
-from ..._core.absorption import ABSORPTION_ERROR
 from ..._core.accuracy import (
     DISCARDED_TOLERANCE,
     PRODUCT_ERROR,
@@ -21,6 +20,7 @@ from ..._core.moments import Moments, unscaled
 from ..._core.scaling import Scaling, column_scaling, scaled_covariance
 from ..._data import DataMatrix
 from ..._options import Options
+from ..._solvers.absorption import ABSORPTION_ERROR
 from ..merging import merged
 from ..steps.moments_pass import moments_of
 from ..steps.plan import product_spec
@@ -112,7 +112,7 @@ def _allowed_error(moments: Moments, scaling: Scaling, options: Options) -> floa
         k = max(1, int((values > total / d).sum()))
     rest = (total - values[:k].sum()) / d if k < varying else math.inf
     allowed = min(PROMISES[32].tolerance * values[k - 1], DISCARDED_TOLERANCE * rest)
-    # Huge rows could absorb a share of the later variances: see `_core/absorption.py`.
+    # Huge rows could absorb a share of the later variances: see `_solvers/absorption.py`.
     later = (total - values[: min(k - 1, d // 2)].sum()) / d
     bearable = max(
         PROMISES[32].tolerance / ABSORPTION_ERROR, 1 / moments.counts.nonzero

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, ArraySpec, lazy, noise
-from .deflation import Deflation
-from .eigen import Eigen, safe_divisor
-from .forecast import forecast, rough_eigenpairs
+from ..._backends import HOST, Array, ArraySpec, lazy, noise
+from ..._core.deflation import Deflation
+from ..._core.eigen import Eigen, safe_divisor
+from ..._solvers.forecast import forecast, rough_eigenpairs
 
 _PROBES, _PROBE_SEED = 8, 0x9207_E5
 # A column takes few values if this share of its entries equal the one before them.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .._backends import HOST, Array, ArraySpec, NDArray, noise
-from .eigen import Eigen, eigenpairs, orthonormal
+from .._core.eigen import Eigen, eigenpairs, orthonormal
 
 np = HOST.xp
 

@@ -1,0 +1,45 @@
+"""Which rows stand for all, and what they show before the first pass."""
+
+import math
+
+from .._backends import Array, ArraySpec
+from .._core.moments import inverse_power_of_two
+
+# The rough mean is taken from this many runs of rows, each of up to so many entries.
+_SAMPLE_RUNS, _RUN_ENTRIES = 8, 2**16
+# A sample of the spectrum takes more and shorter runs, as neighbours are often alike.
+_SHORT_RUNS, _GOLDEN_RATIO = 32, (1 + math.sqrt(5)) / 2
+# Reading an input of up to this many entries again is quicker than gathering a fair
+# sample of it, so it gives only its first few rows.
+_SMALL_INPUT, _FIRST_ROWS = 2**15, 32
+
+
+def runs_for_mean(n: int, d: int) -> list[slice]:
+    count, length = 1, _FIRST_ROWS
+    if n * d > _SMALL_INPUT:
+        count, length = _SAMPLE_RUNS, max(2, min(math.isqrt(n) // 4, _RUN_ENTRIES // d))
+    starts = range(0, n, max(length, math.ceil(n / count)))
+    return [slice(start, min(start + length, n)) for start in starts]
+
+
+def runs_for_spectrum(n: int, rows: int) -> list[slice]:
+    """Return up to so many rows in all."""
+    count = min(_SHORT_RUNS, n)
+    stride, length = n / count, max(1, min(rows, n) // count)
+    # Runs at even distances could all fall on one phase of periodic data.
+    phases = (_GOLDEN_RATIO * at % 1 for at in range(count))
+    starts = [int(at * stride + p * (stride - length)) for at, p in enumerate(phases)]
+    return [slice(start, start + length) for start in starts]
+
+
+def lift_of_tiny_columns(spec: ArraySpec, sample: Array) -> Array | None:
+    """Return an `inv_scale` for centred columns whose squares would underflow, or None.
+
+    Trained networks have dead features, of sizes such as 1e-33.
+    """
+    xp = spec.xp
+    sizes = spec.ones(sample.shape[0]) @ xp.abs(sample)
+    tiny = (sizes > 0) & (sizes < sample.shape[0] * math.sqrt(spec.tiny) / spec.eps)
+    if not xp.any(tiny):
+        return None
+    return spec.asarray(inverse_power_of_two(spec, xp.where(tiny, sizes, 1.0)))
