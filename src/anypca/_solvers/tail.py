@@ -15,8 +15,8 @@ from .._data.operator import CovarianceOperator
 from . import covariance
 from .problem import Problem, Spectrum
 
-# The error of a row's score on one direction, in roundings of the row's entries.
-_SCORE_ERROR = 2
+# Twice the error of a row's score on one direction, in roundings of the row's entries.
+_SCORE_ERROR = 4
 
 
 def from_covariance(
@@ -45,7 +45,7 @@ def from_rows(problem: Problem, spectrum: Spectrum, count: int) -> Spectrum | No
     squares = problem.scaling.variances + (operator.mean * operator.inv_scale) ** 2
     noise = accuracy.variance_along(found.vectors[-count:, :], squares)
     noise = noise * (_SCORE_ERROR * operator.data.spec.eps) ** 2
-    errors = accuracy.noise_errors(float64, found.values[-count:], 4 * noise)
+    errors = accuracy.noise_errors(float64, found.values[-count:], noise)
     return _with_tail_errors(problem, found, errors)
 
 
@@ -68,9 +68,8 @@ def _corrected(problem: Problem, spectrum: Spectrum, image: Array) -> Spectrum |
     small = eigenpairs(float64, (inner + inner.mT) / 2)
     # A shift is as uncertain as the gaps that it was divided by.
     doubt = xp.sum(angles * angles * (errors[:-count] + errors[-count:, None]))
-    tail_errors = doubt + accuracy.eigh_error(
-        float64, xp.abs(small.values)
-    ) * float64.ones(count)
+    of_eigh = accuracy.eigh_error(float64, xp.abs(small.values))
+    tail_errors = (doubt + of_eigh) * float64.ones(count)
     return replace(
         spectrum,
         values=xp.concat([values[:-count], small.values]),

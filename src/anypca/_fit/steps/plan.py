@@ -111,10 +111,10 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
     if (solver := options.solver) == "auto":
         solver = shape.direct if data.batch else choose(shape)
     check_workspace(spec, solver, shape)
-    if solver == "krylov" and _can_be_sampled(data):
+    if solver == "krylov" and _can_be_sampled(data) and shape.direct_fits(spec):
         with _sampling(data):
             shape = with_forecast(data, options, shape)
-        if options.solver == "auto" and shape.direct_fits(spec):
+        if options.solver == "auto":
             solver = choose(shape)
 
     # Woken by a small `eigh`, BLAS's threads would spin through the next fit or transform.

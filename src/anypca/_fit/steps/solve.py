@@ -28,6 +28,7 @@ class Solution:
     solver: str
     spectrum: Spectrum
     status: SpectrumStatus  # on the host
+    rounding: NDArray  # the errors in `status`, less those of absorption
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +111,7 @@ def refine(problem: Problem, solution: Solution) -> Solution:
 
 def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
     status, trace_error = solution.status, solution.spectrum.trace_error
-    values, errors = status.values.tolist(), status.errors[:k].tolist()
+    values, errors = status.values.tolist(), solution.rounding[:k].tolist()
     rank, total = int(problem.rank.item()), problem.columns.total.item()
     error = trace_error * total / (1 - (problem.mean_share or 0))
     found_all = not status.residual_sq_norm.size
@@ -161,6 +162,7 @@ def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
             residual_sq_norm=spectrum.values[..., :0] if rest is None else rest,
         )
     )
+    rounding = status.errors
     if spectrum.exposure:
         values, total = status.values, problem.columns.total
         lost = absorption_errors(
@@ -170,5 +172,5 @@ def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
             total,
             problem.count(values),
         )
-        status = replace(status, errors=status.errors + lost)
-    return Solution(solver=solver, spectrum=spectrum, status=status)
+        status = replace(status, errors=rounding + lost)
+    return Solution(solver=solver, spectrum=spectrum, status=status, rounding=rounding)

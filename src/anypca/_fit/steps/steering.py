@@ -114,9 +114,7 @@ def is_shallow(options: Options, shape: Shape) -> bool:
 def _measured_error(n: float, probed: float, deflated: int, values: NDArray) -> float:
     """Guess in roundings what the probes will show; they cover a share of the columns."""
     left = values[deflated:] / values.sum()
-    correlation = math.sqrt(
-        left @ left
-    )  # the root mean square over all pairs of columns
+    correlation = math.sqrt(left @ left)  # the root mean square over all pairs
     unprobed = (1 - probed) * PRODUCT_ERROR * float(left.sum())
     return _USUAL_ERROR * correlation / math.sqrt(n) + unprobed
 
