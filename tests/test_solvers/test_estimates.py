@@ -132,6 +132,6 @@ def test_the_measured_error_of_eigh_bounds_its_error():
 
 
 def test_doubt_of_the_kept_variances_does_not_excuse_the_rest():
-    x = planted(1_000_000, 12, np.r_[1, 0.6, 0.4, 0.3, np.full(8, 3e-5)]).astype(f4)
-    right = reference(x).variances[4:].mean()
-    assert_each_close(PCA(4).fit(x).noise_variance_, right, 1e-2)
+    x = planted(1_000_000, 12, np.r_[1, [0.33] * 10, 3e-5]).astype(f4)
+    right = reference(x).variances[11]
+    assert_each_close(PCA(11).fit(x).noise_variance_, right, 1e-2)
