@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -25,7 +26,7 @@ def forced(path: str, x: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for spec in (single, single.accumulation):
             stack.enter_context(
-                patch.object(spec, "hardware", spec.hardware._replace(**PATHS[path]))
+                patch.object(spec, "hardware", replace(spec.hardware, **PATHS[path]))
             )
         if path == "portable":
             stack.enter_context(
