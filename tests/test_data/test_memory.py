@@ -1,9 +1,8 @@
 """Input is read in blocks, never changed, and stays on its device."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from allocations import allocated
 from answers import (
     SOLVERS,
     assert_close_to_scale,
@@ -24,15 +23,6 @@ def two_threads():
 
     with threadpool_limits(2):
         yield
-
-
-def allocated(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])

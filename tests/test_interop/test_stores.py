@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from allocations import allocated
 from answers import (
     assert_close_to_scale,
     assert_each_close,
@@ -177,14 +178,6 @@ def test_refusals():
         PCA(2).fit(Sliced(X[:0], 100))
 
 
-def peak_of(call):
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("lead", [1, 2])
 def test_a_short_first_axis_is_not_read_whole(tmp_path, monkeypatch, lead):
     monkeypatch.setattr(stores, "PIECE_BYTES", 2**17)
@@ -192,7 +185,7 @@ def test_a_short_first_axis_is_not_read_whole(tmp_path, monkeypatch, lead):
     weights = np.random.default_rng(0).random(x.shape[:2]) < 0.5
     with pytest.importorskip("h5py").File(tmp_path / "x", "w") as file:
         stored, fitted = file.create_dataset("x", data=x), PCA(3, feature_axis=-1)
-        _, peak = peak_of(lambda: fitted.fit(stored, sample_weight=weights))
+        peak = allocated(lambda: fitted.fit(stored, sample_weight=weights))
         assert peak < x.nbytes / 2
         right = PCA(3, feature_axis=-1).fit(x, sample_weight=weights)
         assert_same_fit(fitted, right, 1e-5)
@@ -222,7 +215,8 @@ def test_a_lazily_transposed_file_is_read_like_any_other(
     )
     with xarray.open_dataarray(path) as stored:
         lazy = stored.isel(b=[0, 2, 3, 4, 5], t=slice(7, None)).transpose(*order)
-        fitted, peak = peak_of(lambda: PCA(3).fit(lazy))
+        fitted = PCA(3)
+        peak = allocated(lambda: fitted.fit(lazy))
         assert peak < x.nbytes / 2
         scores, rows = fitted.transform(lazy), lazy.values.reshape(len(lazy), -1)
     assert_same_fit(fitted, right := PCA(3).fit(rows), 1e-5)

@@ -34,18 +34,15 @@ def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Sums, Rounding]:
     mass, directions = data.weights.mass, float64.asarray(by.directions)
     rounding = measured_rounding(float64, extended, probed, by, mass)
     rows = sums[:d] + sums[d:] @ directions
-    return Sums(
-        products=assembled(extended, directions), rows=rows, weights=mass
-    ), rounding
+    products = assembled(extended, directions)
+    return Sums(products=products, rows=rows, weights=mass), rounding
 
 
 def _split(data: DataMatrix, span: slice, by: Deflation, buffer: Buffer) -> Array:
     """Return [R T] for a span of rows."""
     spec, (r, d), scratch = data.spec, by.directions.shape, Buffer()
-    block, negated = (
-        buffer.shaped(spec, (span.stop - span.start, d + r)),
-        -by.directions,
-    )
+    block = buffer.shaped(spec, (span.stop - span.start, d + r))
+    negated = -by.directions
     for part in cut(block.shape[0], _SPLIT_ROWS):
         rows = slice(span.start + part.start, span.start + part.stop)
         z = data.block(rows, None, scratch)

@@ -44,6 +44,8 @@ class CovarianceOperator:
             self.data = scaled(data, scaling, total)
             self.factor = self.data.factor / trace
             self.mean, self.inv_scale = float64.zeros(data.d), float64.ones(data.d)
+        # Of each column as the products read it, which sets their rounding.
+        self.mean_squares = scaling.variances + (self.mean * self.inv_scale) ** 2
         self.workers, self.blocks = 1, None
         if not isinstance(data, Chunked):
             self.blocks = _blocks(self.data)

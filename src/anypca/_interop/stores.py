@@ -43,10 +43,8 @@ class Store:
         self.reader, shape = reader(x), tuple(map(int, x.shape))
         self.position = feature_position(shape, axis, fitting=fitting)
         samples = shape[: self.position] + shape[self.position + 1 :]
-        self.d, self.along = (
-            shape[self.position],
-            _sliced_axis(x, self.position, in_order),
-        )
+        self.d = shape[self.position]
+        self.along = _sliced_axis(x, self.position, in_order)
         self.sample_axis = self.along - (self.along > self.position)
         if weights is not None:
             weights = as_array(weights, "sample_weight")

@@ -195,11 +195,7 @@ class _Deflated:
             # The products are still rounded relative to the columns that they read, and the
             # basis mixes in the first of this search.
             operator, first = self.operator, float(self.known[0])
-            squares = (
-                self.problem.scaling.variances
-                + (operator.mean * operator.inv_scale) ** 2
-            )
-            read = float(squares @ self._outside())
+            read = float(operator.mean_squares @ self._outside())
             rounding = min(eps * first**0.5, 2 * operator.data.spec.eps * read**0.5)
             roots = xp.sqrt(xp.abs(values))
             errors += (

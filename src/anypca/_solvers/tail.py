@@ -42,8 +42,7 @@ def from_rows(problem: Problem, spectrum: Spectrum, count: int) -> Spectrum | No
     image = float64.asarray(operator(spectrum.vectors[-count:, :])) * total.item()
     if (found := _corrected(problem, spectrum, image)) is None:
         return None
-    squares = problem.scaling.variances + (operator.mean * operator.inv_scale) ** 2
-    noise = accuracy.variance_along(found.vectors[-count:, :], squares)
+    noise = accuracy.variance_along(found.vectors[-count:, :], operator.mean_squares)
     noise = noise * (_SCORE_ERROR * operator.data.spec.eps) ** 2
     errors = accuracy.noise_errors(float64, found.values[-count:], noise)
     return _with_tail_errors(problem, found, errors)

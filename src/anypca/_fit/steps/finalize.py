@@ -143,10 +143,8 @@ def _orthonormal_components(
 ) -> Array:
     """Give null components their directions, and make all orthonormal."""
     float64, is_null, k = problem.moments.spec, variances == 0, variances.shape[-1]
-    n_null, already = (
-        int(highest(HOST.row_sum(is_null))),
-        not solution.spectrum.transposed,
-    )
+    n_null = int(highest(HOST.row_sum(is_null)))
+    already = not solution.spectrum.transposed
     nearly = already or _well_resolved(problem, solution, variances)
     if vectors.ndim == 2:
         vectors = vectors[: k - n_null, :]

@@ -56,11 +56,8 @@ class Measured:
 
 
 def run_pass(data: DataMatrix, how: MomentsPass) -> Measured:
-    float64, products, rounding = (
-        how.products.factorization,
-        _multiplied_in(data, how),
-        None,
-    )
+    float64, products = how.products.factorization, _multiplied_in(data, how)
+    rounding = None
     rows = Small(data) if how.at_once else data
     if (
         how.products.bits == 64
