@@ -173,7 +173,7 @@ def dot(
 
 def _without_tensor_cores(kind: int) -> int:
     """Return the compute type of a product with a vector, which no math mode lowers."""
-    return products.COMPUTE_64F if kind == FLOAT64 else products.COMPUTE_32F
+    return products.COMPUTE_64F if kind == FLOAT64 else products.COMPUTE_32F_PEDANTIC
 
 
 @export("cublas?geam")

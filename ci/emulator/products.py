@@ -1,5 +1,6 @@
 """The matrix product behind every form of gemm, at the precision that was asked for."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,13 @@ def store(out: Array, x: Array) -> None:
     out[...] = rounding.to_bfloat16_bits(x) if is_bfloat16 else x
 
 
+def _uses_tf32(compute: int) -> bool:
+    lowered = {"0": (), "1": (COMPUTE_32F, COMPUTE_32F_FAST_TF32)}.get(
+        os.environ.get("NVIDIA_TF32_OVERRIDE", ""), (COMPUTE_32F_FAST_TF32,)
+    )
+    return compute in lowered and settings.card().has_tf32
+
+
 def multiply(a: Array, b: Array, out: Array, compute: int) -> Array:
     """Return `a @ b` as it is computed on the way into `out`."""
     kinds = {np.dtype(dtype): kind for kind, dtype in memory.DTYPES.items()}
@@ -64,7 +72,7 @@ def multiply(a: Array, b: Array, out: Array, compute: int) -> Array:
         raise TypeError(
             f"Compute type {compute} has no {a.dtype} product to {out.dtype}."
         )
-    if compute == COMPUTE_32F_FAST_TF32 and settings.card().has_tf32:
+    if _uses_tf32(compute) and kinds[a.dtype] == FLOAT32 == kinds[out.dtype]:
         a, b = rounding.to_tf32(a), rounding.to_tf32(b)
     with np.errstate(all="ignore"):  # a card overflows in silence
         product: Array = numbers(a) @ numbers(b)

@@ -1,12 +1,15 @@
 """CPU arrays that anypca takes for a GPU's, so its off-host code sees real values."""
 
+import os
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from anypca._backends import ArraySpec, TorchSpec, arrays
+from anypca._backends.hardware import nvidia
 from anypca._backends.jax import JaxSpec
 
 CARDS = {
@@ -53,27 +56,44 @@ def tf32(backend):
         return
     import torch
 
-    from .tensor_cores import Tf32Products
-
     matmul = torch.backends.cuda.matmul
     name, on = (
         ("fp32_precision", "tf32")
         if hasattr(torch.backends, "fp32_precision")
         else ("allow_tf32", True)
     )
-    before, card = getattr(matmul, name), CARDS.get(backend.name.removeprefix("torch-"))
-    rounds = card is not None and card[1] >= 8
+    before = getattr(matmul, name)
     setattr(matmul, name, on)
     try:
-        with (
-            Tf32Products(lambda: getattr(matmul, name) == on)
-            if rounds
-            else nullcontext()
-        ):
+        with _rounding(backend, lambda: getattr(matmul, name) == on):
             yield
         assert getattr(matmul, name) == on
     finally:
         setattr(matmul, name, before)
+
+
+@contextmanager
+def tf32_override(backend, value):
+    """Set the variable that overrides every library's switch. Real cuBLAS reads it once."""
+    with (
+        patch.dict(os.environ, NVIDIA_TF32_OVERRIDE=value),
+        _rounding(backend, lambda: False),
+    ):
+        yield
+
+
+def _rounding(backend, is_switched_on):
+    """Return a context in which a fake card rounds its factors when a real one would."""
+    card = CARDS.get(backend.name.removeprefix("torch-"))
+    if card is None or card[1] < 8:
+        return nullcontext()
+    from .tensor_cores import Tf32Products
+
+    def is_on():
+        override = os.environ.get("NVIDIA_TF32_OVERRIDE")
+        return override == "1" if override else is_switched_on()
+
+    return Tf32Products(is_on)
 
 
 @contextmanager
@@ -87,6 +107,20 @@ def _cupy_tf32():
         yield
     finally:
         _core.set_compute_type("float32", before)
+
+
+@contextmanager
+def as_consumer(library):
+    """Give a real card the methods of one with slow float64. Its own kernels run them."""
+
+    def slowed(*description):
+        return replace(nvidia(*description), fast_float64=False, slow_float64=True)
+
+    with (
+        patch.dict(arrays._SPECS, clear=True),
+        patch(f"anypca._backends.{library}.nvidia", slowed),
+    ):
+        yield
 
 
 def jax_portable():

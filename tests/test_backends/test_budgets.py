@@ -1,5 +1,7 @@
 """What the device path asks of a GPU, counted. None of it depends on timing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from answers import assert_close_to_scale, assert_each_close, f4, normal_rows, reference
@@ -7,6 +9,9 @@ from backends import host, in_float64
 from torch_releases import needs_torch
 
 from anypca import PCA, IncrementalPCA, pca
+from anypca._data import matrix_of
+from anypca._fit.steps.plan import make_plan
+from anypca._options import Options
 
 torch = pytest.importorskip("torch")
 from stand_ins import budgets, counting  # noqa: E402
@@ -46,7 +51,8 @@ def test_a_whole_fit(backend, options):
     if backend.has_float64:  # or else the moments themselves go to the host
         assert len(counts.reads) == 2
         assert max(counts.reads) <= 3 * 768
-    assert counts.launches <= 100
+    # float32 products need their shifts dithered, and their error estimated by column.
+    assert counts.launches <= (100 if in_float64(backend) else 120)
 
 
 @pytest.mark.parametrize(("mean", "k"), [(0, 64), (100, 64), (0, 768), (100, 384)])
@@ -104,6 +110,73 @@ def test_no_eigh_takes_too_many_matrices(backend, gradients):
         alone = x[-1].detach().requires_grad_()
         (variances.sum() + pca(alone, 2).explained_variance.sum()).backward()
         assert_close_to_scale(x.grad[-1], alone.grad, 1e-5)
+
+
+@pytest.mark.only("torch-as-h100")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("tracer", ["compile", "vmap", "vmap of grad"])
+def test_no_traced_eigh_takes_too_many_matrices(backend, tracer):
+    needs_torch("2.9")
+
+    def first(x):
+        return pca(x, 2).explained_variance[..., 0]
+
+    def counted(graph, _):
+        def run(*arguments):
+            with counting.counting() as counts:
+                results = graph(*arguments)
+            eighs.extend(counts.eighs)
+            return results
+
+        return run
+
+    x, eighs = budgets.rows(9000, 5, 3), []
+    if tracer == "compile":
+        torch._dynamo.reset()
+        found = torch.compile(first, fullgraph=True, backend=counted)(x)
+    elif tracer == "vmap":
+        found = counted(torch.vmap(first), None)(x)
+    else:
+        found = counted(torch.vmap(torch.func.grad_and_value(first)), None)(x)[1]
+    assert {shape[0] for shape in eighs} == {4096, 808}
+    right = np.linalg.svdvals(host(x) - host(x).mean(1, keepdims=True))[:, 0] ** 2 / 4
+    assert_each_close(found, right, 1e-5)
+
+
+@pytest.mark.only("torch-as-h100")
+@pytest.mark.parametrize("shape", [(50_000, 42_000), (24_000, 60_000)], ids=str)
+def test_a_matrix_too_large_for_the_cards_eigh_is_never_formed(backend, shape):
+    x = torch.empty(shape, device="meta")  # no pass could read this
+    data = matrix_of(x, None, fitting=True)
+    options = Options(n_components=2000, center=True, standardize=False, ddof=1)
+    assert make_plan(data, options, data.spec).solver == "krylov"
+    with pytest.raises(
+        ValueError, match="at most 23,000 rows.*at most 5,590 components"
+    ):
+        make_plan(data, replace(options, n_components=6000), data.spec)
+    with pytest.raises(ValueError, match="traced fit.*at most 23,000 rows"):
+        pca(x, 10)
+
+
+@pytest.mark.only("torch-as-h100")
+def test_each_route_keeps_to_the_size_of_the_cards_eigh(backend, monkeypatch):
+    monkeypatch.setattr("anypca._backends.hardware._CUSOLVER_ROWS", 399)
+    x = budgets.rows(900, 400)
+    with counting.counting() as counts:
+        found = PCA(3).fit(x).explained_variance_
+        gappy = x.clone()
+        gappy[0, 0] = np.nan
+        PCA(3, missing="em").fit(gappy)
+    assert max(shape[-1] for shape in counts.eighs) < 400
+    assert_each_close(found, reference(host(x)).variances[:3], 1e-5)
+    for fit in (
+        lambda: PCA().fit(x),
+        lambda: PCA(3, svd_solver="covariance_eigh").fit(x),
+        lambda: PCA(3).fit_covariance(x.T @ x, 900),
+        lambda: IncrementalPCA(3).partial_fit(x),
+    ):
+        with pytest.raises(ValueError, match="400 × 400.*at most 399 rows"):
+            fit()
 
 
 @pytest.mark.parametrize(

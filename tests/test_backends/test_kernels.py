@@ -1,5 +1,6 @@
 """Each form of the products gives the float64 answer, and each card gets its own."""
 
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -15,11 +16,12 @@ from answers import (
     reference,
 )
 from backends import host, in_float64
+from stand_ins.cards import tf32
 from torch_releases import has_torch, needs_torch
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST, ArraySpec, spec_of, sums
-from anypca._backends.portable import Hardware, nvidia
+from anypca._backends.hardware import nvidia
 from anypca._data import Dense, blocks
 from anypca._data.split import split_sums
 
@@ -52,14 +54,36 @@ def test_cards(name, capability, float64, halves):
 
 
 @pytest.mark.only("torch-as-h100", "torch-cuda", "cupy")
-def test_an_amd_card_is_not_taken_for_nvidias(backend, monkeypatch):
+@pytest.mark.parametrize(
+    ("architecture", "float64", "has_tf32"),
+    [
+        ("gfx1100", "slow", False),  # Radeon RX 7900
+        ("gfx908:sramecc+:xnack-", "half rate", False),  # MI100
+        ("gfx90a:sramecc+:xnack-", "fast", False),  # MI250
+        ("gfx942:sramecc+:xnack-", "fast", True),  # MI300X
+        ("gfx950", "half rate", True),  # MI355X
+    ],
+)
+def test_amd_cards(backend, monkeypatch, architecture, float64, has_tf32):
     spec = spec_of(backend(np.ones(1, f4)))
-    is_torch = backend.library == "torch"
-    monkeypatch.setattr(
-        "torch.version.hip" if is_torch else "cupy.cuda.runtime.is_hip", True
-    )
-    card = type(spec)(spec.xp, spec.device).hardware
-    assert card == Hardware(memory=spec.hardware.memory)
+    if backend.library == "torch":
+        card = SimpleNamespace(gcnArchName=architecture, total_memory=2**34)
+        getter, flag = "torch.cuda.get_device_properties", "torch.version.hip"
+    else:
+        card = {"gcnArchName": architecture.encode(), "totalGlobalMem": 2**34}
+        getter, flag = (
+            "cupy.cuda.runtime.getDeviceProperties",
+            "cupy.cuda.runtime.is_hip",
+        )
+    with patch(getter, lambda _: card), patch(flag, True):
+        spec = type(spec)(spec.xp, spec.device)
+        hardware = spec.hardware
+    assert hardware.fast_float64 == (float64 == "fast")
+    assert hardware.slow_float64 == (float64 == "slow")
+    with tf32(backend):
+        assert spec.for_products().bits == (64 if has_tf32 else 32)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    assert spec.for_products() is spec
 
 
 @pytest.mark.only("cupy")

@@ -4,6 +4,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -20,7 +21,9 @@ from stand_ins import cards
 from torch_releases import has_torch, needs_torch
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import ArraySpec, spec_of
+from anypca._backends import ArraySpec, arrays, spec_of
+from anypca._backends.hardware import Hardware
+from anypca._backends.jax import JaxSpec
 from anypca._data import matrix_of
 
 X = falling(600, 64) + 3
@@ -207,6 +210,35 @@ def test_tf32(backend):
         assert_right(backend, run_every_entry_point(backend(X)))
         assert spec.for_products().bits == (32 if spec.hardware.ignores_tf32 else 64)
     assert spec.for_products().bits == 32
+
+
+@pytest.mark.only("cupy", "torch-as-h100", "torch-as-rtx", "torch-as-t4", "torch-cuda")
+def test_a_variable_that_overrides_the_tf32_switch(backend):
+    spec = spec_of(backend(X))
+    with cards.tf32_override(backend, "1"):
+        assert_right(backend, run_every_entry_point(backend(X)))
+        assert spec.for_products().bits == (32 if spec.hardware.ignores_tf32 else 64)
+    with cards.tf32_override(backend, "0"), cards.tf32(backend):
+        assert spec.for_products() is spec
+
+
+@pytest.mark.only("jax-portable", "jax-cuda")
+@pytest.mark.parametrize("is_jitted", [False, True])
+def test_jax_needs_float64_under_that_variable(backend, monkeypatch, is_jitted):
+    import jax
+
+    def variances(x):
+        return pca(x, 8).explained_variance
+
+    monkeypatch.setattr(JaxSpec, "hardware", Hardware(is_nvidia=True))
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    with patch.dict(arrays._SPECS, clear=True):
+        fit = jax.jit(variances) if is_jitted else variances
+        with pytest.raises(ValueError, match="NVIDIA_TF32_OVERRIDE.*jax_enable_x64"):
+            fit(backend(X))
+        with jax.enable_x64(True):
+            found = fit(backend(X))
+    assert_each_close(found, RIGHT.variances[:8], 1e-5)
 
 
 @pytest.mark.only("cupy")

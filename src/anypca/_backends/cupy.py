@@ -8,8 +8,9 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from .hardware import Hardware, MatmulType, amd, nvidia
 from .lazy import lazy
-from .portable import Array, ArraySpec, Hardware, MatmulType, ViewsComplex, nvidia
+from .portable import Array, ArraySpec, ViewsComplex
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
 
@@ -60,16 +61,15 @@ class CuPySpec(ViewsComplex, ArraySpec):
         runtime = _cupy().cuda.runtime
         card = runtime.getDeviceProperties(self.device.id)
         if runtime.is_hip:
-            return Hardware(memory=card["totalGlobalMem"])
+            return amd(card["gcnArchName"].decode(), card["totalGlobalMem"])
         capability = card["major"], card["minor"]
         return nvidia(card["name"].decode(), capability, card["totalGlobalMem"])
 
     def _has_float64(self) -> bool:
         return True
 
-    def matmul_type(self) -> MatmulType:
-        kind = _MATMUL_TYPES.get(_cupy()._core.get_compute_type(np.float32), "half")
-        return "float32" if kind == "tf32" and self.hardware.ignores_tf32 else kind
+    def _asked_matmul_type(self) -> MatmulType:
+        return _MATMUL_TYPES.get(_cupy()._core.get_compute_type(np.float32), "half")
 
     @contextmanager
     def exact(self, *, host: bool = True) -> Iterator[None]:

@@ -8,8 +8,9 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from .hardware import Hardware
 from .lazy import lazy
-from .portable import Array, ArraySpec, Hardware, NDArray, Unchanged, library_of
+from .portable import Array, ArraySpec, NDArray, Unchanged, library_of
 
 
 def _jax() -> Any:
@@ -42,10 +43,20 @@ class JaxSpec(ArraySpec):
     @lazy
     def hardware(self) -> Hardware:
         device = next(iter(getattr(self.device, "device_set", [self.device])))
+        # A tracer has no device, and most likely runs on the default one.
+        card = device or _jax().devices()[0]
+        if "cuda" in card.client.platform_version:
+            is_old = float(card.compute_capability) < 8
+            return Hardware(is_nvidia=True, ignores_tf32=is_old)
         return Hardware(on_host=getattr(device, "platform", "") == "cpu")
 
     @contextmanager
     def exact(self, *, host: bool = True) -> Iterator[None]:
+        if self.matmul_type() != "float32" and self.accumulation.bits == 32:
+            raise ValueError(
+                "NVIDIA_TF32_OVERRIDE=1 makes float32 products too coarse, and JAX has no "
+                "float64 to use instead. Unset that variable, or set jax_enable_x64."
+            )
         with super().exact(), _jax().default_matmul_precision("highest"):
             yield
 

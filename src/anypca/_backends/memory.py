@@ -47,6 +47,15 @@ def too_large(spec: ArraySpec, size: float, task: str, remedy: str) -> Workspace
     )
 
 
+def check_eigh(spec: ArraySpec, size: int, task: str, remedy: str) -> None:
+    """Raise if the device cannot decompose a matrix of `size` rows, whatever its memory."""
+    if size > (most := spec.hardware.largest_eigh):
+        raise WorkspaceError(
+            f"{task} must decompose a matrix of {size:,} × {size:,}, but the GPU's solver "
+            f"takes at most {most:,} rows. {remedy}"
+        )
+
+
 def check_square(spec: ArraySpec, d: int, name: str, remedy: str) -> None:
     """Raise if a d × d result cannot fit in memory. Making it takes 3 float64 copies."""
     if not fits(spec, size := 3 * 8.0 * d * d):

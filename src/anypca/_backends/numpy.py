@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .hardware import Hardware, MatmulType
 from .portable import (
     Array,
     ArraySpec,
-    Hardware,
     NDArray,
     Unchanged,
     ViewsComplex,
@@ -56,6 +56,9 @@ class NumPySpec(ViewsComplex, ArraySpec):
             joined += np.tile(bias, _JOINED_ROWS)
         rest += bias
         return y
+
+    def matmul_type(self) -> MatmulType:
+        return "float32"
 
     def asarray(self, x: Array) -> Array:
         host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)

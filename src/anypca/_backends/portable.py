@@ -1,15 +1,16 @@
 """`ArraySpec`: where an array lives, and portable forms of what differs by library."""
 
+import math
 import sys
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
+from .hardware import Hardware, MatmulType
 from .lazy import lazy
 from .sums import Buffer, scatter
 
@@ -24,44 +25,8 @@ Array: TypeAlias = Any
 ArrayT = TypeVar("ArrayT", bound=_Exchangeable)
 NDArray: TypeAlias = np.ndarray[Any, Any]
 Unchanged: TypeAlias = Callable[[Array], bool]
-# The precision to which a float32 matrix product rounds its inputs.
-MatmulType: TypeAlias = Literal["float32", "tf32", "half"]
 # The bits of a float32 that TF32 keeps: the sign, the exponent and ten more.
 TF32_MASK = -(2**13)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hardware:
-    """What a device is good at.
-
-    The choice of method depends on these facts and not on timings, so results are
-    reproducible.
-    """
-
-    on_host: bool = False
-    # In bytes; 0 if the device has no memory of its own, or its size is unknown.
-    memory: float = 0.0
-    fast_float64: bool = False  # multiplies float64 about as fast as float32
-    slow_float64: bool = False  # at least 16 times slower than float32
-    # Half types that it can multiply with a float32 result.
-    half_products: tuple[str, ...] = ()
-    ignores_tf32: bool = False  # the card is too old for the TF32 setting to matter
-
-
-def nvidia(name: str, capability: tuple[int, int], memory: float) -> Hardware:
-    """Describe a CUDA card."""
-    # These share the H100's chip, with most of its float64 units disabled.
-    capped = not {"H20", "H800"}.isdisjoint(name.replace("-", " ").split())
-    halves = ("float16", "bfloat16")[: (capability >= (7, 0)) + (capability >= (8, 0))]
-    fast = capability in ((8, 0), (9, 0)) and not capped
-    half_rate = capability in ((6, 0), (7, 0), (10, 0))  # P100, V100 and B200
-    return Hardware(
-        memory=memory,
-        fast_float64=fast,
-        slow_float64=not (fast or half_rate),
-        half_products=halves,
-        ignores_tf32=capability < (8, 0),
-    )
 
 
 class ArraySpec:
@@ -158,6 +123,10 @@ class ArraySpec:
 
     def matmul_type(self) -> MatmulType:
         """Return the precision that global settings now give float32 products."""
+        return self.hardware.matmul_type(self._asked_matmul_type())
+
+    def _asked_matmul_type(self) -> MatmulType:
+        """Return the precision that the library's own switches ask for."""
         return "float32"
 
     def for_products(self) -> "ArraySpec":
@@ -329,7 +298,14 @@ class ArraySpec:
         return self.xp.take_along_axis(x, first[..., None], axis=-1)
 
     def eigh(self, matrix: Array) -> Array:
-        return self.xp.linalg.eigh(matrix)
+        xp, (*stack, _, size) = self.xp, matrix.shape
+        most, count = self.hardware.eighs_at_once, math.prod(stack)
+        if most is None or count <= most:
+            return xp.linalg.eigh(matrix)
+        flat = xp.reshape(matrix, (count, size, size))
+        parts = [xp.linalg.eigh(flat[at : at + most]) for at in range(0, count, most)]
+        values, vectors = (xp.concat(each) for each in zip(*parts, strict=True))
+        return xp.reshape(values, (*stack, size)), xp.reshape(vectors, matrix.shape)
 
     def descending_eigh(self, matrix: Array) -> tuple[Array, Array]:
         """Return the eigenvalues from the largest down, and their vectors as rows."""

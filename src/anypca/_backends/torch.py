@@ -3,20 +3,19 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import array_api_compat as compat
 
+from .hardware import Hardware, MatmulType, amd, nvidia
 from .lazy import lazy
 from .portable import (
     Array,
     ArraySpec,
-    Hardware,
-    MatmulType,
     NDArray,
     Unchanged,
     library_of,
-    nvidia,
     unchanged,
 )
 from .strips import strip_bytes, strip_scatter
@@ -86,17 +85,15 @@ class TorchSpec(ArraySpec):
             return Hardware(on_host=self.kind == "cpu")
         card = _torch().cuda.get_device_properties(self.device)
         if _torch().version.hip:
-            return Hardware(memory=card.total_memory)
+            return amd(card.gcnArchName, card.total_memory)
         return nvidia(card.name, (card.major, card.minor), card.total_memory)
 
     @lazy
     def _has_fp32_precision(self) -> bool:
         return hasattr(_torch().backends, "fp32_precision")  # since torch 2.9
 
-    def matmul_type(self) -> MatmulType:
+    def _asked_matmul_type(self) -> MatmulType:
         backends, on_cuda = _torch().backends, self.kind == "cuda"
-        if on_cuda and self.hardware.ignores_tf32:
-            return "float32"
         # The older getters can raise once a user has set `fp32_precision`.
         if self._has_fp32_precision:
             switches = backends.cuda if on_cuda else backends.mkldnn
@@ -227,6 +224,13 @@ class TorchSpec(ArraySpec):
     def first_where(self, x: Array, mask: Array) -> Array:
         return x.gather(-1, mask.to(_torch().uint8).argmax(-1, keepdim=True))
 
+    def eigh(self, matrix: Array) -> Array:
+        # `vmap` hides its matrices from the shape, but a function's own rule sees them.
+        is_wrapped = _torch()._C._functorch.is_functorch_wrapped_tensor
+        if self.hardware.eighs_at_once and is_wrapped(matrix):
+            return _mapped_eigh().apply(matrix, self)
+        return super().eigh(matrix)
+
     def check_traceable(self) -> None:
         tracing_anypca_needs_torch_2_9()
         if self.kind == "mps":
@@ -261,6 +265,26 @@ class TorchSpec(ArraySpec):
     def column_sums(self, columns: Array, entries: Array, width: int) -> Array:
         # Unlike a weighted bincount, this has a deterministic form on CUDA.
         return self.zeros(width).index_add_(0, columns, entries)
+
+
+@cache
+def _mapped_eigh() -> Any:
+    """Return `ArraySpec.eigh` with a rule for `vmap`. Its input never needs a gradient."""
+
+    class MappedEigh(_torch().autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(matrix: Array, spec: TorchSpec) -> tuple[Array, ...]:
+            return tuple(ArraySpec.eigh(spec, matrix))
+
+        @staticmethod
+        def setup_context(*_: object) -> None:
+            pass
+
+        @staticmethod
+        def vmap(_: object, axes: Any, matrix: Array, spec: TorchSpec) -> Any:
+            return MappedEigh.apply(matrix.movedim(axes[0], 0), spec), (0, 0)
+
+    return MappedEigh
 
 
 def _add_product(c: Array, a: Array, b: Array) -> None:

@@ -3,7 +3,16 @@
 import math
 from typing import Any
 
-from .._backends import HOST, Array, NDArray, as_array, is_complex, library_of, spec_of
+from .._backends import (
+    HOST,
+    Array,
+    NDArray,
+    as_array,
+    is_complex,
+    library_of,
+    memory,
+    spec_of,
+)
 from .._core.accuracy import PRODUCT_ERROR
 from .._core.eigen import safe_divisor
 from .._core.moments import Moments, RowCounts
@@ -34,6 +43,9 @@ def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Momen
             "Complex data not supported by fit_covariance. Fit or stream the rows."
         )
     check_enough(math.ceil(n), n, ddof)
+    memory.check_eigh(
+        float64, shape[0], "fit_covariance", "Move the matrix to the CPU."
+    )
     origin = float64.zeros(shape[0]) if mean is None else as_array(mean, "mean")
     matrix, origin = (float64.copy(library_of(x).detach(x)) for x in (matrix, origin))
     if tuple(origin.shape) != shape[:1]:

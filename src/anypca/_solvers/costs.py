@@ -112,17 +112,34 @@ class Shape:
         steps = _FURTHER_STEPS[self.bits]
         return int(_PRODUCTS_EACH * self.planned_k) + steps * self.width
 
+    @property
+    def has_few_vectors(self) -> bool:
+        """Say whether Krylov would search only a part of the space."""
+        return 2 * self.vectors <= min(self.n, self.d)
+
+    def matrix_size(self, solver: str) -> int:
+        """Return the size of the largest square matrix that a solver decomposes."""
+        n, d = self.n, self.d
+        if solver == "krylov":
+            return min(basis_limit(self.planned_k, self.width), d)
+        return {"covariance_eigh": d, "gram": n}.get(solver, min(n, d))
+
     def workspace(self, solver: str) -> float:
         """Return about the most bytes that a solver holds at once."""
-        n, d, k = self.n, self.d, self.planned_k
+        components = _COMPONENT_BYTES * self.planned_k * self.d
+        size = self.matrix_size(solver)
         if solver == "krylov":  # Krylov holds two copies of its basis as it grows
-            basis = min(basis_limit(k, self.width), d)
-            return _COMPONENT_BYTES * k * d + 2 * self.bits / 8 * basis * d
-        size = {"covariance_eigh": d, "gram": n}.get(solver, min(n, d))
-        return _COMPONENT_BYTES * k * d + MATRIX_BYTES * size**2
+            return components + 2 * self.bits / 8 * size * self.d
+        return components + MATRIX_BYTES * size**2
+
+    def fits(self, spec: ArraySpec, solver: str) -> bool:
+        """Say whether the device can hold a solver's work, and decompose its matrix."""
+        float64 = spec.factorization
+        decomposes = self.matrix_size(solver) <= float64.hardware.largest_eigh
+        return decomposes and memory.fits(float64, self.workspace(solver))
 
     def direct_fits(self, spec: ArraySpec) -> bool:
-        return memory.fits(spec.factorization, self.workspace(self.direct))
+        return self.fits(spec, self.direct)
 
     def krylov_budget(self, spec: ArraySpec, named: bool) -> int:
         """Return how many products Krylov may take before it gives up."""

@@ -83,7 +83,7 @@ def _by_em(
     float64, sums = data.spec.factorization, data.spec.accumulation
     regress_first = _regression_pays(float64, options, columns, used)
     doubts.warn_of_rare_columns(data, options, columns, used)
-    is_tall = data.d <= max(columns.n_rows, _NARROW)
+    is_tall = data.d <= min(max(columns.n_rows, _NARROW), float64.hardware.largest_eigh)
 
     def run(*, center: bool) -> em.Outcome:
         own = replace(options, center=center)

@@ -24,8 +24,7 @@ from .under_tracer import fit_traced
 # The entries in a chunk on the host and on a device. A matrix of over `_LARGEST_MATRIX`
 # entries is fitted alone.
 _HOST_CHUNK, _DEVICE_CHUNK, _LARGEST_MATRIX = 2**20, 2**25, 2**23
-# cuSOLVER's batched eigh is reported to fail at a few times this many matrices. On the
-# host, more would leave too few chunks to share among threads.
+# On the host, more matrices in a chunk would leave too few chunks to share among threads.
 _MOST_MATRICES = 4096
 # A thread holds its chunk and a centred copy, in up to float64.
 _BYTES_PER_ENTRY = 16
@@ -86,7 +85,7 @@ def _chunk(spec: ArraySpec, entries: int) -> int:
     """Return how many matrices of this size to fit at once."""
     if spec.hardware.on_host:
         return max(1, min(_HOST_CHUNK // entries, _MOST_MATRICES))
-    return max(1, min(_DEVICE_CHUNK // entries, _MOST_MATRICES))
+    return max(1, _DEVICE_CHUNK // entries)
 
 
 def _with_one_count(options: Options, w: Array, d: int) -> Options:

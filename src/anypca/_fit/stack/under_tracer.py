@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ..._backends import Array
+from ..._backends import Array, memory
 from ..traced import fit, gradients
 from .results import Job, Results, results_of, scores_of
 
@@ -13,6 +13,8 @@ def fit_traced(x: Array, w: Array | None, job: Job) -> Results:
     output, options, x = job.output, job.options, job.real_form(x)
     spec, xp, (n, d) = output.accumulation, output.xp, x.shape[-2:]
     k = int(options.n_components or min(n, options.dimension(d) // options.parts))
+    remedy = "Fit outside the tracer, with a smaller n_components."
+    memory.check_eigh(spec, min(n * options.parts, d), "A traced fit", remedy)
     if options.n_components is None:
         options = replace(options, n_components=k, fixed_count=True)
     options = replace(options, shares_count=options.fixed_count or x.ndim > 2)

@@ -93,9 +93,8 @@ def make_plan(data: Data, options: Options, output: ArraySpec) -> Plan:
 
 def choose(shape: Shape) -> str:
     """Return the solver that `"auto"` stands for."""
-    few = 2 * shape.vectors <= min(shape.n, shape.d)
-    cheaper = few and shape.vectors * shape.vector_cost < shape.product_cost
-    return "krylov" if cheaper else shape.direct
+    cheaper = shape.vectors * shape.vector_cost < shape.product_cost
+    return "krylov" if cheaper and shape.has_few_vectors else shape.direct
 
 
 def product_spec(spec: ArraySpec, solver: str) -> ArraySpec:
@@ -131,6 +130,9 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
     splits, lowered = can_split(data), spec.for_products() is not spec
     if splits and lowered and splits_in_place_of_krylov(options, shape, spec):
         solver = shape.direct
+    is_auto = options.solver == "auto" and not data.batch
+    if is_auto and not shape.direct_fits(spec) and shape.has_few_vectors:
+        solver = "krylov"
     check_workspace(spec, solver, shape)
     if (
         solver == "krylov"
@@ -303,13 +305,13 @@ def choose_for_chunks(shape: Shape, asked: str) -> str | None:
 def check_workspace(
     spec: ArraySpec, solver: str, shape: Shape, more: float = 0
 ) -> None:
-    """Raise if the solver's workspace, plus `more` bytes, does not fit on the device."""
+    """Raise if the device cannot run the solver, or hold `more` bytes beside its work."""
     float64, size = spec.factorization, shape.workspace(solver) + more
-    if memory.fits(float64, size):
+    if shape.fits(spec, solver) and memory.fits(float64, size):
         return
 
     def too_many(k: int) -> bool:
-        return not memory.fits(float64, replace(shape, k=k).workspace("krylov"))
+        return not replace(shape, k=k).fits(spec, "krylov")
 
     most = bisect(range(1, min(shape.n, shape.d)), False, key=too_many)
     n, d = shape.n // shape.parts, shape.d // shape.parts
@@ -317,4 +319,6 @@ def check_workspace(
     remedy = "Use svd_solver='auto'"
     if not shape.k or shape.k > most:
         remedy += f", and ask for at most {most // shape.parts:,} components"
+    if memory.fits(float64, size):
+        memory.check_eigh(float64, shape.matrix_size(solver), task, f"{remedy}.")
     raise memory.too_large(float64, size, task, f"{remedy}.")

@@ -240,6 +240,8 @@ def start(
         raise memory.too_large(
             float64, size, f"A stream of {d // parts:,} features", remedy
         )
+    if not sketch_size:
+        memory.check_eigh(float64, d, "An exact stream", "Set sketch_size.")
     return Stream(
         like=spec.zeros(0),
         d=d,
