@@ -56,6 +56,45 @@ def _with_rare_twins(rng, x):
     return x
 
 
+# Columns whose rounding errors do not cancel, as their terms repeat or are absorbed.
+COLUMNS = {
+    "rating": lambda rng, n: rng.integers(1, 6, n),
+    "cycle": lambda rng, n: np.sin(np.arange(n) * 2 * np.pi / pick(rng, (3, 7, 24))),
+    "flag": lambda rng, n: rng.random(n) < pick(rng, (0.01, 0.3, 0.5)),
+    "step": lambda rng, n: np.arange(n) > rng.uniform(0.05, 0.95) * n,
+    "stuck sensor": lambda rng, n: np.where(
+        np.arange(n) % 2000 < pick(rng, (100, 700, 1900)), 3, rng.standard_normal(n)
+    ),
+    "lognormal": lambda rng, n: rng.lognormal(0, pick(rng, (1.5, 2.5, 3.5)), n),
+}
+
+
+def with_near_copies(rng, x, count, kind=None, depth=3):
+    """Replace some columns by one of `COLUMNS`, and by copies that differ a little."""
+    n, scale = len(x), x.std()
+    column = 1.0 * COLUMNS[kind or pick(rng, list(COLUMNS))](rng, n)
+    column[0] += 1  # so that it is never constant
+    copies = np.tile(column[:, None], count)
+    share = 10 ** rng.uniform(-depth, -0.5)  # of a copy's variance that is its own
+    if rng.random() < 0.5:
+        copies[:, 1:] += share**0.5 * column.std() * rng.standard_normal((n, count - 1))
+    else:  # the copies keep their few values
+        others = column[rng.integers(n, size=copies.shape)]
+        copies = np.where(rng.random(copies.shape) < share / 2, others, copies)
+    units = pick(rng, (1, rng.uniform(1, 2, count))) * scale / column.std()
+    x[:, rng.choice(x.shape[1], count, replace=False)] = copies * units
+    return x
+
+
+def _with_categories(rng, x):
+    """Add one-hot columns, whose sum is constant but for a few rows that have none."""
+    count, missing = pick(rng, (4, x.shape[1] // 3)), 10 ** rng.uniform(-3, -0.5)
+    flags = np.eye(count)[rng.integers(count, size=len(x))]
+    flags *= rng.random((len(x), 1)) > missing
+    x[:, :count] = flags * x.std() * count**0.5
+    return x
+
+
 def _padded(rng, x):
     return x * (rng.random((len(x), 1)) < pick(rng, (0.1, 0.7)))
 
@@ -82,6 +121,10 @@ DISTORTIONS = {
     "change of basis": _with_a_change_of_basis,
     "rare columns": _with_rare_columns,
     "rare twins": _with_rare_twins,
+    "pair": lambda rng, x: with_near_copies(rng, x, 2),
+    "triple": lambda rng, x: with_near_copies(rng, x, 3),
+    "many copies": lambda rng, x: with_near_copies(rng, x, x.shape[1] // 4),
+    "categories": _with_categories,
     "padded": _padded,
     "repeated rows": _repeated,
     "mixed units": _in_mixed_units,

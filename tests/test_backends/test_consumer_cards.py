@@ -16,7 +16,7 @@ from answers import (
 )
 from backends import host
 from cases import REACH, pick, run_cases
-from hostile import DISTORTIONS, hostile_rows
+from hostile import COLUMNS, DISTORTIONS, hostile_rows, with_near_copies
 from real_spectra import SPECTRA, like_real
 from stand_ins import cards
 from steps import record_steps
@@ -26,7 +26,9 @@ from anypca import PCA, IncrementalPCA
 from anypca._backends import spec_of, split
 from anypca._fit.steps import plan
 
-pytestmark = pytest.mark.only("torch-as-rtx", "torch-cuda", "cupy")
+pytestmark = pytest.mark.only(
+    "torch-as-rtx", "torch-cuda", "cupy", "torch-cuda-consumer", "cupy-consumer"
+)
 counted = pytest.mark.only("torch-as-rtx", "torch-as-t4")
 # The fake TF32 is slow, so the real spectra are taken at two thirds of their width.
 N = 8192
@@ -37,7 +39,7 @@ def lowered(request, backend):
     """Set the switch, and say whether the card then rounds its factors."""
     hardware = spec_of(backend(np.ones(1, f4))).hardware
     if not hardware.slow_float64:
-        pytest.skip("this card multiplies in float64")
+        pytest.skip("this card multiplies in float64; its -consumer backend does not")
     is_on = request.param == "TF32 on"
     with cards.tf32(backend) if is_on else nullcontext():
         yield is_on and not hardware.ignores_tf32
@@ -97,7 +99,7 @@ def test_the_budget_of_a_tall_fit(backend, lowered, name, k):
 
 @pytest.mark.parametrize("sampled", [False, True])
 @pytest.mark.parametrize("name", SPECTRA)
-def test_all_components_take_one_pass(backend, lowered, monkeypatch, name, sampled):
+def test_all_components_stay_in_float32(backend, lowered, monkeypatch, name, sampled):
     if sampled and lowered:
         pytest.skip("under TF32 no sample is taken")
     monkeypatch.setattr(plan, "SAMPLED_WORK", 0 if sampled else np.inf)
@@ -106,7 +108,11 @@ def test_all_components_take_one_pass(backend, lowered, monkeypatch, name, sampl
         found = PCA().fit(backend(x)).explained_variance_
     assert_keeps_promise(found, right.variances)
     assert steps.names[0] in (("probed", "deflated") if sampled else ("split",))
-    assert steps.names[1:] in (["solve"], ["solve", "tail"])
+    # In so few rows, no float32 product can vouch for the last variances of image patches.
+    if sampled and name == "image patches":
+        assert steps.names[1:] == ["solve", "split", "solve"]
+    else:
+        assert steps.names[1:] in (["solve"], ["solve", "tail"])
 
 
 @pytest.mark.parametrize("k", [32, None])
@@ -249,7 +255,9 @@ def test_what_split_products_cannot_resolve_takes_float64(
     x = planted(5000, 130, np.geomspace(1, 1.5e-4, 130)).astype(f4)
     right = reference(x).variances
     assert_keeps_promise(PCA().fit(backend(x)).explained_variance_, right)
-    assert steps.names == ["split", "solve", "float64", "solve"]
+    # Under TF32 a thin product is in float64 too, so it is enough.
+    later = ["tail"] if lowered else ["float64", "solve"]
+    assert steps.names == ["split", "solve", *later]
     assert_keeps_promise(IncrementalPCA().fit(backend(x)).explained_variance_, right)
 
 
@@ -297,6 +305,28 @@ def test_hostile_rows_keep_the_promise(backend, lowered, cases, monkeypatch):
         assert_keeps_promise(stream.explained_variance_, right)
 
     run_cases(cases, run)
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_split_products_bound_an_error_in_a_few_columns(
+    backend, lowered, cases, kind, monkeypatch
+):
+    monkeypatch.setattr(split, "LEAST_WORK", 0)
+    steps = record_steps(monkeypatch)
+
+    def run(rng, notes):
+        x = rng.standard_normal((pick(rng, (3000, 9000)), 40))
+        x = with_near_copies(rng, x, pick(rng, (2, 3)), kind, depth=6).astype(f4)
+        steps.clear()
+        found, right = PCA().fit(backend(x)).explained_variance_, reference(x).variances
+        assert_keeps_promise(found, right)
+        assert steps.names[0] == "split"
+        status = steps.solutions[0].status
+        # Scaling rounds each row as float32 does, which the estimate leaves out.
+        of_rows = 2.0**-23 * np.sqrt(right[0] * right)
+        assert (abs(status.values - right) <= status.errors + of_rows).all()
+
+    run_cases(list(cases)[::2], run)
 
 
 @pytest.mark.parametrize("rows", ["normal", "binary", "two rows", "outlier"])

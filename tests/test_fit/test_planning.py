@@ -46,7 +46,7 @@ def assert_whitens(fitted, x, count, tol):
         ("patch features", f4, 0.99, ["probed", "solve"]),
         ("patch features", f4, None, ["probed", "solve", "tail"]),
         ("patch features", f8, None, ["float64", "solve", "tail"]),
-        ("image patches", f4, None, ["deflated", "solve"]),
+        ("image patches", f4, None, ["deflated", "solve", "tail"]),
         ("image patches", f8, None, ["float64", "solve", "tail"]),
     ],
 )
@@ -95,11 +95,14 @@ def test_dead_columns_need_no_second_pass(steps, standardize):
         assert_each_close(fitted.scale_, right.scale, 1e-5)
 
 
-@pytest.mark.parametrize("deviation", [3e-5, 1e-6])
-def test_a_variance_below_the_promise_is_still_resolved(steps, deviation):
+# The error of a float32 mean could make up all of the second, so a thin product cannot do.
+@pytest.mark.parametrize(
+    ("deviation", "later"), [(3e-5, ["tail"]), (1e-6, ["float64", "solve"])]
+)
+def test_a_variance_below_the_promise_is_still_resolved(steps, deviation, later):
     x = planted(8000, 130, np.r_[np.geomspace(1, 0.05, 129), deviation]).astype(f4)
     found = PCA().fit(x).explained_variance_
-    assert steps.names == ["probed", "solve", "tail"]
+    assert steps.names == ["probed", "solve", *later]
     assert_each_close(found, reference(x).variances, 2e-9 / deviation)
 
 

@@ -1,21 +1,33 @@
 """The estimates of rounding error bound the true errors, on inputs made to defeat them.
 
-`pytest --scale 100` runs a hundred times as many cases.
+`pytest --scale 100` runs a hundred times as many cases. Rounding depends on the BLAS
+kernels, so docs/architecture.md says how to run this on others.
 """
+
+from functools import reduce
 
 import numpy as np
 import pytest
-from answers import PROMISE, assert_each_close, f4, f8, normal_rows, planted, reference
+from answers import (
+    PROMISE,
+    assert_close_to_scale,
+    assert_each_close,
+    f4,
+    f8,
+    normal_rows,
+    planted,
+    reference,
+)
 from backends import host
 from cases import REACH, pick, run_cases
-from hostile import DISTORTIONS, hostile_rows
+from hostile import COLUMNS, DISTORTIONS, hostile_rows, with_near_copies
 from steps import record_steps
 
-from anypca import PCA, IncrementalPCA
+from anypca import PCA, IncrementalPCA, pca, svd
 from anypca._backends import HOST
 from anypca._core.accuracy import measured_eigh_errors
 from anypca._core.eigen import eigenpairs
-from anypca._fit.steps import steering
+from anypca._fit.steps import plan, steering
 
 SHAPES = (1500, 130), (6000, 130), (3000, 200)
 
@@ -26,17 +38,38 @@ def assert_keeps_promise(found, right, dtype):
     assert_each_close(host(found)[covered], right[covered], PROMISE[dtype])
 
 
+def assert_bounds_error(status, right, count, margin=1):
+    """Assert that the first `count` errors are within `margin` times their estimates."""
+    values, errors = status.values, margin * status.errors
+    # The reference has its own error, of a few roundings of the first deviation.
+    errors = (
+        errors + 1e-14 * np.sqrt(right[0] * right[: len(values)]) + 1e-29 * right[0]
+    )
+    # Values may change places within their errors, so sort each end of their ranges.
+    low, high = (-np.sort(-(values + sign * errors)) for sign in (-1, 1))
+    assert (low[:count] <= right[:count]).all()
+    assert (right[:count] <= high[:count]).all()
+
+
+def force_pass(monkeypatch, name):
+    """Make the plan choose this pass for float32 data of 128 features or more."""
+    lowest = {"float32": 1e9, "probed": 0.02, "deflated": 1e-9}[name]
+    guess = steering._Guess(expected=1e9, lowest=lowest)
+    monkeypatch.setattr(steering, "_last_variance", lambda *_: guess)
+    monkeypatch.setattr(steering, "_USUAL_ERROR", 1)
+    monkeypatch.setattr(plan, "SAMPLED_WORK", 0)
+
+
 @pytest.mark.only("numpy")
-@pytest.mark.parametrize("planned", ["by the sample", "probed", "deflated"])
+@pytest.mark.parametrize("planned", [None, "probed", "deflated"])
 def test_an_accepted_estimate_bounds_the_error(cases, planned, monkeypatch):
     steps, kinds = record_steps(monkeypatch), set()
-    if lowest := {"probed": 0.05, "deflated": 1e-9}.get(planned):
-        guess = steering._Guess(expected=1e9, lowest=lowest)
-        monkeypatch.setattr(steering, "_last_variance", lambda *_: guess)
+    if planned:
+        force_pass(monkeypatch, planned)
 
     def run(rng, notes):
         names = [pick(rng, list(DISTORTIONS)) for _ in range(pick(rng, (1, 1, 2)))]
-        (n, d), dtype = pick(rng, SHAPES), f4 if lowest else pick(rng, (f4, f8))
+        (n, d), dtype = pick(rng, SHAPES), f4 if planned else pick(rng, (f4, f8))
         x, k = (
             hostile_rows(rng, n, d, names).astype(dtype),
             pick(rng, (None, 20, d // 2)),
@@ -50,22 +83,146 @@ def test_an_accepted_estimate_bounds_the_error(cases, planned, monkeypatch):
         assert_keeps_promise(fitted.explained_variance_, right, dtype)
         kinds.update(steps.names)
         if steps.names[-1] in ("tail", "solve") and "float32" not in steps.names[-3:]:
-            status = steps.solutions[-1].status
-            m = fitted.n_components_
-            # The reference has its own error, of a few roundings of the first deviation.
-            own = 1e-14 * np.sqrt(right[0] * right[:m]) + 1e-29 * right[0]
-            assert (abs(status.values[:m] - right[:m]) <= status.errors[:m] + own).all()
+            assert_bounds_error(steps.solutions[-1].status, right, fitted.n_components_)
 
     run_cases(cases, run)
     assert (
-        {planned} if lowest else {"float32", "probed", "deflated", "float64"}
+        {planned} if planned else {"float32", "probed", "deflated", "float64"}
     ) <= kinds
 
 
+def test_a_rating_beside_a_near_copy(backend):
+    x, rating = (
+        normal_rows(30_000, 128),
+        np.random.default_rng(1).integers(1, 6, 30_000),
+    )
+    x[:, 0], x[:, 1] = rating, rating + 0.085 * x[:, 1]
+    found = PCA().fit(backend(x.astype(f4))).explained_variance_
+    assert_each_close(host(found)[-1], 0.003578979, 1e-4)
+
+
+@pytest.mark.only("numpy", "torch-as-rtx", "torch-cuda-consumer", "cupy-consumer")
+@pytest.mark.parametrize("planned", ["float32", "probed", "deflated"])
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_an_error_in_a_few_columns_is_seen(backend, cases, kind, planned, monkeypatch):
+    steps = record_steps(monkeypatch)
+    force_pass(monkeypatch, planned)
+
+    def run(rng, notes):
+        x = rng.standard_normal((pick(rng, (5000, 12_000)), 128))
+        x = with_near_copies(rng, x, pick(rng, (2, 2, 3)), kind).astype(f4)
+        center, weights = (
+            rng.random() < 0.8,
+            pick(rng, (None, rng.integers(1, 4, len(x)))),
+        )
+        notes.extend([x.shape, center, weights is None])
+        steps.clear()
+        fitted = PCA(center=center).fit(backend(x), sample_weight=weights)
+        right = reference(x, weights, center=center).variances
+        assert_keeps_promise(fitted.explained_variance_, right, f4)
+        assert steps.names[0] == planned
+        # Whether it is accepted or not. Only half of the promise may go to the estimate.
+        assert_bounds_error(steps.solutions[0].status, right, 128, margin=2)
+
+    run_cases(list(cases)[::6], run)
+
+
+def test_doubted_variances_need_not_be_the_last(monkeypatch):
+    steps = record_steps(monkeypatch)
+    force_pass(monkeypatch, "probed")
+    x = normal_rows(12_000, 128) * np.geomspace(1e-3, 1, 128)
+    x[:, -2:] = (normal_rows(12_000, 1, 1) > 0) * np.array([3.1, 4.3]) + 0.05 * x[
+        :, -2:
+    ]
+    x = x.astype(f4)
+    fitted, right = PCA().fit(x), reference(x)
+    assert steps.names == ["probed", "solve", "tail"]
+    rough = steps.solutions[0].status
+    assert np.flatnonzero(rough.errors > 5e-5 * rough.values).max() < 64
+    assert_bounds_error(steps.solutions[1].status, right.variances, 128)
+    assert_each_close(fitted.explained_variance_, right.variances, PROMISE[f4])
+    assert_close_to_scale(fitted.components_, right.components, 1e-4)
+
+
+def test_a_few_doubted_variances_from_lanczos_need_no_second_pass(monkeypatch):
+    steps = record_steps(monkeypatch)
+    x = normal_rows(6000, 400) * np.arange(1, 401) ** -0.5 + normal_rows(6000, 1, 1)
+    x = x.astype(f4)
+    fitted, right = PCA(12, svd_solver="covariance_eigh").fit(x), reference(x)
+    assert steps.names == ["float32", "solve", "tail"]
+    assert "eigh" not in steps.searches
+    assert_each_close(fitted.explained_variance_, right.variances[:12], 1e-5)
+    assert_bounds_error(steps.solutions[-1].status, right.variances, 12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_error_in_the_mean_is_not_taken_for_a_variance(seed):
+    # The sums of a sorted column err the same way in every panel.
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((12_000, 128))
+    x[:, :3] = COLUMNS["step"](rng, 12_000)[:, None] * rng.uniform(2, 4, 3)
+    with pytest.warns(RuntimeWarning, match="2 of 128"):
+        scores = PCA(whiten=True).fit_transform(x.astype(f4))
+    assert not scores[:, -2:].any()
+
+
+ROUTES = {
+    "fit": lambda x, k: PCA(k).fit(x).explained_variance_,
+    "stream": lambda x, k: IncrementalPCA(k).fit(x).explained_variance_,
+    "stack": lambda x, k: pca(x[None, ...], k).explained_variance[0, :],
+}
+
+
+@pytest.mark.only("numpy", "torch-as-rtx", "torch-cuda", "cupy")
+@pytest.mark.parametrize("route", [*ROUTES, "wide svd"])
+@pytest.mark.parametrize("kind", ["rating", "step", "lognormal"])
+def test_copies_of_a_column_share_their_errors(backend, cases, kind, route):
+    def run(rng, notes):
+        n, count = 3000, pick(rng, (5, 20, 60))
+        a = rng.uniform(1, 2) * COLUMNS[kind](rng, n)
+        b = np.where(
+            rng.random(n) < 10 ** rng.uniform(-2.3, -1.5), rng.permutation(a), a
+        )
+        others = rng.standard_normal((n, 40)) * (a - b).std() * count**0.5 / 2
+        x = np.c_[np.repeat(np.c_[a, b], count, axis=1), others].astype(f4)
+        if route in ROUTES:
+            found, right = ROUTES[route](backend(x), 2), reference(x)
+        else:
+            found = svd(backend(x.T), 2).S ** 2
+            right = reference(x, center=False, ddof=n - 1)
+        assert_keeps_promise(found, right.variances, f4)
+
+    run_cases(list(cases)[::3], run)
+
+
+@pytest.mark.only("numpy", "torch-as-rtx", "torch-cuda", "cupy")
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(("d", "shared"), [(100, 1.7), (500, 1), (1000, 1.7)])
+def test_a_factorial_design_beside_a_shared_factor(backend, d, shared, route):
+    # The columns of a Hadamard matrix are orthogonal, so all later variances are tied.
+    design = np.tile(reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 10), (2, 1))
+    x = (1.1 * (design[:, 2 : d + 2] + shared * design[:, 1:2])).astype(f4)
+    assert_keeps_promise(ROUTES[route](backend(x), 10), reference(x).variances, f4)
+
+
+def test_the_error_of_the_mean_counts_without_centring(monkeypatch):
+    steps = record_steps(monkeypatch)
+    force_pass(monkeypatch, "probed")
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((6000, 128))
+        step = np.where(np.arange(6000) > 3000, 1, -1) * rng.uniform(1, 2)
+        x[:, 0], x[:, 1] = step, step + 10 ** rng.uniform(-1, -0.5)
+        steps.clear()
+        PCA(center=False).fit(x := x.astype(f4))
+        right = reference(x, center=False).variances
+        assert_bounds_error(steps.solutions[0].status, right, 128)
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_probes_do_not_vouch_for_rare_flags(seed, monkeypatch):
-    steps, guess = record_steps(monkeypatch), steering._Guess(expected=1e9, lowest=0.05)
-    monkeypatch.setattr(steering, "_last_variance", lambda *_: guess)
+def test_probes_see_the_error_of_rare_flags(seed, monkeypatch):
+    steps = record_steps(monkeypatch)
+    force_pass(monkeypatch, "probed")
     x = DISTORTIONS["rare twins"](
         np.random.default_rng(seed), normal_rows(6000, 130)
     ).astype(f4)

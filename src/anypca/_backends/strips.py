@@ -40,7 +40,8 @@ def strip_scatter(
     first = next(blocks := iter(blocks))
     (rows, width), with_sums, panel = first[0].shape, first[1] is not None, _panel(spec)
     blocks, strips = itertools.chain([first], blocks), _strips(rows, width)
-    shapes = [(b - a, width - a) for a, b in strips] + [(1, width)] * with_sums
+    shapes = [(b - a, width - a) for a, b in strips]
+    shapes += [(first[1].shape[1], width)] if with_sums else []
 
     def runs() -> Iterator[tuple[Array]]:
         lanes = spec.zeros(max(1, rows // panel), sum(map(math.prod, shapes)))

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from .._backends import Array, ArraySpec
-from .eigen import Eigen
+from .eigen import Eigen, safe_divisor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,16 @@ FLOAT32_RANGE = 200
 PRODUCT_ERROR = 32  # of a long sum of products, relative to its terms' sizes
 EIGH_ERROR = 16  # of each value from `eigh`, relative to the largest
 SVD_ERROR = 8  # of each singular value, relative to the largest
+# Equal terms, and small terms after a huge one, are all rounded the same way. That can give
+# the difference of two columns this many times `PRODUCT_ERROR`.
+BIASED = 3
+# Columns whose squared correlation exceeds this are copies, which may share their errors.
+_COPIES = 0.998
+# If variances are tied, the errors in a row of the matrix add up. They then come to this
+# fraction of `PRODUCT_ERROR`, times the norm of the row's correlations.
+_TIED = 0.45
+# Fewer columns than this cannot err by more than `BIASED` allows for.
+_FEW_COLUMNS = 4
 # In a single pass, these errors can make a zero variance look as large as this fraction of
 # the first variance. So a smaller variance causes no warning.
 _ONE_PASS_NOISE = 2e-14
@@ -47,8 +57,26 @@ def variance_along(vectors: Array, variances: Array) -> Array:
     return ((vectors * vectors) @ variances[..., None])[..., 0]
 
 
+def error_factors(spec: ArraySpec, matrix: Array) -> Array | float:
+    """Return how many times `PRODUCT_ERROR` a plain product may err in each column."""
+    if matrix.shape[-1] < _FEW_COLUMNS:
+        return BIASED
+    xp, inverse = spec.xp, safe_divisor(spec, spec.diagonal(matrix)) ** -0.5
+    squares = matrix * inverse[..., None]
+    squares *= inverse[..., None, :]
+    squares *= squares
+    copies = spec.asarray(xp.count_nonzero(squares > _COPIES, axis=-1))
+    return xp.maximum(BIASED * copies, _TIED * xp.sum(squares, axis=-1) ** 0.5)
+
+
 def product_errors(
-    spec: ArraySpec, matrix: Array, eigen: Eigen, eps: float, mean: Array | None = None
+    spec: ArraySpec,
+    matrix: Array,
+    eigen: Eigen,
+    eps: float,
+    *,
+    factors: Array | float = 1.0,
+    mean: Array | None = None,
 ) -> Array:
     """Estimate the eigenvalue errors of a matrix whose products had precision `eps`.
 
@@ -56,7 +84,7 @@ def product_errors(
     stay accurate beside large ones. A `mean` that was subtracted only after the products
     adds an error of its own, which has the same sign everywhere if the sums were truncated.
     """
-    diagonal = spec.diagonal(matrix)
+    diagonal = spec.diagonal(matrix) * factors
     if mean is None:
         rounding_scale = variance_along(eigen.vectors, diagonal)
     else:

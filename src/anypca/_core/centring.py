@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._backends import Array, ArraySpec, Buffer, spec_of
+from .._backends import Array, ArraySpec, Buffer, noise, spec_of
+
+# `dithered` moves a shift by up to about this fraction of its column's spread. That changes
+# a product by far more than a long sum rounds it, and a mean square by next to nothing.
+_DITHER, _DITHER_SEED = 2.0**-9, 0xD17E_C3
+# The shared errors of fewer columns than this stay within the usual estimate.
+_FEW_COLUMNS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +37,18 @@ def centre(
     if by.inv_scale is not None:
         z *= by.inv_scale[..., None, :]
     return z
+
+
+def dithered(spec: ArraySpec, shift: Array, spread: Array) -> Array:
+    """Move each column's shift a little, by a random amount of its own.
+
+    Columns that hold the same few values, as in a factorial design, would otherwise share
+    their rounding errors. Those would add up as d does, and not as √d.
+    """
+    if shift.shape[-1] < _FEW_COLUMNS:
+        return shift
+    amounts = noise(spec, _DITHER_SEED, slice(0, shift.shape[-1]), 1)[:, 0]
+    return shift + _DITHER * spread * amounts
 
 
 def split_mean(bits: int, origin: Array, offset: Array) -> tuple[Array, Array]:

@@ -1,10 +1,12 @@
-"""The pass that `_core/deflation.py` describes, for a library that writes in place."""
+"""The pass of `_core/deflation.py` and `_core/probes.py`. It writes arrays in place."""
 
 from collections.abc import Iterator
 
 from .._backends import RUN, Array, Buffer
-from .._core.deflation import Deflation, Rounding, assembled, measured_rounding
+from .._core.deflation import Deflation, assembled
+from .._core.eigen import padded
 from .._core.moments import Sums
+from .._core.probes import ProbedSums, Rounding, measured_rounding, probes
 from .blocks import cut
 from .matrix import Block, DataMatrix, scatter_bytes
 
@@ -16,30 +18,36 @@ _SPLIT_ROWS = 256
 def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Sums, Rounding]:
     """Return what `data.sums` would for the covariance, and its measured rounding."""
     spec, float64 = data.spec, data.spec.accumulation
-    (r, d), p = by.directions.shape, by.probes.shape[1]
+    (r, d), q = by.directions.shape, probes(spec, by.gains)
+    # A spare column of the images takes the rows' weights, so one product gives both sums.
+    p = q.shape[1]
+    wider = padded(spec, q, p + 1, -1)
 
     def work(mine: Iterator[slice], _: Buffer | None) -> list[Array]:
-        buffer, scratch, probed = Buffer(), Buffer(), float64.zeros(p, p)
+        buffer, scratch, inner = Buffer(), Buffer(), float64.zeros(p + 1, p + 1)
 
         def pairs() -> Iterator[Block]:
-            nonlocal probed
+            nonlocal inner
             for span in mine:
                 if r:
                     block = _split(data, span, by, buffer, scratch)
                 else:
                     block = data.block(span, None, buffer)
-                images = float64.asarray(block[:, :d] @ by.probes)
-                probed += images.mT @ images
-                yield block, data.sqrt_weights(span)
+                images = block @ wider
+                images[:, p:] = data.sqrt_weights(span)
+                wide = float64.asarray(images)
+                inner += wide.mT @ wide
+                yield block, images
 
-        return [*spec.scatter(pairs()), probed]
+        return [*spec.scatter(pairs()), inner]
 
     spans = data.spans(least=RUN, lanes=True, copies=int(r > 0))
-    extended, sums, probed = data.reduce(spans, work, scatter_bytes(d + r))
+    square, thin, inner = data.reduce(spans, work, scatter_bytes(d + r))
     mass, directions = data.weights.mass, float64.asarray(by.directions)
-    rounding = measured_rounding(float64, extended, probed, by, mass)
-    rows = sums[0, :d] + sums[0, d:] @ directions
-    products = assembled(extended, directions)
+    probed = ProbedSums(square=square, cross=thin, inner=inner, weight=mass)
+    rounding = measured_rounding(float64, probed, q, by)
+    rows = thin[p, :d] + thin[p, d:] @ directions
+    products = assembled(square, directions)
     return Sums(products=products, rows=rows, weights=mass), rounding
 
 

@@ -14,13 +14,14 @@ from .._backends import (
     Buffer,
     float_type,
     memory,
+    spec_of,
     split,
     threads,
 )
 from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
-from .._core.centring import Centring, centre
+from .._core.centring import Centring, centre, dithered
 from .._core.moments import Sums
 from .._errors import MissingValuesError
 from .._options import Names
@@ -39,7 +40,7 @@ Result = TypeVar("Result")
 # Computes the results for a span of rows. It may write them into its last argument.
 Part = Callable[[Any, slice, Buffer | None, Array], Array]
 Work = Callable[[Iterator[slice], Buffer | None], list[Array]]
-# Rows z, and an optional column r for the weighted sum `r.mT @ z`.
+# Rows z, and optional columns r for the weighted sums `r.mT @ z`.
 Block = tuple[Array, Array | None]
 Operands = Callable[[slice], tuple[Array, Array]]  # gives a span's matrix and transpose
 
@@ -229,7 +230,8 @@ class DataMatrix:
     def rough_centring(self, *, covariance: bool) -> Centring:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
-        anchor = spec.asarray(self.read(slice(at, at + 1)))[..., 0, :]
+        first = self.read(slice(at, at + 1))
+        anchor = spec.asarray(first)[..., 0, :]
         runs = sampling.runs_for_mean(n, self.d)
 
         def sample(read: Callable[[slice], Array]) -> Array:
@@ -245,6 +247,9 @@ class DataMatrix:
             # full, it would outweigh the sample if the weights are very uneven.
             r, mass = r[:, 0], spec.xp.sum(r * r) + z.shape[-2] / n
         shift = anchor + (r @ z) / mass
+        # Products in a wider type than the data's have digits to spare.
+        if covariance and spec_of(first).bits == spec.bits:
+            shift = dithered(spec, shift, (r @ spec.xp.abs(z)) / mass)
         if len(runs) == 1 or self.batch or not spec.hardware.on_host:
             return Centring(shift=shift)
         return Centring(shift=shift, inv_scale=sampling.lift_of_tiny_columns(spec, z))

@@ -1,7 +1,7 @@
 """A host matrix that is small enough to process in one step."""
 
 from .._backends import ArraySpec, spec_of
-from .._core.centring import Centring, centre
+from .._core.centring import Centring, centre, dithered
 from .._core.moments import Sums
 from . import blocks
 from .dense import Dense
@@ -29,7 +29,11 @@ class Small(Dense):
     def rough_centring(self, *, covariance: bool) -> Centring:
         own = spec_of(self.x)
         mean = own.ones(self.n) @ own.asarray(self.x) / self.n
-        return Centring(shift=self.spec.asarray(mean))
+        spec, shift = self.spec, self.spec.asarray(mean)
+        # Products in a wider type than the data's have digits to spare.
+        if covariance and own.bits == spec.bits:
+            shift = dithered(spec, shift, abs(spec.asarray(self.x[0, :]) - shift))
+        return Centring(shift=shift)
 
     def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
         assert self.centring is not None

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from .._backends import HOST, Array
 from .._core import accuracy, pairs
-from .._core.accuracy import EIGH_ERROR, PROMISES, variance_along
-from .._core.deflation import measured_errors
+from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, variance_along
 from .._core.eigen import Eigen, eigenpairs_by_size, graded_root, squared_svd
+from .._core.probes import measured_errors
 from .._core.scaling import per_feature, scaled_covariance
 from .matrix import Decomposition, decompose
 from .problem import Problem, Spectrum
@@ -35,13 +35,8 @@ def solve(problem: Problem) -> Spectrum:
         return spectrum
     entry_errors = problem.rounding.entry_errors * _gain(problem) ** 2
     entry_errors = per_feature(problem.scaling, entry_errors)
-    spectrum = replace(
-        spectrum, exposure=replace(spectrum.exposure, entry_errors=entry_errors)
-    )
-    if spectrum.residual_sq_norm is not None:
-        return spectrum
-    total = problem.columns.total.item() or 1.0
-    return replace(spectrum, trace_error=float(float64.xp.sum(errors)) / total)
+    exposure = replace(spectrum.exposure, entry_errors=entry_errors)
+    return replace(spectrum, exposure=exposure)
 
 
 def _has_mixed_units(problem: Problem) -> bool:
@@ -84,14 +79,21 @@ def product_errors(problem: Problem, matrix: Array, eigen: Eigen) -> Array:
         mean = None
         if problem.tensor_cores:
             mean = moments.offset * scaling.ddof_factor**0.5
-        return accuracy.product_errors(float64, matrix, eigen, moments.eps, mean)
+        factors = problem.error_factors(moments.covariance, moments.eps)
+        return accuracy.product_errors(
+            float64, matrix, eigen, moments.eps, factors=factors, mean=mean
+        )
     rounding, gain = problem.rounding, _gain(problem)
-    errors = measured_errors(float64, rounding, eigen, gain, moments.eps)
+    shift = (scaling.origin - moments.origin) + scaling.offset
+    shift = shift if moments.inv_scale is None else shift * moments.inv_scale
+    errors = measured_errors(float64, rounding, eigen.vectors * gain, shift)
     # The rows times i have the same error along a vector as the rows have along that vector
     # times i.
     if scaling.is_complex:
-        turned = replace(eigen, vectors=pairs.rotated(float64, eigen.vectors))
-        errors = errors + measured_errors(float64, rounding, turned, gain, moments.eps)
+        turned = pairs.rotated(float64, eigen.vectors)
+        errors = errors + measured_errors(float64, rounding, turned * gain, shift)
+    # The probes miss a bias in proportion to the covariance, as both their sums have it.
+    errors = errors + PRODUCT_ERROR * moments.eps * float64.xp.abs(eigen.values)
     noise = variance_along(eigen.vectors, float64.diagonal(matrix))
     noise = noise * (_SPLIT_ERROR * moments.eps) ** 2
     return errors + accuracy.noise_errors(float64, eigen.values, noise)

@@ -35,7 +35,7 @@ def rough_eigenpairs(
     return Eigen(values=ritz.values, vectors=ritz.vectors @ block)
 
 
-def forecast(leading: NDArray, total: float, size: int) -> Array:
+def forecast(leading: NDArray, total: float, size: int) -> NDArray:
     """Extend rough leading values with a power law, so that all values sum to `total`."""
     leading = np.maximum(leading, 0.0)
     if len(leading) >= size:
@@ -47,4 +47,5 @@ def forecast(leading: NDArray, total: float, size: int) -> Array:
         power = (low + high) / 2
         tail = known[-1] * ranks**-power
         low, high = (power, high) if tail.sum() > rest else (low, power)
-    return np.concat([known, tail])
+    values: NDArray = np.concat([known, tail])
+    return values

@@ -17,7 +17,8 @@ def solve(problem: Problem) -> Spectrum:
     z, float64 = problem.z, problem.moments.spec
     matrix = z.gram(transposed=True) * z.factor
     found = decompose(problem, matrix, z.spec.eps)
-    errors = product_errors(float64, matrix, found.eigen, z.spec.eps)
+    factors = problem.error_factors(matrix, z.spec.eps)
+    errors = product_errors(float64, matrix, found.eigen, z.spec.eps, factors=factors)
     errors = errors + eigh_error(float64, found.eigen.values)
     return to_components(problem, found.spectrum(float64, errors, z.d))
 

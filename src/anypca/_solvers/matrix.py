@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import HOST, Array, ArraySpec, NDArray
-from .._core.accuracy import EIGH_ERROR, FLOAT32_RANGE, PRODUCT_ERROR, PROMISES
+from .._core.accuracy import BIASED, EIGH_ERROR, FLOAT32_RANGE, PRODUCT_ERROR, PROMISES
 from .._core.eigen import Eigen, eigenpairs, safe_divisor
 from .absorption import Exposure
 from .costs import Shape, matrix_vector_cost
@@ -34,7 +34,7 @@ class Decomposition:
         """Return a `Spectrum` with these errors. Each matrix entry summed `terms` terms."""
         eigen, size = self.eigen, self.matrix.shape[-1]
         whole = eigen.values.shape[-1] == size
-        exposure = None
+        of_products, exposure = BIASED * PRODUCT_ERROR * self.eps, None
         if terms and self.eps >= float64.single.eps / 2:
             diagonal = float64.diagonal(self.matrix)
             exposure = Exposure(terms=terms, diagonal=diagonal, vectors=eigen.vectors)
@@ -42,7 +42,7 @@ class Decomposition:
             values=eigen.values,
             vectors=eigen.vectors,
             errors=errors,
-            trace_error=PRODUCT_ERROR * self.eps + EIGH_ERROR * float64.eps * size,
+            trace_error=of_products + EIGH_ERROR * float64.eps * size,
             basis=lambda: (
                 (eigen if whole else eigenpairs(float64, self.matrix)).vectors
             ),

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._backends import HOST, Array, ArraySpec, NDArray, lazy
+from .._core.accuracy import error_factors
 from .._core.components import rank_bound
-from .._core.deflation import Rounding
 from .._core.moments import Moments, MomentsStatus
+from .._core.probes import Rounding
 from .._core.scaling import Scaling, ScalingStatus
 from .._data import DataMatrix
 from .._data.pairs import Rotated
@@ -66,6 +67,12 @@ class Problem:
         if not self.tensor_cores or self.pass_status is None:
             return None
         return float(self.pass_status.mean_share.item())
+
+    def error_factors(self, matrix: Array, eps: float) -> Array | float:
+        """Return `accuracy.error_factors`, or 1 for products with digits to spare."""
+        return (
+            error_factors(self.moments.spec, matrix) if eps >= self.output.eps else 1.0
+        )
 
     @lazy
     def rank(self) -> Array:

@@ -1,15 +1,20 @@
-"""Recompute the last few variances, when only they may have too much rounding error.
+"""Recompute a few small variances, when only they may have too much rounding error.
 
 Their eigenvectors are nearly right. One more product with the covariance shows how they mix
 with the others, which first-order perturbation undoes, and with each other, which a small
 `eigh` undoes. That is far cheaper than another pass and another large `eigh`.
+
+The pairs in doubt are the *tail*, and the others the *head*. The tail need not come last.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from .._backends import Array
+from .._backends import HOST, Array, ArraySpec, NDArray
 from .._core import accuracy
-from .._core.eigen import Eigen, eigenpairs
+from .._core.accuracy import PRODUCT_ERROR, PROMISES
+from .._core.eigen import Eigen, eigenpairs, padded
 from .._core.scaling import scaled_covariance
 from .._data.operator import CovarianceOperator
 from . import covariance
@@ -17,71 +22,178 @@ from .problem import Problem, Spectrum
 
 # Twice the error of a row's score on one direction, in eps times the row's entries.
 _SCORE_ERROR = 4
+# BLAS multiplies by 32 vectors a third faster than by 31.
+_LANES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pairs(Eigen):
+    errors: Array
+
+
+def suspects(
+    problem: Problem, values: NDArray, errors: NDArray, doubtful: NDArray
+) -> NDArray:
+    """Return the indices of the tail, given which needed variances are `doubtful`.
+
+    It includes the inexact variances that nobody needs, if the needed ones may mix with
+    them too strongly for a correction.
+    """
+    first, k = int(doubtful.argmax()), len(doubtful)
+    is_inexact = ~accuracy.is_safely_accurate(values, errors, problem.output.bits)
+    is_near = errors >= _widest_angle(problem) * (values[k - 1] - values)
+    # If Lanczos found only some values, the last keeps its error, and stands for the rest.
+    end = None if len(values) == problem.shape.d else -1
+    found: NDArray = first + HOST.true_indices((is_inexact & is_near)[first:end])
+    return found
+
+
+def _widest_angle(problem: Problem) -> float:
+    """Return the limit on a correction, which keeps orthonormality to its fourth power."""
+    angle: float = problem.output.eps**0.25
+    return angle
 
 
 def from_covariance(
-    problem: Problem, spectrum: Spectrum, count: int
+    problem: Problem, spectrum: Spectrum, at: NDArray
 ) -> Spectrum | None:
     """Remove the error of `eigh`, which small variances share with the largest."""
+    head, tail = _divided(problem.moments.spec, spectrum, at)
     matrix = scaled_covariance(problem.moments, problem.scaling)
-    found = _corrected(problem, spectrum, spectrum.vectors[-count:, :] @ matrix)
-    if found is None:
+    if (found := _corrected(problem, head, tail, tail.vectors @ matrix)) is None:
         return None
-    eigen = Eigen(values=found.values, vectors=found.vectors)
-    errors = covariance.product_errors(problem, matrix, eigen)
-    return _with_tail_errors(problem, found, errors[-count:])
+    head, tail = found
+    errors = covariance.product_errors(problem, matrix, tail)
+    return _joined(problem, spectrum, head, replace(tail, errors=tail.errors + errors))
 
 
-def from_rows(problem: Problem, spectrum: Spectrum, count: int) -> Spectrum | None:
+def from_rows(problem: Problem, spectrum: Spectrum, at: NDArray) -> Spectrum | None:
     """Also remove the covariance's own rounding error, by a thin product with the rows."""
+    float64, count = problem.moments.spec, len(at)
+    head, tail = _divided(float64, spectrum, at)
+    for operator in _operators(problem):
+        if _resolves(problem, operator, head, tail):
+            break
+    width = count if count < _LANES else _LANES * math.ceil(count / _LANES)
+    image = operator(operator.spec.asarray(padded(float64, tail.vectors, width, -2)))
+    image = float64.asarray(image[:count, :]) * problem.columns.total.item()
+    if (found := _corrected(problem, head, tail, image)) is None:
+        return None
+    rough = _symmetric_pairs(float64, image @ tail.vectors.mT).values
+    xp, (head, tail) = float64.xp, found
+    # Two more errors could make up all of a null variance, but no more than that. The
+    # scores that were rounded are those of the uncorrected vectors, which are larger. And
+    # however precise the operator is, it centres on the mean that the pass found.
+    of_rough = _score_errors(float64, operator, replace(tail, values=rough))
+    of_mean = accuracy.variance_along(tail.vectors, problem.scaling.variances)
+    of_mean = of_mean * (PRODUCT_ERROR * problem.moments.eps) ** 2
+    errors = xp.maximum(
+        _score_errors(float64, operator, tail),
+        xp.minimum(of_rough + of_mean, xp.abs(tail.values)),
+    )
+    return _joined(problem, spectrum, head, replace(tail, errors=tail.errors + errors))
+
+
+def _operators(problem: Problem) -> Iterator[CovarianceOperator]:
+    """Yield ways to multiply by the covariance, each slower and more precise."""
     assert problem.rows is not None
-    float64, total = problem.moments.spec, problem.columns.total
     rows = problem.rows.for_products()
-    operator = CovarianceOperator(rows, problem.scaling, total, problem.output.eps)
-    vectors = operator.spec.asarray(spectrum.vectors[-count:, :])
-    image = float64.asarray(operator(vectors)) * total.item()
-    if (found := _corrected(problem, spectrum, image)) is None:
-        return None
-    noise = accuracy.variance_along(found.vectors[-count:, :], operator.mean_squares)
+    scaling, total = problem.scaling, problem.columns.total
+    yield CovarianceOperator(rows, scaling, total, problem.output.eps)
+    yield CovarianceOperator(rows, scaling, total, 0.0)  # centres before the products
+    if not rows.spec.hardware.slow_float64:
+        wide = rows.replace(spec=rows.spec.accumulation)
+        yield CovarianceOperator(wide, scaling, total, problem.output.eps)
+
+
+def _score_errors(
+    float64: ArraySpec, operator: CovarianceOperator, tail: _Pairs
+) -> Array:
+    noise = accuracy.variance_along(tail.vectors, operator.mean_squares)
     noise = noise * (_SCORE_ERROR * operator.spec.eps) ** 2
-    errors = accuracy.noise_errors(float64, found.values[-count:], noise)
-    return _with_tail_errors(problem, found, errors)
+    return accuracy.noise_errors(float64, tail.values, noise)
 
 
-def _corrected(problem: Problem, spectrum: Spectrum, image: Array) -> Spectrum | None:
-    """Correct the last pairs, given their vectors times the covariance.
+def _resolves(
+    problem: Problem, operator: CovarianceOperator, head: _Pairs, tail: _Pairs
+) -> bool:
+    """Say whether the operator is precise enough for the variances that are promised."""
+    float64, bits = problem.moments.spec, problem.output.bits
+    errors = _score_errors(float64, operator, tail)
+    is_safe = accuracy.is_safely_accurate(tail.values, errors, bits)
+    is_unpromised = tail.values <= PROMISES[bits].smallest_variance * head.values[0]
+    may_be_null = tail.values <= tail.errors
+    return bool(float64.xp.all(is_safe | is_unpromised | may_be_null))
 
-    The errors returned for those pairs cover only the correction. Return None if the pairs
-    mix too strongly with the others for a first-order correction.
+
+def _corrected(
+    problem: Problem, head: _Pairs, tail: _Pairs, image: Array
+) -> tuple[_Pairs, _Pairs] | None:
+    """Correct the tail, given its vectors times the covariance.
+
+    The errors returned for the tail cover only the correction. Return None if it mixes too
+    strongly with the head for a first-order correction.
     """
-    float64, count = problem.moments.spec, image.shape[0]
-    xp, values, errors = float64.xp, spectrum.values, spectrum.errors
-    head, tail = spectrum.vectors[:-count, :], spectrum.vectors[-count:, :]
-    coupling, gaps = image @ head.mT, values[:-count] - values[-count:, None]
-    angles = coupling / gaps
-    # The corrected vectors are orthonormal to within the square of the angles.
-    if not float(xp.sum(angles * angles)) <= problem.output.eps:
+    float64 = problem.moments.spec
+    # Unmix the tail first, so that each of its vectors is corrected with its own eigengaps.
+    xp, own = float64.xp, _symmetric_pairs(float64, image @ tail.vectors.mT)
+    tail = replace(tail, values=own.values, vectors=own.vectors @ tail.vectors)
+    image = own.vectors @ image
+    coupling = image @ head.vectors.mT
+    angles = coupling / (head.values - tail.values[:, None])
+    if not float(xp.sum(angles * angles)) <= _widest_angle(problem) ** 2:
         return None
-    shifts = angles @ coupling.mT
-    inner = image @ tail.mT - shifts
-    small = eigenpairs(float64, (inner + inner.mT) / 2)
+    small = _symmetric_pairs(float64, image @ tail.vectors.mT - angles @ coupling.mT)
+    # Rotate to the second order, which keeps the vectors orthonormal.
+    step = angles @ head.vectors
+    halfway = tail.vectors - step / 2
+    turned = tail.vectors - step - angles @ angles.mT @ tail.vectors / 2
+
     # A shift is as uncertain as the eigengaps that it was divided by.
-    doubt = xp.sum(angles * angles * (errors[:-count] + errors[-count:, None]))
-    of_eigh = accuracy.eigh_error(float64, xp.abs(small.values))
-    tail_errors = (doubt + of_eigh) * float64.ones(count)
-    return replace(
-        spectrum,
-        values=xp.concat([values[:-count], small.values]),
-        vectors=xp.concat(
-            [head + angles.mT @ tail, small.vectors @ (tail - angles @ head)]
-        ),
-        errors=xp.concat([errors[:-count], tail_errors]),
+    squares = (small.vectors @ angles) ** 2
+    doubt = squares @ head.errors + float64.row_sum(squares)[:, 0] * xp.max(tail.errors)
+    errors = doubt + accuracy.eigh_error(float64, xp.abs(small.values))
+    if sum(coupling.shape) < problem.shape.d:
+        # Lanczos found only some pairs. The residual bounds the effect of the others.
+        inside = coupling @ head.vectors + image @ tail.vectors.mT @ tail.vectors
+        errors += xp.linalg.vector_norm(small.vectors @ (image - inside), axis=-1)
+    return (
+        replace(head, vectors=head.vectors + angles.mT @ halfway),
+        _Pairs(values=small.values, vectors=small.vectors @ turned, errors=errors),
     )
 
 
-def _with_tail_errors(problem: Problem, spectrum: Spectrum, more: Array) -> Spectrum:
-    float64, errors, count = problem.moments.spec, spectrum.errors, more.shape[0]
+def _symmetric_pairs(float64: ArraySpec, matrix: Array) -> Eigen:
+    return eigenpairs(float64, (matrix + matrix.mT) / 2)
+
+
+def _divided(
+    float64: ArraySpec, spectrum: Spectrum, at: NDArray
+) -> tuple[_Pairs, _Pairs]:
+    others = HOST.xp.delete(HOST.xp.arange(spectrum.values.shape[0]), at)
+    return _taken(float64, spectrum, others), _taken(float64, spectrum, at)
+
+
+def _taken(float64: ArraySpec, spectrum: Spectrum, at: NDArray) -> _Pairs:
+    indices = tuple(at.tolist())
+    return _Pairs(
+        values=float64.take(spectrum.values, indices, 0),
+        vectors=float64.take(spectrum.vectors, indices, 0),
+        errors=float64.take(spectrum.errors, indices, 0),
+    )
+
+
+def _joined(problem: Problem, rough: Spectrum, head: _Pairs, tail: _Pairs) -> Spectrum:
+    """Return the spectrum with these pairs, from the largest down."""
+    float64 = problem.moments.spec
+    xp, values = float64.xp, float64.xp.concat([head.values, tail.values])
     # Rounding error in the vectors lets this much of the largest variance leak in.
-    least = accuracy.svd_errors(float64, spectrum.values[:1], float64.eps)
-    tail = float64.xp.maximum(errors[-count:] + more, least)
-    return replace(spectrum, errors=float64.xp.concat([errors[:-count], tail]))
+    least = accuracy.svd_errors(float64, head.values[:1], float64.eps)
+    errors = xp.concat([head.errors, xp.maximum(tail.errors, least)])
+    order = xp.argsort(-values, stable=True)
+    return replace(
+        rough,
+        values=xp.take(values, order),
+        vectors=float64.take_rows(xp.concat([head.vectors, tail.vectors]), order),
+        errors=xp.take(errors, order),
+    )

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec, highest, lowest, read
-from ..._core.centring import Centring, centring_on
-from ..._core.deflation import Deflation, Rounding
+from ..._core.centring import Centring, centring_on, dithered
+from ..._core.deflation import Deflation
 from ..._core.eigen import eigenpairs
 from ..._core.moments import (
     Moments,
@@ -19,6 +19,7 @@ from ..._core.moments import (
     moments_from_sums,
     moments_status,
 )
+from ..._core.probes import Rounding
 from ..._core.scaling import Scaling
 from ..._data import DataMatrix
 from ..._data.deflated import deflated_sums
@@ -121,8 +122,7 @@ def safer_pass(
         centring = _with_unit_columns(rows, centring)
         return replace(how, centring=centring, unit_columns=True, deflation=None)
     if highest(status.mean_share) > _MEAN_SHARE and how.centrings < _MOST_CENTRINGS:
-        mean = rows.spec.asarray(moments.origin + moments.offset)
-        centring = replace(centring, shift=mean)
+        centring = replace(centring, shift=rows.spec.asarray(_near_mean(moments)))
         return replace(how, centring=centring, centrings=how.centrings + 1)
     if not finite:
         raise out_of_range("The variances", f"float{bits}")
@@ -177,6 +177,13 @@ def _multiplied_in(data: DataMatrix, how: MomentsPass) -> ArraySpec:
     # The diagonal of a sparse matrix costs as little in float64.
     sparse = data.stored is not None and not how.covariance
     return how.products.accumulation if sparse else how.products
+
+
+def _near_mean(moments: Moments) -> Array:
+    float64 = moments.spec
+    spread = float64.xp.sqrt(float64.xp.abs(moments.variances))
+    spread = spread if moments.inv_scale is None else spread / moments.inv_scale
+    return dithered(float64, moments.origin + moments.offset, spread)
 
 
 def _with_unit_columns(rows: DataMatrix, centring: Centring) -> Centring:

@@ -3,24 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
-from ..._backends import Array, ArraySpec, NDArray, lazy, noise, read
+from ..._backends import Array, ArraySpec, NDArray, read
 from ..._core.deflation import Deflation
 from ..._core.eigen import Eigen, safe_divisor
 from ..._solvers.forecast import forecast, rough_eigenpairs
 
-_PROBES, _PROBE_SEED = 8, 0x9207_E5
-# A column counts as discrete if at least this fraction of its entries equal the entry in
-# the row before.
-_REPEATED_SHARE = 0.4
 # A sum of squares must lie between `tiny` and `huge` raised to this power, which leaves a
 # margin for the rows that were not sampled.
 _SAFE_POWER = 0.6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outlook:
-    values: NDArray  # the forecast variances
-    probed: float  # the fraction of the columns that can be probed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +19,6 @@ class _Status:
     total: Array
     n_varying: Array
     n_out_of_range: Array
-    n_probed: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +43,7 @@ class Sample:
 
         return rough_eigenpairs(self.spec, times, self.z.shape[1], width, steps=steps)
 
-    def outlook(self, leading: Eigen, size: int | None = None) -> Outlook | None:
+    def outlook(self, leading: Eigen, size: int | None = None) -> NDArray | None:
         """Forecast `size` variances, or else one for each column that varies.
 
         Return None if the sample is unusable. This makes one transfer to the host.
@@ -66,26 +55,12 @@ class Sample:
                 total=(flat @ flat)[None],
                 n_varying=spec.row_sum(spec.asarray(self.deviations > 0)),
                 n_out_of_range=spec.row_sum(self.out_of_range),
-                n_probed=spec.row_sum(self.can_be_probed),
             )
         )
-        if (
-            varying := int(status.n_varying.item())
-        ) < 2 or status.n_out_of_range.item():
+        n_varying = int(status.n_varying.item())
+        if n_varying < 2 or status.n_out_of_range.item():
             return None
-        values = forecast(status.leading, status.total.item(), size or varying)
-        return Outlook(values=values, probed=status.n_probed.item() / varying)
-
-    @lazy
-    def can_be_probed(self) -> Array:
-        """0 for a discrete column, such as a flag, and 1 for the others.
-
-        Equal terms are all rounded the same way, so a discrete column has a larger error.
-        Probes average over the columns, and would miss a larger error in only a few.
-        """
-        same = self.spec.asarray(self.z[1:, :] == self.z[:-1, :])
-        count = self.spec.ones(same.shape[0]) @ same
-        return self.spec.asarray(count < _REPEATED_SHARE * same.shape[0])
+        return forecast(status.leading, status.total.item(), size or n_varying)
 
     def deflation(self, directions: Array) -> Deflation:
         """Take orthonormal directions of the sample back to the data's units."""
@@ -93,14 +68,16 @@ class Sample:
         inverse = spec.asarray(self.deviations > 0) / safe_divisor(
             spec, self.deviations
         )
-        remainder = z - (z @ directions.mT) @ directions if directions.shape[0] else z
-        shares = xp.sqrt(spec.ones(z.shape[0]) @ (remainder * remainder))
-        signs = xp.sign(noise(spec, _PROBE_SEED, slice(0, z.shape[1]), _PROBES))
-        weights = self.can_be_probed * inverse / (shares + math.sqrt(spec.eps))
+        units = inverse  # these take the columns of [R T] to those of the sample
+        if directions.shape[0]:
+            scores = z @ directions.mT
+            z = xp.concat([z - scores @ directions, scores], axis=1)
+            units = xp.concat([inverse, spec.ones(directions.shape[0])])
+        shares = xp.sqrt(spec.ones(z.shape[0]) @ (z * z))
         return Deflation(
             directions=directions * self.deviations,
             duals=(directions * inverse).mT,
-            probes=signs * weights[:, None],
+            gains=units / (shares + math.sqrt(spec.eps)),
         )
 
 

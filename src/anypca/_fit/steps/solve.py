@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, NDArray, read
 from ..._core import accuracy
-from ..._core.accuracy import DISCARDED_TOLERANCE, EIGH_ERROR, PROMISES
+from ..._core.accuracy import (
+    BIASED,
+    DISCARDED_TOLERANCE,
+    EIGH_ERROR,
+    PRODUCT_ERROR,
+    PROMISES,
+)
 from ..._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
 from ..._solvers.absorption import absorption_errors
 
 # A product with up to this fraction of the d directions costs far less than a full pass.
-_THIN_SHARE = 1 / 16
+_THIN_SHARE = 1 / 4
 # A product error below this fraction of `eigh`'s error is ignored when deciding whether
 # correcting `eigh`'s error is enough.
 _NEGLIGIBLE = 1e-9
@@ -29,7 +35,8 @@ class Solution:
     solver: str
     spectrum: Spectrum
     status: SpectrumStatus  # on the host
-    rounding: NDArray  # the errors in `status`, without the loss from absorption
+    # The errors in `status`, without those from absorption and from standardising.
+    rounding: NDArray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,28 +73,32 @@ def is_accurate(problem: Problem, solution: Solution) -> bool:
 
 
 def resolve_tail(problem: Problem, solution: Solution) -> Solution | None:
-    """Return an accurate solution if only the last variances needed correcting, or None."""
+    """Return an accurate solution if only some variances needed correcting, or None."""
     values, errors, d = solution.status.values, solution.status.errors, problem.shape.d
-    if solution.solver != "covariance_eigh" or values.shape != (d,):
+    if solution.solver != "covariance_eigh" or values.ndim > 1:
         return None
     doubtful = _in_doubt(problem, solution.status)
-    if not doubtful.any() or not (first := int(doubtful.argmax())):
+    if doubtful[0] or not doubtful.any():
         return None
-    bits, count = problem.output.bits, d - first
+    suspects = tail.suspects(problem, values, errors, doubtful)
+    if not len(suspects):
+        return None
     of_eigh = accuracy.eigh_error(HOST, values)
-    of_products, values = errors[first:] - of_eigh, values[first:]
-    safe = accuracy.is_safely_accurate(values, of_products, bits)
+    of_products = errors[suspects] - of_eigh
+    safe = accuracy.is_safely_accurate(
+        values[suspects], of_products, problem.output.bits
+    )
+    is_thin = len(suspects) <= _THIN_SHARE * d
     if (safe | (of_products <= _NEGLIGIBLE * of_eigh)).all():
-        spectrum = tail.from_covariance(problem, solution.spectrum, count)
-    elif problem.rows and not problem.shape.chunked and count <= _THIN_SHARE * d:
-        spectrum = tail.from_rows(problem, solution.spectrum, count)
+        spectrum = tail.from_covariance(problem, solution.spectrum, suspects)
+    elif is_thin and problem.rows and not problem.shape.chunked:
+        spectrum = tail.from_rows(problem, solution.spectrum, suspects)
     else:
         return None
     if spectrum is None:
         return None
     solution = _with_status(problem, solution.solver, spectrum)
-    in_order = solution.status.values[first - 1] >= solution.status.values[first]
-    return solution if in_order and is_accurate(problem, solution) else None
+    return solution if is_accurate(problem, solution) else None
 
 
 def refine(problem: Problem, solution: Solution) -> Solution:
@@ -115,7 +126,7 @@ def refine(problem: Problem, solution: Solution) -> Solution:
 
 def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
     status, trace_error = solution.status, solution.spectrum.trace_error
-    values, errors = status.values.tolist(), solution.rounding[:k].tolist()
+    values = status.values.tolist()
     rank, total = int(problem.rank.item()), problem.columns.total.item()
     error = trace_error * total / (1 - (problem.mean_share or 0))
     found_all = not status.residual_sq_norm.size
@@ -126,11 +137,11 @@ def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
     if solution.spectrum.graded:
         error = float(solution.rounding[k:rank].sum())
     elif not trace_error:
-        error = errors[0]
+        error = float(solution.rounding[0])
     # The discarded variances were computed directly, so they do not share the errors of the
     # kept ones.
     elif found_all:
-        error = max(error - sum(errors), EIGH_ERROR * HOST.eps * total)
+        error = max(float(solution.rounding[k:].sum()), EIGH_ERROR * HOST.eps * total)
     not_found = 0.0 if found_all or k >= rank else total - math.fsum(values[:rank])
     return Remainder(found=sum(values[k:rank]), not_found=not_found, error=error)
 
@@ -150,7 +161,8 @@ def _in_doubt(problem: Problem, status: SpectrumStatus) -> NDArray:
     # the input, plus an SVD in float64, could cause.
     unpromised = values + errors <= PROMISES[bits].smallest_variance * first
     limit = accuracy.noise_errors(HOST, values, status.input_rounding[..., :k])
-    limit += accuracy.svd_errors(HOST, values, HOST.eps)
+    # No estimate is below the SVD's error, so twice that leaves room for what is added.
+    limit += 2 * accuracy.svd_errors(HOST, values, HOST.eps)
     doubtful &= ~(unpromised & (errors <= limit))
     return doubtful
 
@@ -171,6 +183,10 @@ def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
         )
     )
     rounding = status.errors
+    if problem.options.standardize and problem.rows and solver == "covariance_eigh":
+        # The columns were divided by deviations that have rounding errors of their own.
+        of_scales = BIASED * PRODUCT_ERROR * problem.moments.eps * abs(status.values)
+        status = replace(status, errors=status.errors + of_scales)
     if spectrum.exposure:
         values, total = status.values, problem.columns.total
         lost = absorption_errors(
@@ -180,5 +196,5 @@ def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
             total,
             problem.count(values),
         )
-        status = replace(status, errors=rounding + lost)
+        status = replace(status, errors=status.errors + lost)
     return Solution(solver=solver, spectrum=spectrum, status=status, rounding=rounding)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ..._backends import HOST, Array, NDArray
-from ..._core.accuracy import FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
+from ..._core.accuracy import BIASED, FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
 from ..._core.centring import Centring
 from ..._data import DataMatrix
 from ..._data.sampling import lift_of_tiny_columns
@@ -16,7 +16,7 @@ from ..._options import Options
 from ..._solvers import Shape
 from ..._solvers.problem import count_by_rule
 from .moments_pass import MomentsPass, split_pass
-from .sample import Outlook, Sample, standardised
+from .sample import Sample, standardised
 
 # Up to this number of components, or this fraction of the variance, a plain pass is almost
 # always accurate enough.
@@ -31,22 +31,22 @@ _SAMPLE_ENTRIES = 2**22
 _DEFLATED_COUNTS = 16, 32
 # With fewer features than this, probes cost about as much as float64 products.
 _NARROW = 128
-# On real data, the measured error in a variance is about this many eps, times the typical
-# correlation, divided by √n.
-_USUAL_ERROR = 850
+# On real data, the measured bound on a variance's error is about this many eps, times the
+# typical correlation, times √(d / n).
+_USUAL_ERROR = 160
 # A sample overestimates small variances and may miss rare large rows. So it may show only
 # this fraction of the ratio of the largest variance to the smallest.
 _RANGE_SEEN = 1 / 2
 # A forecast variance may be too high by the factor `_MARGIN`. Real spectra end lower than a
 # power law does, so a further factor grows to `_TAIL_DROP` at the last variance.
-_MARGIN, _TAIL_DROP = 1.5, 4
+_MARGIN, _TAIL_DROP = 1.5, 2
 # On image patches, the last variance is far lower even than that. A wrong forecast wastes a
 # whole pass, so the plan assumes that at most this many rows average out the rounding
 # error.
 _CAUTIOUS_ROWS = 2**15
-# Probes make a pass 5% slower, but repeating it in float64 triples the time. So a plain
-# pass is chosen only if it is accurate enough by this factor.
-_PLAIN_MARGIN = 4
+# Probes make a pass a tenth slower, but correcting a plain pass afterwards costs more. So a
+# plain pass is chosen only if its error, in eps, is small enough by `_PLAIN_MARGIN`.
+_PLAIN_ERROR, _PLAIN_MARGIN = BIASED * PRODUCT_ERROR, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class _Guess:
 class _Look:
     sample: Sample
     directions: Array  # the sample's leading directions
-    outlook: Outlook
+    outlook: NDArray  # the forecast variances
 
 
 def with_forecast(data: DataMatrix, options: Options, shape: Shape) -> Shape:
@@ -74,9 +74,8 @@ def with_forecast(data: DataMatrix, options: Options, shape: Shape) -> Shape:
         return shape
     sample = sample if options.standardize else sample.in_own_units()
     leading = sample.leading(_GLANCE_WIDTH, steps=1)
-    if (outlook := sample.outlook(leading, min(shape.n, shape.d))) is None:
+    if (values := sample.outlook(leading, min(shape.n, shape.d))) is None:
         return shape
-    values = outlook.values
     k = _count(values, options, shape)
     steep = bool(values[0] > FLOAT32_RANGE * _RANGE_SEEN * values[k - 1])
     return replace(shape, guessed_k=k, steep=steep and shape.bits == 32)
@@ -107,17 +106,17 @@ def planned_pass(
         look = _look(rows, is_glance)
     if look is None:
         return plain
-    last = _last_variance(look.outlook.values, options, shape)
+    last = _last_variance(look.outlook, options, shape)
     if data.d < _NARROW:
-        return plain if _resolves(PRODUCT_ERROR, last.expected) else precise
-    if _resolves(PRODUCT_ERROR, last.lowest / _PLAIN_MARGIN):
+        return plain if _resolves(_PLAIN_ERROR, last.expected) else precise
+    if _resolves(_PLAIN_ERROR, last.lowest / _PLAIN_MARGIN):
         return plain
     if _resolves(_measured_error(cautious_n, look.outlook, 0), last.lowest):
         return replace(plain, deflation=look.sample.deflation(spec.zeros(0, data.d)))
 
     if is_glance:
         look = _look(rows, False) or look
-        last = _last_variance(look.outlook.values, options, shape)
+        last = _last_variance(look.outlook, options, shape)
     for count in _DEFLATED_COUNTS:
         if _resolves(_measured_error(cautious_n, look.outlook, count), last.lowest):
             break
@@ -149,15 +148,14 @@ def is_shallow(options: Options, shape: Shape) -> bool:
     return shape.k is None or shape.k <= _SHALLOW_COUNT
 
 
-def _measured_error(n: float, outlook: Outlook, deflated: int) -> float:
+def _measured_error(n: float, outlook: NDArray, deflated: int) -> float:
     """Predict the error that the probes will measure, in units of eps.
 
     `deflated` is the number of directions that the pass takes out.
     """
-    left = outlook.values[deflated:] / outlook.values.sum()
+    left = outlook[deflated:] / outlook.sum()
     correlation = math.sqrt(left @ left)  # the root mean square over all pairs
-    unprobed = (1 - outlook.probed) * PRODUCT_ERROR * float(left.sum())
-    return _USUAL_ERROR * correlation / math.sqrt(n) + unprobed
+    return _USUAL_ERROR * correlation * math.sqrt(len(outlook) / n)
 
 
 def _resolves(roundings: float, variance: float) -> bool:

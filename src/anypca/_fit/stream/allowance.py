@@ -13,6 +13,7 @@ from ..._core.accuracy import (
     DISCARDED_TOLERANCE,
     PRODUCT_ERROR,
     PROMISES,
+    error_factors,
     one_pass_error,
 )
 from ..._core.eigen import eigenpairs, orthonormal, safe_divisor
@@ -54,7 +55,10 @@ class Allowance:
 
 def rounding_errors(moments: Moments, scaling: Scaling) -> NDArray:
     """Return the most that rounding may have moved the scatter along each column."""
-    errors: NDArray = HOST.asarray(scaling.variances) * one_pass_error(moments.d)
+    variances, roundings = scaling.variances, one_pass_error(moments.d)
+    if moments.eps >= HOST.single.eps:  # plain products
+        variances = variances * error_factors(moments.spec, moments.covariance)
+    errors: NDArray = HOST.asarray(variances) * roundings
     return errors * moments.eps * moments.weight
 
 
