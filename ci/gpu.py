@@ -4,8 +4,9 @@
     ci/gpu.sh FOLDER       on the card: write FOLDER/report.md, a step at a time
     ci/gpu.sh --rehearse   the same steps, small, on the emulator and on stand-ins
 
-It needs only the standard library, and exits with 1 if any step failed. A rehearsal also
-needs g++, and a network the first time.
+The steps that matter most run first, and a summary is printed last. It needs only the
+standard library, and exits with 1 if any step failed. A rehearsal also needs g++, and a
+network the first time.
 """
 
 import argparse
@@ -22,82 +23,45 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
+from gpu_steps import GRACE, Report, Step
+
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / "wheels"
-# With all that they need, but for NumPy, safetensors and PyYAML, which are compiled.
+# With all that they need, but for NumPy, safetensors, PyYAML, torch and Triton, which are
+# compiled.
 PURE = (
     "array-api-compat", "narwhals", "threadpoolctl", "tqdm",
     "pytest", "iniconfig", "pluggy", "packaging", "pygments", "pytest-xdist", "execnet",
     "dask", "click", "cloudpickle", "fsspec", "locket", "partd", "toolz",
-    "importlib-metadata", "zipp",
+    "importlib-metadata", "zipp", "flashlib",
 )  # fmt: skip
-SHOWN = ("numpy", "torch", "cupy", "jax", "triton", "cuml", "dask", "array-api-compat")
-# Each step's backend on a card and in a rehearsal, and which of the tests it takes.
-TESTS = {
-    "torch on CUDA": ("torch-cuda", "torch-as-h100", "not test_one_rank"),
-    "CuPy": ("cupy", "cupy", "not test_dask"),
-    "JAX on CUDA": ("jax-cuda", "jax-portable", "not test_dask"),
-    "NCCL, a group of one": ("torch-cuda", "torch-cpu", "test_one_rank"),
-    "Dask over CuPy chunks": ("cupy", "cupy", "test_dask"),
-}
+SHOWN = (
+    "numpy", "torch", "cupy", "jax", "triton", "cuml", "flashlib", "dask",
+    "array-api-compat",
+)  # fmt: skip
+HEADLINE = "tall", "half", "tf32"
 BENCHMARKS = (
-    "tall",
-    "half",
-    "wide",
-    "square",
-    "stack",
-    "stream",
-    "spectra",
-    "tf32",
+    "stream", "half_stream", "stack", "svd", "narrow", "spectra", "wide", "square",
     "embeddings",
+)  # fmt: skip
+# Each library's backend on a card, and in a rehearsal.
+LIBRARIES = {
+    "torch": ("torch-cuda", "torch-as-h100"),
+    "CuPy": ("cupy", "cupy"),
+    "JAX": ("jax-cuda", "jax-portable"),
+}
+CONSUMERS = {
+    "torch": ("torch-cuda-consumer", "torch-as-rtx"),
+    "CuPy": ("cupy-consumer", "cupy-consumer"),
+}
+CONSUMER_TESTS = (
+    "tests/test_backends/test_consumer_cards.py",
+    "tests/test_solvers/test_estimates.py",
 )
-
-
-class Report:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.path, self.failed = folder / "report.md", []
-        self.path.write_text("")
-
-    def write(self, text: str) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(text + "\n")
-        print(text, flush=True)
-
-    def step(
-        self, title: str, arguments: list[str], limit: float, *, table: bool
-    ) -> None:
-        """Run Python in a process of its own, so that no crash reaches another step."""
-        start = time.monotonic()
-        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-u", *arguments], cwd=ROOT, stdout=log, stderr=log,
-                start_new_session=True,
-            )  # fmt: skip
-            try:
-                outcome = (
-                    f"failed ({code})" if (code := process.wait(limit)) else "passed"
-                )
-            except subprocess.TimeoutExpired:
-                outcome = "ran out of time"
-                _stop(process)
-            log.seek(0)
-            output = log.read()[-20_000:].strip()
-        if outcome != "passed":
-            self.failed.append(title)
-        body = output if table else f"```\n{output}\n```"
-        self.write(
-            f"\n## {title}: {outcome} in {time.monotonic() - start:.0f} s\n\n{body}"
-        )
-
-
-def _stop(process: subprocess.Popen) -> None:
-    process.send_signal(signal.SIGINT)  # pytest then prints what it has found so far
-    try:
-        process.wait(5)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+# A spread of the tests takes one in this many, on a card and in a rehearsal.
+SPREAD = 8, 60
+# How the time is shared: a benchmark counts as 1, or as `HEADLINE_SHARE`.
+HEADLINE_SHARE, SPREAD_SHARE, OTHERS_SHARE = 2.5, 9, 3
 
 
 def prepare() -> None:
@@ -135,15 +99,15 @@ def unpack_missing(site: Path) -> None:
 
 
 def emulate_cupy() -> None:
-    """Make `import cupy` give every step the real CuPy, on an emulated RTX 4090."""
+    """Make `import cupy` give every step the real CuPy, on an emulated H100."""
     from emulator import build, settings
 
     folder = build.build("cupy")
-    os.environ.update(settings.environment(folder, "cupy", "rtx"))
+    os.environ.update(settings.environment(folder, "cupy", "h100"))
     sys.path.append(str(folder / "site"))  # so that the report gives its version
 
 
-def describe(report: Report, rehearse: bool) -> None:
+def describe(rehearse: bool) -> str:
     card = "none: a rehearsal on the CPU, whose times mean nothing"
     if not rehearse:
         fields = "name,memory.total,driver_version"
@@ -151,43 +115,85 @@ def describe(report: Report, rehearse: bool) -> None:
             f"nvidia-smi --query-gpu={fields} --format=csv,noheader"
         )
     found = sorted(f"{n} {v}" for n, v in _installed().items() if n.startswith(SHOWN))
-    report.write(f"# anypca on a GPU\n\nCard: {card}\n")
-    report.write(f"Python {platform.python_version()}; {', '.join(found)}")
+    return f"Card: {card}\n\nPython {platform.python_version()}; {', '.join(found)}"
 
 
-def run(report: Report, rehearse: bool, only: list[str], seconds: float) -> None:
-    deadline, installed = time.monotonic() + seconds, _installed()
-    # One library must not take the card's memory, or the cores, from the others.
-    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="1")
-    cores = os.cpu_count() or 1
+def benchmark(case: str, rehearse: bool) -> Step:
+    arguments = ["ci/benchmarks/gpu.py", case, *["--rehearse"] * rehearse]
+    return Step(f"Benchmark {case}", arguments, is_headline=case in HEADLINE)
 
-    def test(title: str) -> None:
-        backend, chosen = TESTS[title][rehearse], TESTS[title][2]
-        if "Dask" in title and "dask" not in installed:
-            return report.write(f"\n## {title}: skipped, as Dask is not installed")
-        pytest = ["-m", "pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider"]
-        pytest += ["tests", "--backends", backend, "-k", f"{backend} and {chosen}"]
-        if chosen.startswith("not"):
-            pytest += ["--one-in", "40"] if rehearse else []
-            pytest += (
-                ["-n", str(min(4, cores // 4))]
-                if cores > 7 and "pytest-xdist" in installed
-                else []
-            )
-        return report.step(title, pytest, 0.4 * seconds, table=False)
 
-    def wanted(title: str) -> bool:
-        return not only or any(word.lower() in title.lower() for word in only)
+def pytest_step(
+    title: str, backend: str, *options: str, may_stop: bool = False
+) -> Step:
+    arguments = ["-m", "pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider"]
+    arguments += ["--backends", backend, "-m", "per_backend", *options]
+    return Step(title, arguments, is_test=True, may_stop=may_stop)
 
-    with ThreadPoolExecutor(min(len(TESTS), cores)) as pool:
-        list(pool.map(test, filter(wanted, TESTS)))
-    cases = [case for case in BENCHMARKS if wanted(f"benchmark {case}")]
-    for done, case in enumerate(cases):
-        # A step may take twice its share of what is left.
-        limit = (deadline - time.monotonic()) * min(1, 2 / (len(cases) - done))
-        arguments = ["ci/benchmarks/gpu.py", case, *["--rehearse"] * rehearse]
-        report.step(f"Benchmark {case}", arguments, max(1, limit), table=True)
-    report.write(f"\nFailed: {', '.join(report.failed) or 'nothing'}.")
+
+def stages(rehearse: bool) -> list[tuple[float, list[Step]]]:
+    """Return groups of steps that run at the same time, each with its share of the time."""
+    installed, cores = _installed(), os.cpu_count() or 1
+    can_share = cores > 7 and "pytest-xdist" in installed
+    workers = ["-n", str(min(4, cores // 5))] * can_share
+    one_in = ["--one-in", str(SPREAD[rehearse])]
+    usual = ["tests", "-k", "not test_one_rank and not test_dask", *workers, *one_in]
+
+    spread = [
+        pytest_step(
+            f"Consumer methods in {name}",
+            backends[rehearse],
+            *CONSUMER_TESTS,
+            *workers,
+            *(["--one-in", "20"] if rehearse else []),
+        )
+        for name, backends in CONSUMERS.items()
+    ]
+    others = []
+    for name, backends in LIBRARIES.items():
+        backend = backends[rehearse]
+        title = f"A spread of the tests of {name}"
+        spread.append(pytest_step(title, backend, *usual, may_stop=not rehearse))
+        title = f"The other tests of {name}"
+        others.append(pytest_step(title, backend, *usual, "--others", may_stop=True))
+    backend = "torch-cpu" if rehearse else "torch-cuda"
+    spread.append(
+        pytest_step("NCCL, a group of one", backend, "tests", "-k", "test_one_rank")
+    )
+    if "dask" in installed:
+        spread.append(
+            pytest_step("Dask over CuPy chunks", "cupy", "tests", "-k", "test_dask")
+        )
+    return [
+        *((HEADLINE_SHARE, [benchmark(case, rehearse)]) for case in HEADLINE),
+        (SPREAD_SHARE, spread),
+        *((1, [benchmark(case, rehearse)]) for case in BENCHMARKS),
+        # They would take the emulator many minutes.
+        *([] if rehearse else [(OTHERS_SHARE, others)]),
+    ]
+
+
+def run(
+    report: Report, planned: list[tuple[float, list[Step]]], seconds: float
+) -> None:
+    deadline = time.monotonic() + seconds - GRACE
+    for done, (share, steps) in enumerate(planned):
+        # A benchmark may take twice its share of what is left. Tests could take any time.
+        most = share if steps[0].is_test else 2 * share
+        fraction = min(1, most / sum(each for each, _ in planned[done:]))
+        end = time.monotonic() + (deadline - time.monotonic()) * fraction
+        with ThreadPoolExecutor(min(len(steps), os.cpu_count() or 1)) as pool:
+            list(pool.map(report.run, steps, [end] * len(steps)))
+
+
+def chosen(
+    planned: list[tuple[float, list[Step]]], words: list[str]
+) -> list[tuple[float, list[Step]]]:
+    def is_wanted(step: Step) -> bool:
+        return not words or any(word.lower() in step.title.lower() for word in words)
+
+    kept = ((share, list(filter(is_wanted, steps))) for share, steps in planned)
+    return [(share, steps) for share, steps in kept if steps]
 
 
 def main() -> int:
@@ -206,13 +212,20 @@ def main() -> int:
     if options.prepare:
         prepare()
         return 0
-    report = Report(options.folder)
+    # A shell starts a background job with Ctrl-C ignored, and the steps would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # One library must not take the card's memory from the others.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with tempfile.TemporaryDirectory() as site:
         unpack_missing(Path(site))
         if options.rehearse:
             emulate_cupy()
-        describe(report, options.rehearse)
-        run(report, options.rehearse, options.only, options.seconds)
+        if not (planned := chosen(stages(options.rehearse), options.only)):
+            parser.error(f"no step's title has any of {options.only}")
+        report = Report(options.folder, describe(options.rehearse))
+        # The emulator's speed says nothing of a card's, so a rehearsal is given longer.
+        run(report, planned, options.seconds * (4 if options.rehearse else 1))
+    report.write(report.summary())
     return int(bool(report.failed))
 
 

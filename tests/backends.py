@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import array_api_compat as compat
 import numpy as np
@@ -18,7 +18,11 @@ USUAL = (
     "cupy", "jax", "jax-cuda", "strict-device", "strict-no-float64", "dpnp",
 )  # fmt: skip
 # These differ from the others in few places, so by default they run only where marked.
-NAMES = (*USUAL, "torch-portable", "torch-as-t4", "torch-as-mps", "jax-portable")
+# A "...-consumer" is any real card, given the methods of one whose float64 is slow.
+NAMES = (
+    *USUAL, "torch-portable", "torch-as-t4", "torch-as-mps", "jax-portable",
+    "torch-cuda-consumer", "cupy-consumer",
+)  # fmt: skip
 
 
 class Missing(Exception):
@@ -71,6 +75,9 @@ def in_float64(backend):
 
 def find(name):
     library, _, variant = name.partition("-")
+    if name.endswith("-consumer"):
+        card = find(name.removesuffix("-consumer"))
+        return replace(card, name=name, active=lambda: cards.as_consumer(library))
     try:
         module = importlib.import_module(library.replace("strict", "array_api_strict"))
     except ImportError as error:

@@ -35,6 +35,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--one-in", type=int, default=1, help="run only so few of the tests"
     )
+    parser.addoption(
+        "--others", action="store_true", help="run the tests that --one-in leaves out"
+    )
 
 
 def pytest_configure(config):
@@ -54,11 +57,12 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    items[:] = [
-        item
-        for i, item in enumerate(items)
-        if i % config.option.one_in == 0 or item.get_closest_marker("in_every_slice")
-    ]
+    def in_slice(i, item):
+        is_marked = item.get_closest_marker("in_every_slice") is not None
+        return i % config.option.one_in == 0 or is_marked
+
+    others = config.option.others
+    items[:] = [item for i, item in enumerate(items) if in_slice(i, item) != others]
 
 
 def pytest_runtest_teardown():

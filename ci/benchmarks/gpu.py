@@ -17,12 +17,14 @@ import torch
 from harness import Call
 
 from anypca import PCA, IncrementalPCA, pca
+from anypca import svd as anypca_svd
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests"))
 from real_spectra import SPECTRA, variances_of  # noqa: E402
 
 DEVICE = "cuda"
+PROMISE = 1e-4  # every case has float32 or half input
 
 
 def falling(*shape: int) -> torch.Tensor:
@@ -73,10 +75,30 @@ def bare(x: torch.Tensor) -> None:
 def by_hand(x: torch.Tensor, k: int) -> torch.Tensor:
     """`torch.cov` and `eigh`, or what takes their place for a wide matrix or a stack."""
     x = x.float()
-    if x.ndim == 2 and x.shape[0] >= x.shape[1]:
+    n, d = x.shape[-2:]
+    if x.ndim == 2 and n >= d:
         return torch.linalg.eigh(torch.cov(x.T))[0].flip(0)[:k]
     z = x - x.mean(-2, keepdim=True)
-    return torch.linalg.eigh(z @ z.mT / (x.shape[-2] - 1))[0].flip(-1)[..., :k]
+    scatter = z.mT @ z if n >= d else z @ z.mT
+    return torch.linalg.eigh(scatter / (n - 1))[0].flip(-1)[..., :k]
+
+
+def stream_by_hand(batches: tuple[torch.Tensor, ...], k: int) -> torch.Tensor:
+    n, d = sum(map(len, batches)), batches[0].shape[1]
+    sums, scatter = torch.zeros(d, device=DEVICE), torch.zeros(d, d, device=DEVICE)
+    for batch in batches:
+        rows = batch.float()
+        sums += rows.sum(0)
+        scatter.addmm_(rows.T, rows)
+    covariance = (scatter - sums.outer(sums) / n) / (n - 1)
+    return torch.linalg.eigh(covariance)[0].flip(0)[:k]
+
+
+def flashlib(x: torch.Tensor, k: int) -> torch.Tensor:
+    from flashlib import PCA
+
+    n = len(x)
+    return PCA(k).fit(x.float()).explained_variance_ * n / (n - 1)  # it divides by n
 
 
 def cuml(name: str, x: torch.Tensor, k: int) -> Any:
@@ -105,12 +127,10 @@ def device_memory(call: Call) -> float:
 def on_card(x: torch.Tensor) -> dict[str, Any]:
     """Return how to measure there. The wait is for the whole device, CuPy's work too."""
     card = {"memory": device_memory, "synchronise": torch.cuda.synchronize}
-    return card if x.is_cuda else {}
+    return {"promise": PROMISE, "starts_cold": True} | (card if x.is_cuda else {})
 
 
-def race(
-    note: str, x: torch.Tensor, k: int, ours: dict[str, Call], peer: str = "PCA"
-) -> None:
+def race(note: str, x: torch.Tensor, k: int, ours: dict[str, Call]) -> None:
     single = x.float()
     contenders = {"bare float32 product": partial(bare, single)} | ours
     contenders["hand-written"] = partial(by_hand, x, k)
@@ -118,7 +138,9 @@ def race(
         torch.pca_lowrank(x.float(), q=k)[1] ** 2 / (x.shape[-2] - 1)
     )
     if x.ndim == 2 and find_spec("cuml"):
-        contenders["cuML"] = partial(cuml, peer, x, k)
+        contenders["cuML"] = partial(cuml, "PCA", x, k)
+    if x.ndim == 2 and x.is_cuda and find_spec("flashlib"):
+        contenders["flashlib"] = partial(flashlib, x, k)
     error = data.worst_error(variances(x, k))
     harness.race(f"{note} {data.label(x, k)}", contenders, error, **on_card(x))
 
@@ -169,26 +191,86 @@ def square(n: int = 20_000, d: int = 8_192, k: int = 50) -> None:
     fits("Square", falling(n, d), k, ())
 
 
-def stack(count: int = 64, n: int = 196, d: int = 384, k: int = 3) -> None:
-    x = falling(count, n, d)
-    ours = {
-        "anypca, torch": lambda: pca(x, k).explained_variance,
-        "anypca, CuPy": lambda: pca(on_cupy(x), k).explained_variance,
-    }
-    race("Stack", x, k, ours)
+def narrow(
+    n: int = 200_000, widths: tuple[int, ...] = (64, 256, 512), k: int = 16
+) -> None:
+    """cuSOLVER takes about 5 ms to start, so a CPU may decompose a small matrix sooner."""
+    for d in widths:
+        x = falling(n, d)
+        ours = {
+            "anypca, torch": partial(fit, x, k),
+            "anypca, torch, eigh on the CPU": partial(fit, x, k, "eigh on the CPU"),
+        }
+        race("Narrow", x, k, ours)
+
+
+# The patch features of some images, the heads of a key-value cache, and image positions.
+STACKS = (64, 196, 384, 3), (144, 4_096, 64, 32), (784, 200, 100, 16)
+
+
+def stack(*shapes: tuple[int, int, int, int]) -> None:
+    def fitted(x: Any, k: int, convert: Any = lambda x: x) -> Any:
+        return pca(convert(x), k).explained_variance
+
+    for *shape, k in shapes or STACKS:
+        x = falling(*shape)
+        ours = {
+            "anypca, torch": partial(fitted, x, k),
+            "anypca, CuPy": partial(fitted, x, k, on_cupy),
+        }
+        race("Stack", x, k, ours)
+
+
+def streamed(batches: Any, k: int, convert: Any = lambda x: x) -> Any:
+    return IncrementalPCA(k).fit_batches(map(convert, batches)).explained_variance_
+
+
+def streams(note: str, x: torch.Tensor, k: int, sizes: tuple[int, ...]) -> None:
+    error = data.worst_error(variances(x, k))
+    for size in sizes:
+        batches = x.split(size)
+        contenders = {
+            "hand-written": partial(stream_by_hand, batches, k),
+            "anypca, torch": partial(streamed, batches, k),
+            "anypca, torch, all rows in one fit": partial(fit, x, k),
+        }
+        if x.dtype != torch.bfloat16:
+            contenders["anypca, CuPy"] = partial(streamed, batches, k, on_cupy)
+        if size == max(sizes) and find_spec("cuml"):
+            contenders["cuML"] = partial(cuml, "IncrementalPCA", x, k)
+        title = f"{note} {data.label(x, k)}, in batches of {size:,}"
+        harness.race(title, contenders, error, **on_card(x))
 
 
 def stream(n: int = 1_000_000, d: int = 1_024, k: int = 128) -> None:
-    def streamed(rows: int, convert: Any = lambda x: x) -> Any:
-        batches = map(convert, x.split(rows))
-        return IncrementalPCA(k).fit_batches(batches).explained_variance_
+    streams("Stream", falling(n, d), k, (1_024, 65_536))
+
+
+def half_stream(n: int = 1_000_000, d: int = 1_024, k: int = 128) -> None:
+    streams("bfloat16 stream", falling(n, d).bfloat16(), k, (1_024, 65_536))
+
+
+def svd(n: int = 8_192, d: int = 2_048, k: int = 128) -> None:
+    """The leading singular triplets of a layer's weights."""
+
+    def from_eigh() -> torch.Tensor:
+        squares, v = torch.linalg.eigh(x.T @ x)
+        values = squares[-k:].sqrt()
+        x @ v[:, -k:] / values  # the left vectors, which the others return too
+        return values.flip(0)
 
     x = falling(n, d)
-    ours = {
-        f"anypca, torch, batches of {r:,}": partial(streamed, r) for r in (1024, 65_536)
+    contenders = {
+        "hand-written": from_eigh,
+        "anypca, torch": lambda: anypca_svd(x, k).S,
+        "anypca, CuPy": lambda: anypca_svd(on_cupy(x), k).S,
+        "torch.linalg.svd": lambda: torch.linalg.svd(x, full_matrices=False).S[:k],
+        "torch.svd_lowrank": lambda: torch.svd_lowrank(x, q=k)[1],
     }
-    ours["anypca, CuPy, batches of 65,536"] = partial(streamed, 65_536, on_cupy)
-    race("Stream", x, k, ours, "IncrementalPCA")
+    right = torch.linalg.eigvalsh(x.double().T @ x.double()).flip(0)[:k].cpu().numpy()
+    of_squares = data.worst_error(right)
+    title = f"SVD {data.label(x, k)}"
+    harness.race(title, contenders, lambda found: of_squares(found**2), **on_card(x))
 
 
 def all_components(title: str, x: torch.Tensor, paths: tuple[str | None, ...]) -> None:
@@ -276,7 +358,8 @@ def embeddings(k: int = 64) -> None:
 # Each case, with its sizes in a rehearsal.
 CASES = {
     tall: (3000, 160, 8), half: (3000, 160, 8), wide: (160, 3000, 8), square: (900, 800, 4),
-    stack: (12, 40, 48, 3), stream: (3000, 160, 8), spectra: (3000, 160),
+    narrow: (3000, (64,), 8), stack: ((12, 40, 48, 3), (12, 90, 16, 4)), svd: (600, 160, 8),
+    stream: (3000, 160, 8), half_stream: (3000, 160, 8), spectra: (3000, 160),
     tf32: (3000, 160, 8), embeddings: (),
 }  # fmt: skip
 

@@ -17,6 +17,7 @@ PATHS = {
     "consumer": {"fast_float64": False, "slow_float64": True},
     "tensor cores": {"half_products": ("float16", "bfloat16")},
     "portable": {"fast_float64": False, "half_products": ()},
+    "eigh on the CPU": {},
 }
 BLOCK = 2**16
 
@@ -33,7 +34,13 @@ def forced(path: str, x: Any) -> Iterator[None]:
             stack.enter_context(
                 patch.object(type(single), "scatter", ArraySpec.scatter)
             )
+        if path == "eigh on the CPU":
+            stack.enter_context(patch.object(type(single), "eigh", _eigh_on_the_cpu))
         yield
+
+
+def _eigh_on_the_cpu(_: ArraySpec, matrix: torch.Tensor) -> list[torch.Tensor]:
+    return [each.to(matrix.device) for each in torch.linalg.eigh(matrix.cpu())]
 
 
 def split_precision(x: torch.Tensor, k: int) -> torch.Tensor:

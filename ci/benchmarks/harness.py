@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import re
 import statistics
 import sys
@@ -71,10 +72,14 @@ def measure(
     *,
     memory: Callable[[Call], float] = host_memory,
     synchronise: Call = lambda: None,
+    starts_cold: bool = False,
+    promise: float = math.inf,
 ) -> dict[str, Result]:
     """Time contenders in turn. One that fails is reported, and has no result.
 
-    `error` is given what a contender returns, unless that is None.
+    `error` is given what a contender returns, unless that is None. A contender of
+    anypca's also fails if its error exceeds `promise`. A slow warm-up counts as a sample,
+    unless the first call `starts_cold`, as on a GPU that compiles its kernels then.
     """
 
     def timed(call: Call, repeats: int) -> tuple[float, Any]:
@@ -95,7 +100,13 @@ def measure(
         except Exception as cause:  # one contender must not stop the others
             failed[name] = f"{type(cause).__name__}: {cause}"[:300]
     contenders = {name: call for name, call in contenders.items() if name not in failed}
-    samples = {n: [warm_up[n]] * (warm_up[n] > SLOWEST_SECONDS) for n in contenders}
+    for name, found in errors.items():
+        if name.startswith("anypca") and found is not None and not found <= promise:
+            failed[name] = (
+                f"Its error of {found:.1e} breaks the promise of {promise:g}."
+            )
+    slowest = math.inf if starts_cold else SLOWEST_SECONDS
+    samples = {n: [warm_up[n]] * (warm_up[n] > slowest) for n in contenders}
     for round_ in range(ROUNDS):
         for name, call in contenders.items():
             guess = min([warm_up[name], *samples[name]])
@@ -110,7 +121,7 @@ def measure(
         for name, call in contenders.items()
     }
     for name, cause in failed.items():
-        print(f"\n{name} failed. {cause}", flush=True)
+        print(f"\nFAILED {name}: {cause}", flush=True)
     _failed.extend(failed)
     return results
 

@@ -20,6 +20,7 @@ METHODS = "fit", "fit_transform"
 # Errors are taken over the variances that anypca's promise covers: down to this share of
 # the first.
 COVERED = {"float32": 1e-8, "float64": 1e-14, "uint8": 1e-14}
+PROMISED = {"float32": 1e-4, "float64": 1e-8, "uint8": 1e-8}
 
 
 class Cell(NamedTuple):
@@ -54,7 +55,9 @@ def cells(method: str, k: Any, x: np.ndarray, right: np.ndarray) -> dict[str, Ce
         name: partial(variances_after, method, estimator, k, x)
         for name, estimator in {"anypca": PCA, **peers}.items()
     }
-    results = measure(contenders, error, memory=lambda _: 0)
+    results = measure(
+        contenders, error, memory=lambda _: 0, promise=PROMISED[x.dtype.name]
+    )
     return {name: Cell(results["anypca"], results[name]) for name in peers}
 
 

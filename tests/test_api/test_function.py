@@ -93,7 +93,7 @@ def one_direction(backend):
 
     A card, real or not, differs from the CPU only in the fit's numbers.
     """
-    return "-as-" in backend.name or backend.name == "torch-cuda"
+    return "-as-" in backend.name or backend.name.startswith("torch-cuda")
 
 
 @in_torch
