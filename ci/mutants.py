@@ -57,7 +57,7 @@ MUTANTS = (
     ("faint", "_core/probes.py", "variances * faint", "variances * 0", "estimates"),
     ("mean's error", "_core/probes.py", "_RMS_MARGIN = 2", "_RMS_MARGIN = 0", "estimates"),
     ("biased", "_core/accuracy.py", "BIASED = 3", "BIASED = 1", "estimates"),
-    ("copies", "_core/accuracy.py", "BIASED * copies", "BIASED + 0 * copies", "estimates"),
+    ("copies", "_core/accuracy.py", "BIASED * spec.asarray(copies)", "BIASED + 0 * norms", "estimates"),
     ("tied errors", "_core/accuracy.py", "_TIED = 0.45", "_TIED = 0.0", "estimates"),
     ("shift dither", "_core/centring.py", "2.0**-9", "0.0", "estimates"),
     ("tail order", "_solvers/tail.py", "xp.argsort(-values, stable=True)", "xp.argsort(0 * values, stable=True)", "estimates"),

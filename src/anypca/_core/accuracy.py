@@ -45,8 +45,8 @@ _COPIES = 0.998
 # If variances are tied, the errors in a row of the matrix add up. They then come to this
 # fraction of `PRODUCT_ERROR`, times the norm of the row's correlations.
 _TIED = 0.45
-# Fewer columns than this cannot err by more than `BIASED` allows for.
-_FEW_COLUMNS = 4
+# With so few columns, it costs less to assume that half of them are copies than to count.
+_FEW_IN_FLOAT32, _FEW_IN_FLOAT64 = 3, 64
 # In a single pass, these errors can make a zero variance look as large as this fraction of
 # the first variance. So a smaller variance causes no warning.
 _ONE_PASS_NOISE = 2e-14
@@ -57,16 +57,18 @@ def variance_along(vectors: Array, variances: Array) -> Array:
     return ((vectors * vectors) @ variances[..., None])[..., 0]
 
 
-def error_factors(spec: ArraySpec, matrix: Array) -> Array | float:
+def error_factors(spec: ArraySpec, matrix: Array, eps: float) -> Array | float:
     """Return how many times `PRODUCT_ERROR` a plain product may err in each column."""
-    if matrix.shape[-1] < _FEW_COLUMNS:
-        return BIASED
-    xp, inverse = spec.xp, safe_divisor(spec, spec.diagonal(matrix)) ** -0.5
-    squares = matrix * inverse[..., None]
-    squares *= inverse[..., None, :]
-    squares *= squares
-    copies = spec.asarray(xp.count_nonzero(squares > _COPIES, axis=-1))
-    return xp.maximum(BIASED * copies, _TIED * xp.sum(squares, axis=-1) ** 0.5)
+    xp, size = spec.xp, int(matrix.shape[-1])
+    if size <= (_FEW_IN_FLOAT32 if eps > spec.eps else _FEW_IN_FLOAT64):
+        return BIASED * max(1, size // 2)
+    variances = safe_divisor(spec, spec.diagonal(matrix))
+    # Each squared correlation, times the variance of its row.
+    squares = matrix / variances[..., None, :]
+    squares *= matrix
+    copies = xp.count_nonzero(squares > _COPIES * variances[..., None], axis=-1)
+    norms = xp.sqrt(squares @ spec.ones(size) / variances)
+    return xp.maximum(BIASED * spec.asarray(copies), _TIED * norms)
 
 
 def product_errors(

@@ -37,7 +37,7 @@ def rough_eigenpairs(
 
 def forecast(leading: NDArray, total: float, size: int) -> NDArray:
     """Extend rough leading values with a power law, so that all values sum to `total`."""
-    leading = np.maximum(leading, 0.0)
+    leading = leading.clip(0.0, None)
     if len(leading) >= size:
         return leading[:size]
     known = leading[: int(_TRUSTED_SHARE * len(leading))]

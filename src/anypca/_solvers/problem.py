@@ -70,9 +70,9 @@ class Problem:
 
     def error_factors(self, matrix: Array, eps: float) -> Array | float:
         """Return `accuracy.error_factors`, or 1 for products with digits to spare."""
-        return (
-            error_factors(self.moments.spec, matrix) if eps >= self.output.eps else 1.0
-        )
+        if eps < self.output.eps:
+            return 1.0
+        return error_factors(self.moments.spec, matrix, eps)
 
     @lazy
     def rank(self) -> Array:

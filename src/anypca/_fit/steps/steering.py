@@ -20,7 +20,7 @@ from .sample import Sample, standardised
 
 # Up to this number of components, or this fraction of the variance, a plain pass is almost
 # always accurate enough.
-_SHALLOW_COUNT, _SHALLOW_FRACTION = 16, 0.95
+_SHALLOW_COUNT, _SHALLOW_FRACTION = 16, 0.9
 # The rows and vectors of a first, quick sample (a *glance*). The directions to deflate are
 # found from the larger sample below.
 _GLANCE_ROWS, _GLANCE_WIDTH = 128, 16

@@ -55,10 +55,11 @@ class Allowance:
 
 def rounding_errors(moments: Moments, scaling: Scaling) -> NDArray:
     """Return the most that rounding may have moved the scatter along each column."""
-    variances, roundings = scaling.variances, one_pass_error(moments.d)
+    roundings: Array = one_pass_error(moments.d)
     if moments.eps >= HOST.single.eps:  # plain products
-        variances = variances * error_factors(moments.spec, moments.covariance)
-    errors: NDArray = HOST.asarray(variances) * roundings
+        factors = error_factors(moments.spec, moments.covariance, moments.eps)
+        roundings = PRODUCT_ERROR * factors
+    errors: NDArray = HOST.asarray(scaling.variances * roundings)
     return errors * moments.eps * moments.weight
 
 
