@@ -91,7 +91,8 @@ class Report:
                 r"\d+ (?:passed|failed|errors?)\b", each.output[-_LINE:]
             )
             steps.append(f"- {each}" + f" ({', '.join(counts)})" * bool(counts))
-            failures += (f"- {line}" for line in each.failures)
+            where = "" if each.step.is_test else f"{each.step.title}: "
+            failures += (f"- {where}{line}" for line in each.failures)
             if each.has_failed and not each.failures and each.output:  # it crashed
                 failures.append(f"- {each.step.title}: {each.output.splitlines()[-1]}")
         parts = [

@@ -139,7 +139,9 @@ def race(note: str, x: torch.Tensor, k: int, ours: dict[str, Call]) -> None:
     )
     if x.ndim == 2 and find_spec("cuml"):
         contenders["cuML"] = partial(cuml, "PCA", x, k)
-    if x.ndim == 2 and x.is_cuda and find_spec("flashlib"):
+    # Between these shapes flashlib decomposes an n × n matrix, which would use up the time.
+    n, d = x.shape[-2:]
+    if x.ndim == 2 and x.is_cuda and not d < n < 4 * d and find_spec("flashlib"):
         contenders["flashlib"] = partial(flashlib, x, k)
     error = data.worst_error(variances(x, k))
     harness.race(f"{note} {data.label(x, k)}", contenders, error, **on_card(x))
@@ -194,7 +196,8 @@ def square(n: int = 20_000, d: int = 8_192, k: int = 50) -> None:
 def narrow(
     n: int = 200_000, widths: tuple[int, ...] = (64, 256, 512), k: int = 16
 ) -> None:
-    """cuSOLVER takes about 5 ms to start, so a CPU may decompose a small matrix sooner."""
+    """cuSOLVER takes about 5 ms to start, so four CPU threads may decompose sooner."""
+    torch.set_num_threads(4)  # flashlib sets this for the whole process in any case
     for d in widths:
         x = falling(n, d)
         ours = {

@@ -61,8 +61,9 @@ def race(
     title: str, contenders: dict[str, Call], error: Callable[[Any], float], **how: Any
 ) -> dict[str, Result]:
     """Measure contenders, and print their times as multiples of the first one's."""
+    print(f"\n### {title}", flush=True)  # above any failures
     results = measure(contenders, error, **how)
-    _print(title, results)
+    _print(results)
     return results
 
 
@@ -132,9 +133,9 @@ def failures(*, everyone: bool = False) -> str | None:
     return f"Failed: {'; '.join(names)}" if names else None
 
 
-def _print(title: str, results: dict[str, Result]) -> None:
+def _print(results: dict[str, Result]) -> None:
     ours = next(iter(results.values())).seconds
-    print(f"\n### {title}\n\n| | ms | Time ratio | Error | Extra MB |")
+    print("\n| | ms | Time ratio | Error | Extra MB |")
     print("|---|--:|--:|--:|--:|")
     for name, r in results.items():
         error = "" if r.error is None else f"{r.error:.0e}"

@@ -12,6 +12,7 @@ from answers import (
     PROMISE,
     assert_close_to_scale,
     assert_each_close,
+    c8,
     f4,
     f8,
     normal_rows,
@@ -164,6 +165,30 @@ def test_an_error_in_the_mean_is_not_taken_for_a_variance(seed):
     with pytest.warns(RuntimeWarning, match="2 of 128"):
         scores = PCA(whiten=True).fit_transform(x.astype(f4))
     assert not scores[:, -2:].any()
+
+
+def test_corrected_null_directions_avoid_features_of_no_weight():
+    weights = np.ones(40)
+    weights[[1, 20, 30]] = 0
+    for seed in range(60):
+        x = normal_rows(320, 40, seed).astype(f4)
+        x[:, 5] = x[:, 6] = x[:, 3]
+        fitted = PCA(feature_weight=weights).fit(x)
+        assert_close_to_scale(
+            fitted.components_ @ fitted.components_.T, np.eye(37), 1e-6
+        )
+        assert not fitted.explained_variance_[-2:].any()
+
+
+@pytest.mark.only("numpy")
+def test_both_parts_of_a_complex_variance_are_doubted_alike(cases):
+    # The imaginary columns are zero, so they have no rounding error of their own.
+    def run(rng, notes):
+        x = with_near_copies(rng, rng.standard_normal((4000, 40)), 3).astype(c8)
+        fitted = PCA().fit(x)
+        assert_keeps_promise(fitted.explained_variance_, reference(x).variances, c8)
+
+    run_cases(cases, run)
 
 
 ROUTES = {

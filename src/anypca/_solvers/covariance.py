@@ -80,6 +80,10 @@ def product_errors(problem: Problem, matrix: Array, eigen: Eigen) -> Array:
         if problem.tensor_cores:
             mean = moments.offset * scaling.ddof_factor**0.5
         factors = problem.error_factors(moments.covariance, moments.eps)
+        if scaling.is_complex and not isinstance(factors, int | float):
+            # Both columns of a feature share its variance, and so its error.
+            larger = float64.xp.maximum(factors[..., ::2], factors[..., 1::2])
+            factors = pairs.twice(float64, larger)
         return accuracy.product_errors(
             float64, matrix, eigen, moments.eps, factors=factors, mean=mean
         )

@@ -31,20 +31,18 @@ class _Pairs(Eigen):
     errors: Array
 
 
-def suspects(
-    problem: Problem, values: NDArray, errors: NDArray, doubtful: NDArray
-) -> NDArray:
-    """Return the indices of the tail, given which needed variances are `doubtful`.
+def suspects(problem: Problem, values: NDArray, errors: NDArray) -> NDArray:
+    """Return the indices of the tail: the inexact variances among those that are needed.
 
-    It includes the inexact variances that nobody needs, if the needed ones may mix with
-    them too strongly for a correction.
+    It includes later ones, if the needed ones may mix with them too strongly for a
+    correction.
     """
-    first, k = int(doubtful.argmax()), len(doubtful)
     is_inexact = ~accuracy.is_safely_accurate(values, errors, problem.output.bits)
-    is_near = errors >= _widest_angle(problem) * (values[k - 1] - values)
+    gaps = values[problem.count(values) - 1] - values
+    is_near = errors >= _widest_angle(problem) * gaps
     # If Lanczos found only some values, the last keeps its error, and stands for the rest.
     end = None if len(values) == problem.shape.d else -1
-    found: NDArray = first + HOST.true_indices((is_inexact & is_near)[first:end])
+    found: NDArray = HOST.true_indices((is_inexact & is_near)[:end])
     return found
 
 
@@ -186,10 +184,13 @@ def _taken(float64: ArraySpec, spectrum: Spectrum, at: NDArray) -> _Pairs:
 def _joined(problem: Problem, rough: Spectrum, head: _Pairs, tail: _Pairs) -> Spectrum:
     """Return the spectrum with these pairs, from the largest down."""
     float64 = problem.moments.spec
-    xp, values = float64.xp, float64.xp.concat([head.values, tail.values])
+    xp = float64.xp
     # Rounding error in the vectors lets this much of the largest variance leak in.
     least = accuracy.svd_errors(float64, head.values[:1], float64.eps)
-    errors = xp.concat([head.errors, xp.maximum(tail.errors, least)])
+    errors = xp.maximum(tail.errors, least)
+    # A variance within its own error is null, and its direction means nothing.
+    values = xp.concat([head.values, xp.where(tail.values > errors, tail.values, 0.0)])
+    errors = xp.concat([head.errors, errors])
     order = xp.argsort(-values, stable=True)
     return replace(
         rough,

@@ -77,11 +77,12 @@ def resolve_tail(problem: Problem, solution: Solution) -> Solution | None:
     values, errors, d = solution.status.values, solution.status.errors, problem.shape.d
     if solution.solver != "covariance_eigh" or values.ndim > 1:
         return None
-    doubtful = _in_doubt(problem, solution.status)
-    if doubtful[0] or not doubtful.any():
-        return None
-    suspects = tail.suspects(problem, values, errors, doubtful)
-    if not len(suspects):
+    suspects = tail.suspects(problem, values, errors)
+    if (
+        not len(suspects)
+        or 0 in suspects
+        or not _in_doubt(problem, solution.status).any()
+    ):
         return None
     of_eigh = accuracy.eigh_error(HOST, values)
     of_products = errors[suspects] - of_eigh
