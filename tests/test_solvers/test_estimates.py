@@ -191,6 +191,45 @@ def test_both_parts_of_a_complex_variance_are_doubted_alike(cases):
     run_cases(cases, run)
 
 
+def test_a_plain_estimate_allows_for_pairs_of_flags(monkeypatch):
+    steps, rng = record_steps(monkeypatch), np.random.default_rng(0)
+    force_pass(monkeypatch, "float32")
+    flags = np.repeat(rng.random((6000, 100)) < 0.3, 2, axis=1)
+    # Each pair has a small variance of its own, far from the others.
+    flags[:, ::2] ^= rng.random((6000, 100)) < np.geomspace(0.002, 0.2, 100)
+    x = (flags * rng.uniform(1, 2, 200)).astype(f4)
+    PCA().fit(x)
+    assert_bounds_error(steps.solutions[0].status, reference(x).variances, 200)
+
+
+def test_probes_do_not_vouch_for_columns_that_the_sample_missed(monkeypatch):
+    steps = record_steps(monkeypatch)
+    force_pass(monkeypatch, "probed")
+    for start in range(1000, 2000, 100):
+        x = normal_rows(12_000, 128)
+        x[:, :2] = 0
+        x[start : start + 150, 0], x[start : start + 149, 1] = 9.1, 12.3
+        steps.clear()
+        PCA().fit(x := x.astype(f4))
+        assert_bounds_error(steps.solutions[0].status, reference(x).variances, 128)
+
+
+def test_a_plain_estimate_counts_the_copies_of_a_column(monkeypatch):
+    steps = record_steps(monkeypatch)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        a = rng.lognormal(0, 3.5, 1000)
+        b = np.where(rng.random(1000) < 0.1, rng.permutation(a), a)
+        x = np.repeat(np.c_[a, b], 60, axis=1).astype(f4)
+        steps.clear()
+        PCA(2).fit(x)
+        assert steps.names[0] == "float32"
+        rough = steps.solutions[0]
+        assert (
+            abs(rough.status.values[1] - reference(x).variances[1]) <= rough.rounding[1]
+        )
+
+
 ROUTES = {
     "fit": lambda x, k: PCA(k).fit(x).explained_variance_,
     "stream": lambda x, k: IncrementalPCA(k).fit(x).explained_variance_,
@@ -280,10 +319,15 @@ def test_rows_that_mislead_a_sample_keep_the_promise(backend, cases, name):
 
 @pytest.mark.only("numpy", "torch-as-rtx", "torch-cuda", "cupy")
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
-@pytest.mark.parametrize(("d", "count", "size"), [(32, 4, 3e3), (64, 1, 6e3)])
-def test_a_few_huge_rows_do_not_absorb_the_others(backend, estimator, d, count, size):
+@pytest.mark.parametrize(
+    ("d", "count", "size", "own"),
+    [(32, 4, 3e3, 0.3), (64, 1, 6e3, 0.3), (128, 1, 9e3, 1)],
+)
+def test_a_few_huge_rows_do_not_absorb_the_others(
+    backend, estimator, d, count, size, own
+):
     # Each comes first in a block, so float32 drops the products of the rows after it.
-    x = (normal_rows(400_000, 1) + 0.3 * normal_rows(400_000, d, 1)).astype(f4)
+    x = (normal_rows(400_000, 1) + own * normal_rows(400_000, d, 1)).astype(f4)
     x[4096 * (96 - np.arange(count)) + 1] = size * np.resize([1, -1], d)
     right = np.linalg.eigvalsh(np.cov(x.T, dtype=f8))[::-1]
     assert_keeps_promise(estimator(2).fit(backend(x)).explained_variance_, right, f4)

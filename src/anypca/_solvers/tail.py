@@ -21,7 +21,7 @@ from . import covariance
 from .problem import Problem, Spectrum
 
 # Twice the error of a row's score on one direction, in eps times the row's entries.
-_SCORE_ERROR = 4
+_SCORE_ERROR = 4.5
 # BLAS multiplies by 32 vectors a third faster than by 31.
 _LANES = 8
 
