@@ -67,7 +67,7 @@ def error_factors(spec: ArraySpec, matrix: Array, eps: float) -> Array | float:
     squares = matrix / variances[..., None, :]
     squares *= matrix
     copies = xp.count_nonzero(squares > _COPIES * variances[..., None], axis=-1)
-    norms = xp.sqrt(squares @ spec.ones(size) / variances)
+    norms = xp.sqrt(xp.sum(squares, axis=-1) / variances)
     return xp.maximum(BIASED * spec.asarray(copies), _TIED * norms)
 
 
