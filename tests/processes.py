@@ -11,7 +11,9 @@ def in_a_process(function, *args, check=True, **environment):
     """The arguments arrive as text."""
     path = function.__code__.co_filename
     call = f"runpy.run_path({path!r})[{function.__name__!r}](*sys.argv[1:])"
-    command = [sys.executable, "-c", f"import runpy, sys; {call}", *map(str, args)]
+    # Collect before the exit, as gloo's threads abort if they outlive the interpreter.
+    program = f"import gc, runpy, sys; {call}; gc.collect()"
+    command = [sys.executable, "-c", program, *map(str, args)]
     return subprocess.run(
         command, check=check, env=os.environ | environment, timeout=300
     )

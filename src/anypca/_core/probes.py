@@ -92,17 +92,18 @@ def measured_errors(
     leverage = 2 * xp.abs(vectors @ shift)
     vectors = xp.concat([vectors, vectors @ rounding.directions.mT], axis=-1)
     is_probed = gains * gains * variances >= _FAINT
-    faint, spreads = float64.asarray(~is_probed), xp.where(is_probed, gains**-2, 0.0)
+    faint = float64.asarray(~is_probed)
+    units = xp.where(is_probed, gains**-2, 0.0)  # the variances that the probes assume
 
     # Each entry between a faint and a probed column occurs twice in vᵀEv, but is seen once.
     y = vectors @ (rounding.residuals * (1 + faint[:, None]))
-    x = vectors @ (probes(float64, gains) * spreads[:, None])
-    spread = safe_divisor(float64, float64.row_sum(x * x))
-    slope = float64.row_sum(x * y) / spread
-    scatter = float64.row_sum((y - slope * x) ** 2) / (_COUNT - 1)
-    bound = (xp.abs(slope) + _STANDARD_ERRORS * xp.sqrt(scatter / spread))[:, 0]
+    x = vectors @ (probes(float64, gains) * units[:, None])
+    x_squares = safe_divisor(float64, float64.row_sum(x * x))
+    slope = float64.row_sum(x * y) / x_squares
+    unexplained = float64.row_sum((y - slope * x) ** 2) / (_COUNT - 1)
+    bound = (xp.abs(slope) + _STANDARD_ERRORS * xp.sqrt(unexplained / x_squares))[:, 0]
 
     assumed = BIASED * PRODUCT_ERROR * float64.single.eps * variances * faint
-    squared_lengths = variance_along(vectors, spreads)
+    squared_lengths = variance_along(vectors, units)
     of_mean = leverage * xp.sqrt(squared_lengths) * rounding.mean_error
     return bound * squared_lengths + of_mean + variance_along(vectors, assumed)

@@ -1,7 +1,7 @@
 """Two ways to find the small variances that squaring loses: QR, and a second pass."""
 
 from .._backends import Array
-from .._core.accuracy import svd_errors
+from .._core.accuracy import PRODUCT_ERROR, svd_errors
 from .._core.eigen import Eigen, eigenpairs, graded_root, squared_svd
 from .._data.blocks import cut
 from .gram import to_components
@@ -47,10 +47,13 @@ def _decomposed(problem: Problem, factor: Array) -> Eigen:
 
 
 def _spectrum(problem: Problem, eigen: Eigen, transposed: bool) -> Spectrum:
+    eps = problem.z.spec.eps
+    of_svd = svd_errors(problem.moments.spec, eigen.values, eps)
+    of_own_squares = PRODUCT_ERROR * eps * eigen.values
     spectrum = Spectrum(
         values=eigen.values,
         vectors=eigen.vectors,
-        errors=svd_errors(problem.moments.spec, eigen.values, problem.z.spec.eps),
+        errors=of_svd + of_own_squares,
         trace_error=0.0,
         basis=lambda: eigen.vectors,
     )

@@ -138,7 +138,7 @@ def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
     if solution.spectrum.graded:
         error = float(solution.rounding[k:rank].sum())
     elif not trace_error:
-        error = float(solution.rounding[0])
+        error = float(solution.rounding[-1])
     # The discarded variances were computed directly, so they do not share the errors of the
     # kept ones.
     elif found_all:
