@@ -66,6 +66,8 @@ def test_cards(name, capability, float64, halves):
 )
 def test_amd_cards(backend, monkeypatch, architecture, float64, has_tf32):
     spec = spec_of(backend(np.ones(1, f4)))
+    if backend.library == "cupy" and spec.hardware.ignores_tf32:
+        pytest.skip("CuPy does not turn TF32 on for the card that it really has")
     if backend.library == "torch":
         card = SimpleNamespace(gcnArchName=architecture, total_memory=2**34)
         getter, flag = "torch.cuda.get_device_properties", "torch.version.hip"
