@@ -154,6 +154,7 @@ def test_a_matrix_too_large_for_the_cards_eigh_is_never_formed(backend, shape):
         ValueError, match="at most 23,000 rows.*at most 5,590 components"
     ):
         make_plan(data, replace(options, n_components=6000), data.spec)
+    needs_torch("2.9")
     with pytest.raises(ValueError, match="traced fit.*at most 23,000 rows"):
         pca(x, 10)
 
