@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .hardware import Hardware, MatmulType
+from .hardware import Hardware
 from .portable import (
     Array,
     ArraySpec,
@@ -56,9 +56,6 @@ class NumPySpec(ViewsComplex, ArraySpec):
             joined += np.tile(bias, _JOINED_ROWS)
         rest += bias
         return y
-
-    def matmul_type(self) -> MatmulType:
-        return "float32"
 
     def asarray(self, x: Array) -> Array:
         host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)

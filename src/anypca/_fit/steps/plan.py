@@ -130,8 +130,9 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
     splits, lowered = can_split(data), spec.for_products() is not spec
     if splits and lowered and splits_in_place_of_krylov(options, shape, spec):
         solver = shape.direct
+    # Whatever it costs, Krylov is the only choice if the direct solver cannot run.
     is_auto = options.solver == "auto" and not data.batch
-    if is_auto and not shape.direct_fits(spec) and shape.has_few_vectors:
+    if is_auto and shape.has_few_vectors and not shape.direct_fits(spec):
         solver = "krylov"
     check_workspace(spec, solver, shape)
     if (
