@@ -50,6 +50,8 @@ __all__ = [
 _ROTATION_STEPS, _ROTATION_TOL = 20_000, 1e-10
 # Symmetric data starts on a stationary point, so the first step is nudged by this much.
 _NUDGE = 1e-4
+# A long row is rounded more coarsely, by up to this many times the average variance.
+_LONGEST_ROW = 4
 
 
 @documented
@@ -526,7 +528,8 @@ def _rounding_distance(model: Model) -> float:
     """Return the Q that rounding alone may give a row inside the subspace."""
     scale = 1.0 if model.scale is None else HOST.asarray(model.scale)
     mean = HOST.asarray(model.mean) / scale
-    return float(model.spec.eps**2 * (PRODUCT_ERROR**2 * model.total + (mean**2).sum()))
+    of_products = model.spec.eps**2 * (PRODUCT_ERROR**2 * model.total + (mean**2).sum())
+    return float(of_products) + _LONGEST_ROW * model.input_rounding
 
 
 def _of_rows(

@@ -15,6 +15,7 @@ from .arrays import (
 from .lazy import lazy
 from .numpy import HOST, highest, lowest
 from .portable import Array, ArraySpec, ArrayT, NDArray, library_of
+from .precision import EXACT, Precision, precision_named, precision_of
 from .random import noise, seed_from
 from .sums import RUN, Buffer
 from .torch import TorchSpec

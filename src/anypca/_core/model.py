@@ -92,6 +92,8 @@ class Model:
     unweighted_scale: Array | None = None
     n_dropped: int = 0  # columns of no weight
     absent: Array | None = None  # (d,): 1 for a column that was missing throughout
+    # For rows of a narrower type than the model's: the total variance of their rounding.
+    input_rounding: float = 0.0
     n_iter: int = 0  # the number of EM steps
     thresholds: Array | None = None  # (k,): the thresholds of parallel analysis
     # (2, m), after parallel analysis: the largest discarded variances, and below them

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import Array, ArraySpec, spec_of
+from .._backends import EXACT, Array, ArraySpec, Precision, spec_of
 from .centring import Centring
 from .sketch import Sketch
 
@@ -40,6 +40,7 @@ class Moments:
     offset: Array
     covariance: Array  # divided by the weight; d × d, or only its diagonal
     eps: float  # the epsilon of the least precise products that were used
+    precision: Precision = EXACT  # of the rows, as they were given
     # If set, `covariance` is that of the columns multiplied by these factors.
     inv_scale: Array | None = None
     sketch: Sketch | None = None  # approximates the rest of a diagonal covariance
@@ -92,7 +93,12 @@ class Sums:
 
 
 def moments_from_sums(
-    spec: ArraySpec, sums: Sums, centring: Centring, counts: RowCounts, eps: float
+    spec: ArraySpec,
+    sums: Sums,
+    centring: Centring,
+    counts: RowCounts,
+    eps: float,
+    precision: Precision,
 ) -> Moments:
     """Return the moments of rows that had this `centring`. Overwrites `sums.products`."""
     offset = sums.rows / sums.weights
@@ -107,6 +113,7 @@ def moments_from_sums(
         offset=offset if inv_scale is None else offset / inv_scale,
         covariance=second,
         eps=eps,
+        precision=precision,
         inv_scale=inv_scale,
     )
 
@@ -161,6 +168,7 @@ def merge(a: Moments, b: Moments) -> Moments:
         offset=(a.origin - origin) + offset,
         covariance=matrix,
         eps=max(a.eps, b.eps),
+        precision=a.precision.mixed(b.precision, q),
         inv_scale=a.inv_scale,
     )
 

@@ -6,7 +6,7 @@ This is also the one place that says which columns are constant.
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import Array, ArraySpec, spec_of
+from .._backends import Array, ArraySpec, Precision, spec_of
 from .._options import Options
 from . import pairs
 from .accuracy import SVD_ERROR
@@ -38,7 +38,7 @@ class Scaling:
 
 
 def column_scaling(moments: Moments, options: Options, eps: float) -> Scaling:
-    """Return the scaling for data whose own float type has the precision `eps`."""
+    """Return the scaling for results whose float type has the precision `eps`."""
     moments = _with_joint_variances(moments) if options.is_complex else moments
     if options.standardize:
         sizes = _sizes(moments.origin, options.is_complex)
@@ -100,7 +100,9 @@ def _standardised(moments: Moments, sizes: Array, ddof: float, eps: float) -> Sc
     """
     spec, variances, origin = moments.spec, moments.variances, moments.origin
     xp, ddof_factor = spec.xp, moments.weight / (moments.weight - ddof)
-    rounding = eps * (sizes if moments.inv_scale is None else sizes * moments.inv_scale)
+    rounding = max(eps, moments.precision.of_mean) * sizes
+    if moments.inv_scale is not None:
+        rounding = rounding * moments.inv_scale
     above_rounding = variances > rounding**2
     deviations = xp.sqrt(safe_divisor(spec, variances * ddof_factor))
     if moments.inv_scale is not None:
@@ -184,10 +186,17 @@ def per_feature(scaling: Scaling, variances: Array) -> Array:
     return pairs.pair_sums(spec_of(variances), variances)
 
 
-def input_rounding(scaling: Scaling, eps: float) -> Array:
-    """Return the variance that rounding the input to `eps` could give each column."""
-    from_mean = (0.5 * eps * scaling.origin * scaling.inv_scale) ** 2
-    return (SVD_ERROR * eps) ** 2 * scaling.variances + per_feature(scaling, from_mean)
+def input_rounding(scaling: Scaling, precision: Precision, eps: float) -> Array:
+    """Return the variance that rounding the input could give each column.
+
+    The input counts as no more precise than the results, whose type has this `eps`.
+    """
+    of_spread = max(SVD_ERROR * eps, precision.of_spread)
+    of_mean = max(eps / 2, precision.of_mean)
+    from_steps = (of_mean * scaling.origin * scaling.inv_scale) ** 2
+    if precision.least:
+        from_steps = from_steps + (precision.least * scaling.inv_scale) ** 2
+    return of_spread**2 * scaling.variances + per_feature(scaling, from_steps)
 
 
 def noise_peak(moments: Moments) -> float:

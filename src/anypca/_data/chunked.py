@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
-from .._backends import Array, ArraySpec, spec_of
+from .._backends import Array, ArraySpec, Precision, spec_of
 from .._core.centring import Centring
 from .._core.moments import RowCounts
 from .._options import Names
@@ -25,6 +25,7 @@ class Source(Protocol):
     d: int
     pieces: int
     spec: ArraySpec
+    precision: Precision
     sparse: bool
     is_complex: bool  # if so, d is twice the number of features
     ordered: bool  # its pieces are visited in turn, in this thread
@@ -66,6 +67,10 @@ class Chunked(DataMatrix):
     @property
     def is_sparse(self) -> bool:
         return self.source.sparse
+
+    @property
+    def precision(self) -> Precision:
+        return self.source.precision
 
     def prepared(self, prepare: Prepare) -> "Chunked":
         return self.replace(prepare=prepare, checksums=[])

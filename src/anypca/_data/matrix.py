@@ -12,8 +12,10 @@ from .._backends import (
     Array,
     ArraySpec,
     Buffer,
+    Precision,
     float_type,
     memory,
+    precision_of,
     spec_of,
     split,
     threads,
@@ -105,6 +107,10 @@ class DataMatrix:
     @property
     def is_sparse(self) -> bool:
         return self.stored is not None
+
+    @property
+    def precision(self) -> Precision:
+        return precision_of(self.x)
 
     def unweighted(self) -> Self:
         return self.replace(weights=Weights.equal(self.n))

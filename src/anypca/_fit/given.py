@@ -11,6 +11,7 @@ from .._backends import (
     is_complex,
     library_of,
     memory,
+    precision_of,
     spec_of,
 )
 from .._core.accuracy import PRODUCT_ERROR
@@ -25,14 +26,18 @@ _SLACK = 64
 # fraction of the largest eigenvalue is an error as large as the leading components, which
 # makes them meaningless.
 _MOST_NEGATIVE = 0.1
-# Each entry is assumed to have an error of this many eps of the matrix's own type.
-_ENTRY_ROUNDINGS = 8
+# Each entry is assumed to have an error of this many eps of the matrix's own type. One of
+# a half type was summed in float32, and so errs by only a few times its one rounding.
+_ENTRY_ROUNDINGS, _HALF_MARGIN = 8, 4
 
 
 def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Moments:
     """Return the `Moments` for a covariance `matrix` whose divisor was n - ddof."""
     spec, shape = spec_of(matrix), tuple(matrix.shape)
     n = amount("n_samples", n_samples)
+    error = max(
+        _ENTRY_ROUNDINGS * spec.eps, _HALF_MARGIN * precision_of(matrix).of_mean
+    )
     float64, xp = spec.factorization, spec.factorization.xp
     if len(shape) != 2 or not shape[0] == shape[1] > 0 or spec.is_sparse(matrix):
         raise ValueError(
@@ -65,6 +70,7 @@ def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Momen
     _check_definite(
         HOST.asarray(xp.linalg.eigvalsh(unit)),
         slack,
+        error,
         has_negative_variance=bool(xp.any(xp.linalg.diagonal(matrix) < 0)),
     )
     matrix = (matrix / 2 + matrix.T / 2) * ((n - ddof) / n)
@@ -73,16 +79,16 @@ def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Momen
         origin=origin,
         offset=0 * origin,
         covariance=matrix,
-        eps=max(HOST.eps, spec.eps * _ENTRY_ROUNDINGS / PRODUCT_ERROR),
+        eps=max(HOST.eps, error / PRODUCT_ERROR),
     )
 
 
 def _check_definite(
-    values: NDArray, slack: float, *, has_negative_variance: bool
+    values: NDArray, slack: float, error: float, *, has_negative_variance: bool
 ) -> None:
     """Warn of negative eigenvalues of the correlations, or refuse those that are large."""
     least, most = values.min(), values.max()
-    if least >= -slack * max(1.0, most):
+    if least >= -max(slack * max(1.0, most), error):
         return
     cause = (
         "covariance is not positive semi-definite: as correlations it has the "

@@ -15,6 +15,7 @@ from .._backends import (
     float_type,
     is_complex,
     is_dask,
+    precision_of,
     spec_of,
     threads,
 )
@@ -34,7 +35,7 @@ class Graph:
         x = features_last(x, feature_positions(x.shape, axis, fitting=True))
         self.x = x = x.copy().compute_chunk_sizes() if math.isnan(x.shape[-1]) else x
         self.weights = weights if weights is None else _aligned(weights, x)
-        self.is_complex = is_complex(x._meta)
+        self.is_complex, self.precision = is_complex(x._meta), precision_of(x._meta)
         n, self.d = math.prod(x.shape[:-1]), int(x.shape[-1]) * (1 + self.is_complex)
         self.n = None if math.isnan(n) else int(n)
         self.pieces, self.spec = math.prod(x.numblocks[:-1]), spec_of(as_array(x._meta))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from .._axes import Axis, feature_positions
-from .._backends import Array, as_array, is_complex, is_dask, spec_of
+from .._backends import Array, as_array, is_complex, is_dask, precision_of, spec_of
 from .._data import DataMatrix, matrix_of
 from .._data.blocks import cut
 from .._data.chunked import Result, Tick
@@ -54,7 +54,7 @@ class Store:
             check_shape(weights, samples, "sample_weight")
         empty, length = self.read(slice(0, 0)), shape[self.along]
         self.weights, self.spec = weights, spec_of(empty)
-        self.is_complex = is_complex(empty)
+        self.is_complex, self.precision = is_complex(empty), precision_of(empty)
         self.d = math.prod(shape[at] for at in self.positions) * (1 + self.is_complex)
         self.n: int | None = math.prod(samples)
         self.sparse = self.spec.is_sparse(empty)

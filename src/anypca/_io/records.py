@@ -8,7 +8,7 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from .._backends import HOST, Array, library_of, spec_of
+from .._backends import HOST, Array, Precision, library_of, spec_of
 from .._core.model import Discarded, Model
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
@@ -51,7 +51,11 @@ _MODEL_ARRAYS = {
     "feature_deviations": "feature_deviations",
 }
 # Format 2 added these keys. They are saved only if they are in use.
-_LATER_VALUES = {"n_dropped": "n_dropped", "n_iter": "n_iter"}
+_LATER_VALUES = {
+    "n_dropped": "n_dropped",
+    "n_iter": "n_iter",
+    "input_rounding": "input_rounding",
+}
 _LATER_ARRAYS = {
     "deviations": "unweighted_scale",
     "absent": "absent",
@@ -60,6 +64,7 @@ _LATER_ARRAYS = {
 }
 _COUNT_VALUES = {"weight": "weight", "live": "nonzero"}
 _MOMENT_VALUES = {"eps": "eps"}
+_PRECISION_VALUES = {"of_spread": "of_spread", "of_mean": "of_mean", "least": "least"}
 _MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
 _STREAM_VALUES = {"d": "d", "batches": "batches"}
@@ -217,6 +222,8 @@ def _from_moments(part: str, moments: Moments) -> Record:
     header[part] |= _values_of(counts, _COUNT_VALUES)
     if round(counts.effective) != counts.nonzero:
         header[part]["effective"] = counts.effective
+    if moments.precision.of_mean:
+        header[part]["precision"] = _values_of(moments.precision, _PRECISION_VALUES)
     if sketch:
         name = f"{part}_sketch"
         header[name] = _values_of(sketch, _SKETCH_VALUES)
@@ -237,7 +244,9 @@ def _to_moments(part: str, record: Record, d: int, *, sketched: bool) -> Moments
     )
     shapes = {} if sketched else {"covariance": (d, d)}
     values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
-    return Moments(**values, counts=counts, sketch=sketch)
+    given = header[part].get("precision", {})
+    precision = Precision(**{_PRECISION_VALUES[key]: x for key, x in given.items()})
+    return Moments(**values, counts=counts, precision=precision, sketch=sketch)
 
 
 def _flatten(prefix: str, source: object, values: Table, arrays: Table) -> Record:

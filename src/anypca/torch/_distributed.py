@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from .._api.incremental import IncrementalPCA, check_match
-from .._backends import HOST, ArraySpec, TorchSpec, spec_of
+from .._backends import HOST, ArraySpec, Precision, TorchSpec, spec_of
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
 from .._fit.merging import merged
@@ -36,6 +36,7 @@ class _Scalars:
 
     counts: RowCounts
     eps: float
+    precision: Precision
     sketch: _SketchScalars | None
 
 
@@ -157,7 +158,12 @@ def _scalars(moments: Moments | None) -> _Scalars | None:
             standardize=moments.sketch.standardize,
             lossy=moments.sketch.lossy,
         )
-    return _Scalars(counts=moments.counts, eps=moments.eps, sketch=sketch)
+    return _Scalars(
+        counts=moments.counts,
+        eps=moments.eps,
+        precision=moments.precision,
+        sketch=sketch,
+    )
 
 
 def _exchange(mine: _Report, group: Group) -> list[_Report]:
@@ -228,5 +234,6 @@ def _broadcast(
         offset=packed[1],
         covariance=packed[2] if about else packed[2:],
         eps=scalars.eps,
+        precision=scalars.precision,
         sketch=sketch,
     )

@@ -9,11 +9,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._backends import HOST, ArraySpec, spec_of, split
+from .._backends import HOST, ArraySpec, precision_named, spec_of, split
 from .._backends.sums import inner
 from .._backends.tracing import one_op
 from .._core import affine
-from .._core.accuracy import PRODUCT_ERROR, PROMISES, variance_along
+from .._core.accuracy import PRODUCT_ERROR, PROMISES, SVD_ERROR, variance_along
 from .._core.moments import covariance
 from .._data.blocks import DEVICE_BYTES
 from .._docs import documented
@@ -21,12 +21,14 @@ from .._fit.traced import layer
 from .._options import Whiten, Whitening, amount, axis, count, flag
 from ._module import WideModule, along, buffer_type, is_readable
 
-# n_components, whiten, whiten_eps and whiten_power, as plain values for a compiler.
-Settings = tuple[int, Whiten, float, float]
+# n_components, whiten, whiten_eps, whiten_power and the name of the input's type, as plain
+# values for a compiler.
+Settings = tuple[int, Whiten, float, float, str]
 # A running covariance was rounded once, where the error estimates assume this many times.
 _AVERAGED = 16
 # On a CPU, rows are widened in up to so many blocks of at least so many, within the cache.
 _MOST_BLOCKS, _BLOCK_ROWS = 8, 1024
+_HALF_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +104,7 @@ class BatchWhitening(WideModule):
     running_covariance_lo: Tensor  # the digits that float32 cannot hold
     num_rows_tracked: Tensor
     _solved: _Solved | None = None
+    _input_type = "float32"  # the last one seen, whose rounding is not to be amplified
 
     def __init__(
         self,
@@ -167,6 +170,8 @@ class BatchWhitening(WideModule):
             If `x` is complex or has the wrong number of features, or if a training
             batch has fewer than two samples.
         """
+        if isinstance(x, Tensor):
+            self._input_type = _HALF_TYPES.get(x.dtype, "float32")
         function = self._train_on if self.training else self._evaluate
         expected = self.n_features, "BatchWhitening", "features"
         y = along(self.feature_axis, function, x, self.running_mean.dtype, expected)
@@ -178,7 +183,8 @@ class BatchWhitening(WideModule):
 
     @property
     def _settings(self) -> Settings:
-        return self.n_components, self.whiten, self.whiten_eps, self.whiten_power
+        whitening = self.whiten, self.whiten_eps, self.whiten_power
+        return self.n_components, *whitening, self._input_type
 
     @property
     def _covariance(self) -> tuple[Tensor, Tensor]:
@@ -312,11 +318,7 @@ def _whitened(
         scatter, sums = map(total, _Sums.apply(z, splits))  # type: ignore[no-untyped-call]
         matrix = covariance(scatter.clone(), sums / n, n)
         eps = _split_method(own, d).eps if splits else own.accumulation.eps
-        return (
-            sums / n,
-            matrix,
-            _matrix(spec, matrix, settings, layer.Rounding(products=eps, rows=own.eps)),
-        )
+        return sums / n, matrix, _matrix(spec, matrix, settings, eps, own.eps)
 
     # All ranks must choose alike, whatever the sizes of their batches.
     splits = split.pays_for_covariance(own, math.inf if pooled else rows, d)
@@ -371,17 +373,24 @@ def _running_matrix(_: bool, settings: Settings, high: Tensor, low: Tensor) -> T
         widest, low = spec.accumulation, _valid(high, low)
         has_low = widest.asarray((low != 0).any())
         eps = (spec.eps + has_low * (widest.eps - spec.eps)) / _AVERAGED
-        rounding = layer.Rounding(products=eps, rows=spec.eps)
         matrix = widest.asarray(high) + low
-        there = _matrix(spec.for_products(), matrix, settings, rounding)
+        there = _matrix(spec.for_products(), matrix, settings, eps, spec.eps)
         return cast(Tensor, spec.asarray(there))
 
 
 def _matrix(
-    spec: ArraySpec, matrix: Tensor, settings: Settings, rounding: layer.Rounding
+    spec: ArraySpec,
+    matrix: Tensor,
+    settings: Settings,
+    products_eps: Any,
+    rows_eps: float,
 ) -> Tensor:
     """Return the map from centred rows to results, given their covariance."""
-    k, kind, whiten_eps, power = settings
+    k, kind, whiten_eps, power, input_type = settings
+    of_rows = SVD_ERROR * rows_eps
+    if input_type != "float32":
+        of_rows = precision_named(input_type).of_spread
+    rounding = layer.Rounding(products=products_eps, rows=of_rows)
     whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
     axes = layer.axes_of(spec, matrix, k, whitening, rounding)
     steps = affine.forward(spec, axes, whitening, None)

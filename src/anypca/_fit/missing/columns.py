@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from ..._backends import HOST, Array, NDArray
+from ..._backends import HOST, Array, NDArray, Precision
 from ..._backends.sums import add_up
 from ..._core.centring import Centring
 from ..._core.eigen import safe_divisor
@@ -20,6 +20,7 @@ class Columns:
     missing: NDArray  # the total weight of the rows that have no value
     n_rows: int  # the number of rows that have any weight
     n_observed: NDArray  # for each column, how many of those rows have a value
+    precision: Precision
 
     @property
     def weight(self) -> float:
@@ -34,6 +35,7 @@ class Columns:
             offset=0 * self.means,
             covariance=self.variances,
             eps=HOST.eps,
+            precision=self.precision,
         )
 
 
@@ -57,6 +59,7 @@ def observed_columns(data: DataMatrix) -> Columns:
         missing=missing,
         n_rows=round(n_rows.item()),
         n_observed=n_observed,
+        precision=data.precision,
     )
 
 

@@ -74,6 +74,7 @@ def expectation(
         Centring(shift=gaussian.frame.shift, inv_scale=gains),
         RowCounts(weight=weight, nonzero=round(nonzero), effective=nonzero),
         float64.with_bits(gaussian.frame.bits).eps,
+        data.precision,
     )
     moments = merged(complete, unscaled(with_gaps))
     return Expectation(

@@ -141,7 +141,7 @@ def _with_gradients(x: Array, w: Array | None, job: Job) -> Fitted:
     model, kept = fit.model, host_spectrum(fit.model).leading(k)
     check_variances(output, kept)
 
-    rows = traced.scaled(spec, x, w, options, output.eps)
+    rows = traced.scaled(spec, x, w, options, output.eps, data.precision)
     unit = safe_divisor(spec, spec.detach(rows.total))
     found = traced.Decomposed(
         eigen=Eigen(values=model.variances / unit, vectors=model.components),

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ..._backends import Array, memory
+from ..._backends import Array, memory, precision_of
 from ..traced import fit, gradients
 from .results import Job, Results, results_of, scores_of
 
@@ -27,7 +27,7 @@ def fit_traced(x: Array, w: Array | None, job: Job) -> Results:
     rows = xp.where(good[..., None], rows, 0.0)
     w = None if w is None else xp.where(good, w, 1 + options.ddof)
 
-    scaled = fit.scaled(spec, rows, w, options, output.eps)
+    scaled = fit.scaled(spec, rows, w, options, output.eps, precision_of(x))
     found = fit.decomposed(spec, scaled, k * options.parts, output.bits)
     axes, ratios = gradients.differentiable(
         spec, scaled, found, options, job.whitening, output.bits

@@ -88,7 +88,9 @@ def run_pass(data: DataMatrix, how: MomentsPass) -> Measured:
             sums, eps = split_sums(rows)
         else:
             sums = rows.sums(covariance=how.covariance, products=products)
-    moments = moments_from_sums(float64, sums, centring, data.weights.counts, eps)
+    moments = moments_from_sums(
+        float64, sums, centring, data.weights.counts, eps, data.precision
+    )
     status = moments_status(moments)
     return Measured(moments=moments, rows=rows, status=status, rounding=rounding)
 

@@ -11,7 +11,7 @@ from .plan import Plan
 
 
 def make_problem(measured: Measured, scaling: Scaling, plan: Plan) -> Problem:
-    rounding = input_rounding(scaling, plan.output.eps)
+    rounding = input_rounding(scaling, measured.moments.precision, plan.output.eps)
     columns, pass_status = scaling_status(scaling, rounding), measured.status
     if pass_status is None:
         (columns,) = read(columns)

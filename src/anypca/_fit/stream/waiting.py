@@ -76,6 +76,8 @@ def copy_that_can_wait(data: DataMatrix) -> Array | None:
     # Bytes are always finite, and are multiplied fastest unconverted.
     if holds_bytes(data):
         return xp.asarray(x, copy=True)
+    if type_name(x).startswith("float8"):  # few operations take it, and it is rare
+        return None
     copy = xp.astype(x, float_type(x), copy=True)
     flat = xp.reshape(copy, (-1,))
     size = float(spec.probe(flat) if type_name(copy) == "float16" else flat @ flat)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from ..._backends import Array, ArraySpec
+from ..._backends import Array, ArraySpec, Precision
 from ..._core import components, pairs
 from ..._core.accuracy import eigh_error, product_errors, svd_errors, variance_along
 from ..._core.centring import Centring, centre
@@ -81,9 +81,14 @@ def with_single_rows(spec: ArraySpec, w: Array, options: Options) -> Array:
 
 
 def scaled(
-    spec: ArraySpec, x: Array, w: Array | None, options: Options, eps: float
+    spec: ArraySpec,
+    x: Array,
+    w: Array | None,
+    options: Options,
+    eps: float,
+    precision: Precision,
 ) -> Scaled:
-    """Centre, scale and weigh rows that were rounded to `eps`."""
+    """Centre, scale and weigh rows of this `precision`, for results with this `eps`."""
     xp, x, (n, d) = spec.xp, spec.asarray(x), x.shape[-2:]
     anchor, counts = spec.detach(x)[..., :1, :], RowCounts.unweighted(n)
     roots = has_weight = spec.ones(n, 1)
@@ -106,7 +111,7 @@ def scaled(
     z = centre(spec, x, centring) * roots
     squares, rows = xp.sum(z * z, axis=-2), xp.sum(z * roots, axis=-2)
     sums = Sums(products=squares, rows=rows, weights=counts.weight)
-    moments = moments_from_sums(spec, sums, centring, counts, spec.eps)
+    moments = moments_from_sums(spec, sums, centring, counts, spec.eps, precision)
 
     scaling = column_scaling(moments, options, eps)
     inv_scale = scaling.inv_scale
@@ -131,7 +136,9 @@ def scaled(
         weight=counts.weight,
         scaling=scaling,
         in_use=columns_in_use(spec, options, d),
-        noise=spec.detach(noise_peak(moments) * input_rounding(scaling, eps)),
+        noise=spec.detach(
+            noise_peak(moments) * input_rounding(scaling, precision, eps)
+        ),
         total=xp.sum(scaling.variances, axis=-1, keepdims=True),
         rank=components.rank_bound(spec, n_varying, counts.nonzero, options),
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec
-from ..._core.accuracy import SVD_ERROR, variance_along
+from ..._core.accuracy import variance_along
 from ..._core.components import without_null_variances
 from ..._core.eigen import Eigen, safe_divisor
 from ..._core.model import Axes
@@ -13,10 +13,10 @@ from . import fit, gradients
 
 @dataclass(frozen=True, kw_only=True)
 class Rounding:
-    """The eps of the products that made a covariance, and of the rows to whiten."""
+    """The rounding errors of a covariance, and of the rows to whiten."""
 
-    products: Array  # a number, or an array of no axes
-    rows: float
+    products: Array  # their eps: a number, or an array of no axes
+    rows: float  # a standard deviation, relative to the column's own
 
 
 def axes_of(
@@ -66,6 +66,6 @@ def _with_errors(
     eps = eps if isinstance(eps, float) else float64.asarray(eps)
     eigen, errors = fit.of_products(float64, matrix, eps)
     of_rows = variance_along(eigen.vectors, float64.diagonal(matrix))
-    errors = errors + (SVD_ERROR * rounding.rows) ** 2 * of_rows
+    errors = errors + rounding.rows**2 * of_rows
     # Averaging saved states adds rounding error, which shows only as a negative eigenvalue.
     return eigen, float64.xp.maximum(errors, -eigen.values[..., -1:])
