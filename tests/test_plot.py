@@ -386,3 +386,14 @@ def test_a_note_says_that_arrows_are_left_out(plt):
         fitted = PCA(2).fit(x := normal_rows(50, d))
         for ax in (plot.biplot(fitted, x), plot.circle(fitted)):
             assert ax.get_title("left") == note
+
+
+def test_selected_components_keep_their_numbers():
+    x = np.random.default_rng(0).random((30, 5))
+    chosen = PCA(4).fit(x).select([3, 1])
+    assert plot.scores(chosen, x).get_xlabel().startswith("PC4 ")
+    for ax, right in (
+        (plot.loadings(chosen), ["PC4", "PC2"]),
+        (plot.scree(chosen), ["4", "2"]),
+    ):
+        assert [each.get_text() for each in ax.get_xticklabels()] == right

@@ -203,3 +203,9 @@ def test_squares_of_half_precision_rows_are_float32(lazily):
         found = parts(fitted, rows)
         assert found.dtype == np.asarray(found).dtype == np.float32
         assert_close_to_scale(np.asarray(found).sum(axis=1), whole(fitted, x), 1e-5)
+
+
+def test_a_rotation_that_does_not_converge_is_refused(monkeypatch):
+    monkeypatch.setattr(stats, "_ROTATION_STEPS", 3)
+    with pytest.raises(ValueError, match="did not settle in 3 steps"):
+        stats.varimax(PCA(4).fit(np.random.default_rng(0).random((50, 8))))

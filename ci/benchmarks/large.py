@@ -19,9 +19,7 @@ from stream import streamed
 
 from anypca import PCA, IncrementalPCA
 
-sketched = partial(
-    IncrementalPCA, sketch_size=256
-)  # what "auto" takes, less its warning
+sketched = partial(IncrementalPCA, sketch_size=256)
 
 
 def ours(x: Any, k: int) -> np.ndarray:

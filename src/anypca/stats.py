@@ -27,7 +27,6 @@ from ._core.eigen import safe_divisor
 from ._core.model import Model
 from ._data import matrix_of
 from ._docs import documented
-from ._errors import warn
 from ._fit.steps.moments_pass import moments_of
 from ._interop import frames, labelled
 from ._options import one_of
@@ -470,9 +469,9 @@ def varimax(fitted: Estimator) -> Rotated:
     -------
     $rotated
 
-    Warns
-    -----
-    RuntimeWarning
+    Raises
+    ------
+    ValueError
         If the rotation does not converge.
 
     Examples
@@ -510,8 +509,9 @@ def _varimax_rotation(float64: ArraySpec, rows: Array, d: int) -> Array:
         gradient = rows.T @ (turned * (turned**2 - xp.sum(turned**2, axis=0) / d))
         # Undamped, the steps can swing between two rotations for ever.
         target = gradient + d / k**2 / 2 * rotation
-    warn(f"varimax did not settle in {_ROTATION_STEPS:,} steps. Lower n_components.")
-    return rotation
+    raise ValueError(
+        f"varimax did not settle in {_ROTATION_STEPS:,} steps. Lower n_components."
+    )
 
 
 def _correlations(model: Model, float64: ArraySpec) -> Array:

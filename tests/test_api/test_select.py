@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -177,3 +178,13 @@ def test_a_list_of_array_booleans_is_a_mask(backend):
     variances = host(fitted.explained_variance_)
     chosen = fitted.select([each < variances[0] for each in variances])
     assert (host(chosen.explained_variance_) == variances[1:]).all()
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_selected_components_keep_their_numbers(estimator, is_complex, tmp_path):
+    x = X + 1j * X[::-1] if is_complex else X
+    chosen = estimator(4).fit(x).select([3, 0, 2]).select([2, 1])
+    chosen.save(tmp_path / "fit")
+    for each in (chosen, load(tmp_path / "fit"), chosen.to(X)):
+        assert re.findall(r"PC\d", str(each.summary())) == ["PC3", "PC1"] * 2
+    assert re.findall(r"PC\d", str(chosen.fit(x).summary())) == ["PC1", "PC2"] * 2

@@ -120,8 +120,8 @@ def test_weights_of_a_stack(backend, dtype):
         pca(backend(x), 3, sample_weight=backend(w))
     frozen = Projection.from_data(backend(x), 5, sample_weight=backend(w))
     assert (host(frozen.explained_variance)[1, 0] > 0).tolist() == [1, 1, 1, 0, 0]
-    with pytest.warns(RuntimeWarning, match="1 of 4 components"):
-        Projection.from_data(backend(x), 4, sample_weight=backend(w), whiten=True)
+    with pytest.warns(RuntimeWarning, match="2 of 5 components"):
+        Projection.from_data(backend(x), 5, sample_weight=backend(w), whiten=True)
 
 
 def test_a_frozen_stream(backend):

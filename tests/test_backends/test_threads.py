@@ -122,6 +122,25 @@ def interrupt_the_limit_at_each_call():
             return
 
 
+def interrupt_the_start_of_a_thread():
+    """The pool then does not know the thread, which runs when the fit has ended."""
+    start, started, ended = threading.Thread.start, [], threading.Event()
+
+    def interrupted(thread):
+        run = thread.run
+        thread.run = lambda: ended.wait() and run()
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    threading.Thread.start = interrupted
+    with contextlib.suppress(KeyboardInterrupt):
+        share(list, range(2), 2)
+    ended.set()
+    started[0].join()
+    assert blas_threads() == {2}
+
+
 def fork_after_a_threaded_fit():
     fitted = PCA(3).fit(X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -139,6 +158,7 @@ def fork_after_a_threaded_fit():
         split_the_rows,
         outlast_a_fit_with_a_limit,
         interrupt_the_limit_at_each_call,
+        interrupt_the_start_of_a_thread,
         fork_after_a_threaded_fit,
     ],
 )

@@ -52,9 +52,21 @@ def test_fit_transform_is_fit_then_transform(backend):
     x = backend(normal_rows(600, 520))
     assert (host(PCA(10).fit_transform(x)) == host(PCA(10).fit(x).transform(x))).all()
     x = backend(normal_rows(5, 20))
-    with pytest.warns(RuntimeWarning, match="1 of 5 components"):
-        once, twice = PCA(whiten=True).fit_transform(x), PCA(whiten=True).fit(x)
+    once, twice = PCA(whiten=True).fit_transform(x), PCA(whiten=True).fit(x)
     assert (host(once) == host(twice.transform(x))).all()
+
+
+def test_whitening_wide_data_warns_only_of_a_lower_rank(backend, is_complex):
+    rows = normal_rows(5, 20) * (1 + 1j * is_complex * normal_rows(5, 20, 1))
+    rows = rows if is_complex else rows.real
+    for scores in (
+        lambda x: PCA(whiten=True).fit_transform(x),
+        lambda x: IncrementalPCA(whiten=True).fit_transform(x),
+        lambda x: pca(x[None, ...], None, whiten=True).scores[0, ...],
+    ):
+        assert not host(scores(backend(rows)))[:, 4].any()
+        with pytest.warns(RuntimeWarning, match="2 of 5 components"):
+            scores(backend(rows[[0, 1, 2, 3, 3]]))
 
 
 @solvers

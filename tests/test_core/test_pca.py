@@ -5,7 +5,7 @@ import pytest
 from answers import assert_close_to_scale, assert_each_close, falling, reference
 from backends import host
 
-from anypca._backends import spec_of
+from anypca._backends import EXACT, spec_of
 from anypca._core import accuracy, components
 from anypca._core.centring import Centring, centre, centring_on
 from anypca._core.eigen import eigenpairs
@@ -21,7 +21,9 @@ def textbook(x, k):
     rough = Centring(shift=x[..., 0, :])
     z = centre(spec, x, rough)
     sums = Sums(products=z.mT @ z, rows=spec.xp.sum(z, axis=-2), weights=n)
-    moments = moments_from_sums(spec, sums, rough, RowCounts.unweighted(n), spec.eps)
+    moments = moments_from_sums(
+        spec, sums, rough, RowCounts.unweighted(n), spec.eps, EXACT
+    )
 
     options = Options(n_components=k, center=True, standardize=True, ddof=1)
     scaling = column_scaling(moments, options, spec.eps)

@@ -11,6 +11,7 @@ from answers import (
     assert_close_to_scale,
     assert_each_close,
     assert_same_fit,
+    complex_rows,
     falling,
     normal_rows,
     planted,
@@ -50,17 +51,6 @@ def test_close_with_a_useful_bound(backend, standardize):
 def test_its_state_does_not_grow():
     stream = IncrementalPCA(2, sketch_size=10).fit_batches([X] * 5)
     assert len(pickle.dumps(stream)) < 8 * 200 * 40
-
-
-def test_auto_warns_once_when_it_first_discards():
-    images = normal_rows(900, 1) * normal_rows(1, 130 * 130, 1) + normal_rows(
-        900, 130 * 130, 2
-    )
-    stream = IncrementalPCA(2).partial_fit(images[:300])
-    assert stream.solver_ == "sketch"
-    with pytest.warns(RuntimeWarning, match="256 directions.*PCA.fit"):
-        stream.partial_fit(images[300:800])
-    assert stream.partial_fit(images[800:]).n_samples_seen_ == 900
 
 
 @pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
@@ -118,14 +108,6 @@ def test_the_bound_remembers_what_a_fading_sketch_dropped():
     assert 0.01 < error <= stream.error_bound_
 
 
-def test_an_automatic_sketch_keeps_eight_directions_for_each_component(monkeypatch):
-    monkeypatch.setattr("anypca._fit.stream.sketching.MAX_FEATURES", 100)
-    x = falling(1500, 500)
-    with pytest.warns(RuntimeWarning, match="keeps 400 directions"):
-        stream = IncrementalPCA(50).fit(x)
-    assert_each_close(stream.explained_variance_, reference(x).variances[:50], 5e-3)
-
-
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_sketch_of_all_features_stays_small_and_exact(backend, dtype, standardize):
     depth = 1e-3 if dtype is np.float32 else 1e-6
@@ -153,3 +135,18 @@ def test_float32_shrinks_a_sketch_only_where_its_rounding_is_lost(monkeypatch):
     x[:, 0] *= 1e4
     IncrementalPCA(4, sketch_size=30).fit(x)
     assert set(bits) == {64}
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1.0, 1e12])
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_column_that_is_constant_in_part_gets_no_error_in_other_units(
+    wide_backend, is_complex, unit, size
+):
+    x = complex_rows(5000, 4) if is_complex else normal_rows(5000, 4)
+    x[:4500, 0] = x[:4500, 0].real if is_complex else 0
+    x = x[:4500] if is_complex else x
+    stream = IncrementalPCA(2, standardize=True, sketch_size=size)
+    stream.fit_batches(map(wide_backend, np.split(x * unit, [60, 4400])))
+    right = reference(x, standardize=True).variances[:2]
+    error = abs(host(stream.explained_variance_) - right).max()
+    assert error <= stream.error_bound_ < (1e-9 if size == 4 else 4)

@@ -304,6 +304,9 @@ def test_only_a_result_in_doubt_warns(wide_backend):
         IncrementalPCA(compute_dtype="float32").fit(wide_backend(x))
     with pytest.warns(RuntimeWarning, match="1 of 3 variances.*read twice"):
         IncrementalPCA().fit(wide_backend(planted(500, 3, [1, 0.1, 1e-6])))
+    steep = planted(20_000, 8, np.geomspace(1, 2.5e-4, 8))  # it errs by under 1e-9
+    found = IncrementalPCA().fit(wide_backend(steep)).explained_variance_
+    assert_each_close(found, reference(steep).variances, 1e-8)
     graded = normal_rows(500, 3) * [1e-3, 1e3, 1]
     found = IncrementalPCA().fit(wide_backend(graded)).explained_variance_
     assert_each_close(found, reference(graded).variances, 1e-8)

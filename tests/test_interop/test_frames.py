@@ -233,17 +233,14 @@ def test_summary_of_a_thousand_features():
     assert any(line.startswith("x777") for line in lines)
 
 
-def test_rows_labelled_in_another_order_are_warned_of():
+def test_rows_labelled_in_another_order_are_matched():
     table = pytest.importorskip("pandas").DataFrame(COLUMNS)
     w = table["a"].abs() + 1
     fitted = PCA(2).fit(table, sample_weight=w)
-    for call in (
-        lambda: PCA(2).fit(table, sample_weight=w[::-1]),
-        lambda: IncrementalPCA(2).partial_fit(table, sample_weight=w[::-1]),
-        lambda: stats.supplementary(fitted, table, w[::-1]),
-    ):
-        with pytest.warns(UserWarning, match="another order"):
-            call()
+    for estimator in (PCA, IncrementalPCA):
+        assert_same_fit(estimator(2).fit(table[::-1], sample_weight=w), fitted, 1e-10)
+    found, right = (stats.supplementary(fitted, table, each) for each in (w[::-1], w))
+    assert_close_to_scale(found, right, 1e-12)
     assert_same_fit(
         PCA(2).fit(table.set_axis(range(5, 35)), sample_weight=w), fitted, 0
     )

@@ -269,7 +269,9 @@ def curvilinear(x=X):
 def test_a_curvilinear_grid(estimator):
     field = curvilinear()
     first = estimator().set_output(transform="xarray", inverse_transform="xarray")
-    for fitted in (first.fit(field), saved(first), pickled(first)):
+    for fitted in (first.fit(field), pickled(first), from_file := saved(first)):
+        if fitted is from_file:
+            del field.attrs["fill"]  # which is not a CF attribute
         scores = fitted.transform(field.transpose("x", "y", "time")[::-1])
         assert (scores.name, scores.attrs) == (None, {})
         rows = fitted.inverse_transform(scores)

@@ -105,7 +105,7 @@ def test_a_new_file_has_the_keys_of_format_1(name, path):
     (old, old_arrays), (new, arrays) = map(
         files.read, (SAVED / f"{name}-1.safetensors", path)
     )
-    assert (new, arrays.keys()) == (old, old_arrays.keys())
+    assert (new, arrays.keys() - {"local.origins"}) == (old, old_arrays.keys())
 
 
 def rewrite(path, change):
@@ -184,22 +184,58 @@ def test_a_file_that_takes_a_part_at_a_time():
             PCA(2).fit(X).save(Narrow(300, when_full))
 
 
-@pytest.mark.parametrize("shipped", [copy.copy, copy.deepcopy])
-def test_merging_the_rows_of_one_checkpoint_twice_is_warned_of(path, shipped):
-    original = IncrementalPCA(2).partial_fit(X[:60])
-    original.save(path)
-    first, second = (shipped(load(path).partial_fit(x)) for x in (X[60:70], X[70:]))
-    for other in (second, original):
-        with pytest.raises(UserWarning, match="one checkpoint.*count twice"):
-            first.merge(other)
-    first.merge(shipped(IncrementalPCA().partial_fit(X[70:])))
-    assert first.n_samples_seen_ == 80
-    assert_close_to_scale(first.transform(X), reference(X).scores(2), 1e-5)
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_long_header_goes_into_a_tensor(path, monkeypatch, estimator):
+    monkeypatch.setattr(files, "_LONGEST_TEXT", 200)
+    fitted = estimator(2, feature_weight=np.arange(1.0, 6)).fit(X)
+    fitted.save(path)
+    with safe_open(path, "numpy") as file:
+        assert len(file.metadata()["anypca"]) < 200
+    assert_close_to_scale(load(path).transform(X), fitted.transform(X), 0)
+
+
+def test_millions_of_feature_weights(path, request):
+    if request.config.option.scale == 1:
+        pytest.skip("runs in the stress session")
+    x = np.random.default_rng(0).random((4, 721 * 1440 * 6), np.float32)
+    fitted = PCA(1, feature_weight=x[0].astype(float) / 3).fit(x[1:])
+    fitted.save(path)
+    assert_close_to_scale(load(path).transform(x), fitted.transform(x), 0)
+
+
+def test_metadata_that_is_too_long_for_safetensors_still_opens(path):
+    PCA(2).fit(X).save(path)
+    content = path.read_bytes()
+    size = int.from_bytes(content[:8], "little")
+    text = content[8 : 8 + size].replace(b'"anypca":"', b'"anypca":"' + b" " * 10**8)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + content[8 + size :])
+    assert_same_fit(load(path), PCA(2).fit(X), 0)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_only_attributes_that_describe_the_values_are_saved(path, estimator):
+    xr = pytest.importorskip("xarray")
+    attrs = {"units": "K", "history": "made in /home/private", "reader": object()}
+    field = xr.DataArray(
+        X, {"band": ("band", range(5), attrs)}, ("time", "band"), attrs=attrs
+    )
+    fitted = estimator(2).set_output(transform="xarray").fit(field)
+    fitted.save(path)
+    assert b"private" not in path.read_bytes() + fitted.state_dict()["anypca"].encode()
+    assert load(path).mean_.attrs == load(path).mean_.band.attrs == {"units": "K"}
+    assert fitted.mean_.attrs == attrs
 
 
 def test_merged_streams_count_the_rows_of_an_all_reduce_once(path):
     stream = IncrementalPCA(2).fit(X[:60])
-    stream._state = replace(stream._state, local=None, shared=stream._state.local)
+    state = stream._state
+    stream._state = replace(
+        state,
+        local=None,
+        local_origins=state.shared_origins,
+        shared=state.local,
+        shared_origins=state.local_origins,
+    )
     stream.save(path)
     both = load(path).partial_fit(X[60:70]).merge(load(path).partial_fit(X[70:]))
     assert both.n_samples_seen_ == 80
@@ -256,3 +292,28 @@ def test_a_saved_projection_whose_mask_makes_it_span_its_rows():
     values, vectors = np.linalg.eigh(np.cov(ROWS[:3].T))
     right = z @ (vectors * (values + 0.1) ** -0.5) @ vectors.T
     assert_close_to_scale(frozen.transform(ROWS), right, 1e-10)
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
+def test_a_saved_stream_that_kept_its_rows_resumes(suffix):
+    path, wide = SAVED / f"wide-stream-6.{suffix}", np.tile(ROWS, 10)
+    stream = pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
+    assert stream.solver_ == "gram"
+    stream.partial_fit(wide[9:])  # the file has the rows before
+    assert_close_to_scale(stream.transform(wide), reference(wide).scores(2), 1e-10)
+    with pytest.raises(ValueError, match="rows in common"):
+        stream.merge(load(SAVED / "wide-stream-6.safetensors"))
+
+
+def test_a_saved_stream_without_moments():
+    stream, wide = load(SAVED / "final-stream-6.safetensors"), np.tile(ROWS, 10)
+    assert_close_to_scale(stream.transform(wide), reference(wide).scores(2), 1e-10)
+    with pytest.raises(ValueError, match="too wide"):
+        stream.partial_fit(wide)
+
+
+def test_a_saved_selection_whose_header_is_a_tensor():
+    fitted = load(SAVED / "long-header-6.safetensors")
+    right = reference(ROWS).scores(3)[:, [2, 0]]
+    assert_close_to_scale(fitted.transform(ROWS), right, 1e-10)
+    assert "PC3" in str(fitted.summary())

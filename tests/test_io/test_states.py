@@ -1,7 +1,9 @@
 """`state_dict` and `load_state_dict` of the estimators."""
 
+import copy
 import io
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,19 @@ def test_the_state_shares_no_memory(estimator):
         assert_same_fit(each.set_params(ddof=1.0), right, 1e-5)
 
 
+@estimators
+def test_a_numpy_fit_passes_the_default_torch_load(estimator):
+    torch, fitted = pytest.importorskip("torch"), estimator(2).fit(X)
+    torch.save({"pca": (state := fitted.state_dict())}, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)["pca"]
+    pickled = pickle.loads(pickle.dumps(state))
+    assert type(pickled["model.mean"]) is np.ndarray
+    for each in (loaded, pickled, copy.deepcopy(state)):
+        resumed = estimator().load_state_dict(each)
+        assert type(resumed.components_) is np.ndarray
+        assert_same_fit(resumed, fitted, 0)
+
+
 def test_labels_pass_the_default_torch_load():
     torch, pd = pytest.importorskip("torch"), pytest.importorskip("pandas")
     frame = pd.DataFrame(X, columns=pd.date_range("2020", periods=6, tz="UTC"))
@@ -104,6 +119,14 @@ def test_the_first_saved_states_open():
         assert_close_to_scale(
             each.transform(rows), reference(rows).scores(2, True), 1e-9
         )
+
+
+def test_a_saved_state_of_a_numpy_stream_of_float16():
+    torch = pytest.importorskip("torch")
+    state = torch.load(SAVED / "numpy-state-1.pt", weights_only=True)
+    stream = IncrementalPCA().load_state_dict(state).set_params(ddof=0)
+    assert type(stream.components_) is np.ndarray
+    assert stream.n_components_ == 4  # its fifth column is the sum of two others
 
 
 def _newer(state):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from answers import assert_same_fit, falling
+from answers import assert_close_to_scale, assert_same_fit, falling
 from processes import on_two_ranks
 
 import anypca
@@ -50,8 +50,9 @@ def run_rank(rank, world, store, device):
     assert_fits_rows(copy.deepcopy(IncrementalPCA(2).fit(x[rank::world])), X)
 
     if world > 1:
-        resumed = copy.deepcopy(IncrementalPCA(2).fit(x)).partial_fit(x[rank:9])
-        with pytest.raises(ValueError, match="loaded one checkpoint"):
+        dist.broadcast_object_list(checkpoint := [IncrementalPCA(2).fit(x)])
+        resumed = checkpoint[0].partial_fit(x[rank:9])
+        with pytest.raises(ValueError, match="rows in common"):
             anypca.torch.all_reduce(resumed)
         with pytest.raises(ValueError, match="number of features"):
             anypca.torch.all_reduce(IncrementalPCA().partial_fit(x[:, rank:]))
@@ -62,8 +63,21 @@ def run_rank(rank, world, store, device):
         alone = [dist.new_group([member]) for member in range(world)][rank]
         apart = anypca.torch.all_reduce(IncrementalPCA(2).fit(x[rank:]), alone)
         assert_same_fit(apart, PCA(2).fit(X[rank:]), 1e-5)
-        with pytest.raises(ValueError, match="different earlier"):
-            anypca.torch.all_reduce(apart)
+        assert_fits_rows(apart, np.r_[X, X[1:]])  # groups first, and then all
+        earlier = copy.deepcopy(apart)
+        assert_fits_rows(apart.partial_fit(x[rank::world]), np.r_[X, X[1:], X])
+        with pytest.raises(ValueError, match="rows in common"):
+            anypca.torch.all_reduce(earlier if rank else apart)
+        with pytest.raises(ValueError, match="rows in common"):
+            IncrementalPCA(2).merge(earlier).merge(apart)
+        ranks = [copy.deepcopy(earlier).partial_fit(part) for part in (x[:9], x[9:])]
+        both = IncrementalPCA(2).merge(ranks[0]).merge(ranks[1])
+        assert_same_fit(both, apart, 1e-5)
+
+        images = x.reshape(-1, 2, 3)
+        swapped = IncrementalPCA(2, feature_axis=(2, 1)).fit(images)
+        found = anypca.torch.all_reduce(swapped if rank else IncrementalPCA(2))
+        assert_close_to_scale(found.transform(images), swapped.transform(images), 1e-5)
     z = X.view(np.complex64)  # which only the first rank has seen
     stream = IncrementalPCA(2) if rank else IncrementalPCA(2).partial_fit(z)
     assert_same_fit(anypca.torch.all_reduce(stream), PCA(2).fit(z), 1e-4)

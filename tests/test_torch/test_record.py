@@ -139,9 +139,17 @@ def test_refusals(layers, estimator, error, words):
     assert not has_hooks(model)
 
 
-def test_a_pickled_model_does_not_record():
-    model, x = network()[:1], torch.tensor(TOKENS[0])
-    with record(model, "0", IncrementalPCA(2)):
+def test_a_copy_of_the_model_has_only_the_users_own_hooks():
+    model, x = network()[:2], torch.tensor(TOKENS[0])
+    with record(model, "0", IncrementalPCA(2)) as fits:
+        with record(model, ["0", "1"], IncrementalPCA(2)):
+            model(x)
+        loaded, copied = pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
+        own = model[0].register_forward_hook(print)
+        assert list(copy.deepcopy(model)[0]._forward_hooks.values()) == [print]
+        own.remove()
         model(x)
-        loaded = pickle.loads(pickle.dumps(model))
+    assert fits["0"].n_samples_ == 80
+    assert not any(map(has_hooks, (model, loaded, copied)))
+    assert not vars(model[0]._forward_hooks)
     assert loaded(x * np.nan).isnan().all()  # which a stream would refuse

@@ -43,7 +43,7 @@ def covariance(model: Model, power: int = 1) -> Array:
     remedy = (
         "Use components_, explained_variance_ and noise_variance_, which define it."
     )
-    memory.check_square(float64, model.d, "A matrix", remedy)
+    memory.require_square(float64, model.d, remedy)
     with spec.exact():
         v, noise = float64.asarray(model.components), model.noise_variance
         across = noise**power if model.k < model.d else 0.0

@@ -75,10 +75,10 @@ def strongest(loadings: Array, count: int) -> list[int]:
 def _variances(model: Model) -> Table:
     variances = HOST.asarray(model.per_pair(model.variances))
     shares = HOST.asarray(model.shares)
-    columns = zip(variances, shares, shares.cumsum(), strict=True)
+    columns = zip(model.titles, variances, shares, shares.cumsum(), strict=True)
     rows = [
-        [f"PC{i}", f"{v**0.5:.5g}", f"{v:.5g}", f"{share:.2%}", f"{so_far:.2%}"]
-        for i, (v, share, so_far) in enumerate(columns, 1)
+        [title, f"{v**0.5:.5g}", f"{v:.5g}", f"{share:.2%}", f"{so_far:.2%}"]
+        for title, v, share, so_far in columns
     ]
     if len(rows) > _COMPONENTS:
         rows[_COMPONENTS - 2 : -1] = [["..."] * 5]
@@ -99,7 +99,7 @@ def _loadings(model: Model) -> Table:
         caption += f" of the {_FEATURES} strongest features"
     if model.n_components > shown:
         caption += f" on the first {shown} components"
-    return caption, [["", *(f"PC{i + 1}" for i in range(shown))], *rows]
+    return caption, [["", *model.titles[:shown]], *rows]
 
 
 def short_label(name: str, width: int) -> str:

@@ -18,6 +18,7 @@ from .._backends import (
     is_complex,
     is_dask,
     library_of,
+    reshaped,
     spec_like,
     spec_of,
     to_numpy,
@@ -51,6 +52,7 @@ from .attributes import Attributes
 from .frozen.state import Settings
 from .projection import Projection, feature_labels, of_model
 from .rows import RowMap, over_rows
+from .sizes import require_scores
 
 
 class Estimator(Attributes, NoPytree, ABC):
@@ -101,6 +103,8 @@ class Estimator(Attributes, NoPytree, ABC):
         $fit_transform
         """
         before = self._state
+        if self.feature_axis is None:
+            require_scores(X, self.n_components)
         try:
             # A subclass's `fit` may take no weights.
             self.fit(*((X, y) if sample_weight is None else (X, y, sample_weight)))
@@ -464,7 +468,7 @@ class Estimator(Attributes, NoPytree, ABC):
         if library == "default":
             shape = () if self._labels is None else self._labels.shape
             is_flat = shape[1:] and not isinstance(self._axis, tuple)
-            return y.reshape((*y.shape[:-1], *shape)) if is_flat else y
+            return reshaped(y, (*y.shape[:-1], *shape)) if is_flat else y
         labels = self._features() if library == "xarray" else self._columns()
         if like_input and self._labels is None:  # then only X has labels to give back
             labels = labelled.own_labels(X, self._axis) or labels

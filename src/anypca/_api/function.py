@@ -25,6 +25,7 @@ from .._fit.stack.under_tracer import fit_traced
 from .._fit.steps.n_components import known_count
 from .._interop import labelled
 from .._options import Count, Options, Whiten, Whitening, weights_of
+from .sizes import require_results
 
 
 @documented
@@ -202,6 +203,7 @@ def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Re
         if traced:
             output.check_traceable()
             return _as_given(fit_traced(x, w, job), options)
+        require_results(x, job, settings.get("copies", 1))
         try:
             fit = fit_eagerly(x, w, job)
         except ValueError as error:

@@ -1,6 +1,8 @@
 """The streaming estimator."""
 
+import copy
 import math
+import os
 from collections.abc import Iterable, Sized
 from contextlib import suppress
 from dataclasses import replace
@@ -10,14 +12,15 @@ from weakref import WeakKeyDictionary
 
 from .._axes import Axis, among_themselves
 from .._backends import ArraySpec, is_complex, memory, spec_of
+from .._core.accuracy import PROMISES
 from .._core.model import Model
 from .._data import matrix_of
 from .._data.matrix import ProgressBar
 from .._docs import documented
-from .._errors import NotFittedError, check_enough, check_width, warn
+from .._errors import NotFittedError, check_enough, check_width
+from .._fit.move import host_spectrum
 from .._fit.project import check_whitening
 from .._fit.stream.pieces import with_pieces
-from .._fit.stream.sketching import sketch_size_for
 from .._fit.stream.solving import error_bound
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
@@ -32,6 +35,14 @@ from .estimator import Estimator
 
 # Feeding takes turns. The locks are kept here, as none can be copied or pickled.
 _LOCKS: "WeakKeyDictionary[IncrementalPCA, Any]" = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):  # a child lacks the threads that would release them
+    os.register_at_fork(after_in_child=_LOCKS.clear)
+
+_AS_STORED = "as stored"
+_IS_FINAL = (
+    "This fit is too wide to have kept its covariance, so no rows can be added to it. Call "
+    "fit on all the rows, or start again with a sketch_size."
+)
 
 
 @documented
@@ -39,8 +50,8 @@ class IncrementalPCA(Estimator):
     """Principal component analysis of data that arrives in batches.
 
     It keeps the mean and the covariance matrix of the samples so far, so any split into
-    batches gives the same result as `PCA`. For very many features it keeps a smaller
-    sketch of the covariance, and the result is approximate.
+    batches gives the same result as `PCA`. If that matrix is too large, set
+    `sketch_size` for an approximate result, or pass all the samples to `fit`.
 
     The components are computed when a result is first read. So `set_params` can change
     `n_components` or the whitening afterwards, without a second pass over the data.
@@ -55,10 +66,9 @@ class IncrementalPCA(Estimator):
         multiplied in float32 where that is accurate enough for `n_components`. Use
         `"float64"` if you will ask for more components later.
     sketch_size : int or "auto", default="auto"
-        How many directions to keep in place of the covariance matrix. `"auto"` keeps
-        the whole matrix up to 16,384 real features, and `max(256, 8 * n_components)`
-        directions beyond that. The first batch fixes the size. With a sketch, the only
-        rule that `n_components` may name is `"kaiser"`.
+        How many directions to keep in place of the covariance matrix, which makes the
+        result approximate. With `"auto"` the result is exact. The first batch fixes the
+        size. With a sketch, the only rule that `n_components` may name is `"kaiser"`.
     half_life : float or None, default=None
         For data that drifts: a sample's weight halves each time that this many further
         samples have arrived. With None, nothing is forgotten.
@@ -132,16 +142,22 @@ class IncrementalPCA(Estimator):
 
         $fit
         """
+        try:
+            with self._progress("block") as bar:
+                stream = self._extended(None, X, sample_weight, bar).settled()
+        except memory.WorkspaceError:
+            if self.sketch_size != "auto" or self.half_life:
+                raise
+            stream = self._final(X, sample_weight)
         warn_of_mask(X, y, sample_weight, self._axis)
-        with self._progress("block") as bar:
-            stream = self._extended(None, X, sample_weight, bar)
         options = self._options(stream.names, is_complex=stream.is_complex)
-        stream = stream.settled()
         if not stream.weight:
             check_enough(sample_weight is not None, 0, options.ddof)
         stream.check_solvable(options, faded=bool(self.half_life))
         check_whitening(stream.model(options), self._whitening())
-        return self._take(stream, None)
+        with self._turn():
+            self._state = stream
+        return self
 
     @documented
     def partial_fit(
@@ -169,7 +185,8 @@ class IncrementalPCA(Estimator):
         ------
         ValueError
             If the batch is not finite, has other features than the earlier batches, or
-            is complex while they were real. Nothing is then added from it.
+            is complex while they were real. Nothing is then added from it. Also if there
+            is no `sketch_size`, and the covariance would not fit in memory.
         """
         warn_of_mask(X, y, sample_weight, self._axis)
         number = self._state.batches if self._state else 0
@@ -240,15 +257,10 @@ class IncrementalPCA(Estimator):
         ------
         ValueError
             If the two differ in their features, `center`, `standardize`, `ddof` or
-            `half_life`, if only one is a sketch or complex, or if `other` is this
-            estimator.
+            `half_life`, or if only one is a sketch or complex. Also if they have samples
+            in common, because both come from one copy, checkpoint or earlier merge.
         TypeError
             If `other` is not an `IncrementalPCA`.
-
-        Warns
-        -----
-        UserWarning
-            If both were resumed from one checkpoint, whose samples then count twice.
 
         Examples
         --------
@@ -265,26 +277,28 @@ class IncrementalPCA(Estimator):
             )
         if other is self:
             raise ValueError("Merging a stream into itself would count each row twice.")
-        check_match(self._description(), other._description())
-        if theirs := other._state:
-            with _LOCKS.setdefault(self, RLock()):
-                mine = self._state
-                size = theirs.sketch_size
-                stream = mine or start(
-                    theirs.output, theirs.d, None, size, theirs.is_complex
-                )
-                labels = fuller(stream.names, theirs.names)
-                options = self._options(labels, is_complex=theirs.is_complex)
-                both = stream.joined(theirs, options)
-                if stream.shares_rows(theirs):
-                    warn(
-                        "Both streams were continued from one checkpoint or copy, whose "
-                        "rows now count twice: moments cannot be taken apart again. "
-                        "Continue only one from it, and start the others empty.",
-                        UserWarning,
-                    )
-                self._take(replace(both, names=labels), mine)
-        return self
+        with self._turn():
+            other = copy.copy(other)  # another thread may be feeding it
+            check_match(self._description(), other._description())
+            if (theirs := other._state) is None:
+                return self
+            mine = self._state or start(
+                theirs.output, theirs.d, None, theirs.sketch_size, theirs.is_complex
+            )
+            labels = fuller(mine.names, theirs.names)
+            options = self._options(labels, is_complex=theirs.is_complex)
+            return self._take(
+                replace(mine.joined(theirs, options), names=labels), other._axis
+            )
+
+    @documented
+    def load_state_dict(self, state: Any) -> Self:
+        """Restore the options and the fit from what `state_dict` returned.
+
+        $load_state_dict
+        """
+        with self._turn():
+            return super().load_state_dict(state)
 
     @documented
     def select(self, components: Any) -> PCA:
@@ -298,6 +312,9 @@ class IncrementalPCA(Estimator):
     def error_bound_(self) -> float:
         """An upper bound on the absolute error of each explained variance."""
         model, stream = self._model(), self._settled()
+        if stream.is_final:
+            first = float(host_spectrum(model).variances[0])
+            return PROMISES[model.spec.bits].tolerance * first
         with stream.output.exact():
             return error_bound(stream.moments(), model)
 
@@ -306,28 +323,42 @@ class IncrementalPCA(Estimator):
         """The number of samples so far, or the sum of their weights."""
         return self.n_samples_
 
+    def _turn(self) -> Any:
+        """Return the lock under which the state is read and replaced."""
+        return _LOCKS.setdefault(self, RLock())
+
     def _add(self, label: str, X: Any, sample_weight: Any) -> Self:
-        with _LOCKS.setdefault(self, RLock()):
-            before = self._state
+        with self._turn():
             try:
-                stream = self._extended(before, X, sample_weight)
+                self._state = self._extended(self._state, X, sample_weight)
             except (ValueError, TypeError) as error:
                 kinds = memory.WorkspaceError, TypeError, ValueError
                 kind = next(kind for kind in kinds if isinstance(error, kind))
                 raise kind(f"{error} Nothing was added from {label}.") from error
-            return self._take(stream, before)
-
-    def _take(self, stream: Stream, before: Stream | None) -> Self:
-        newly = stream.lossy and not (before and before.lossy)
-        if newly and self.sketch_size == "auto":
-            warn(
-                f"With {stream.n_features:,} features this stream keeps "
-                f"{stream.sketch_size // stream.parts} directions, so its results are now "
-                "approximate; see error_bound_. For exact ones, call PCA.fit on a memmap, "
-                "HDF5, zarr or Dask array. Setting sketch_size accepts this."
-            )
-        self._state = stream
         return self
+
+    def _take(self, joined: Stream, their_axis: Axis) -> Self:
+        """Keep a stream that has others' rows, and their order of axes if this has none."""
+        if self._axis is None and _order_of(their_axis) != _AS_STORED:
+            self.feature_axis = their_axis
+        self._state = joined
+        return self
+
+    def _final(self, X: Any, sample_weight: Any) -> Stream:
+        """Fit as `PCA` does, which needs no covariance."""
+        batch = self._as_batch().set_params(whiten=False)
+        model = batch.fit(X, sample_weight=sample_weight)._model()
+        with model.spec.exact():
+            stream = Stream(
+                like=model.spec.zeros(0),
+                d=model.d,
+                names=model.names,
+                is_complex=model.is_complex,
+                batches=1,
+                is_final=True,
+            )
+        stream.solved[self._options(model.names, is_complex=model.is_complex)] = model
+        return stream
 
     def _extended(
         self,
@@ -336,6 +367,8 @@ class IncrementalPCA(Estimator):
         sample_weight: Any,
         bar: ProgressBar | None = None,
     ) -> Stream:
+        if stream is not None and stream.is_final:
+            raise ValueError(_IS_FINAL)
         known: Any = None if stream is None else stream.names
         x, found, sample_weight = self._read_to_fit(X, known, sample_weight)
         names = fuller(known, found)
@@ -364,13 +397,14 @@ class IncrementalPCA(Estimator):
                     names,
                     options,
                 )
-            return with_pieces(stream, source, names, intake, bar)
+            return with_pieces(stream, source, names, intake, bar).with_origin()
         with (spec := spec_of(x)).exact():
             data = matrix_of(x, self._axis, names, fitting=True, as_complex=as_complex)
             stream = self._checked(
                 stream, spec, data.d // options.parts, names, options
             )
-            return stream.add(data.replace(bar=bar).weighted(sample_weight), intake)
+            data = data.replace(bar=bar).weighted(sample_weight)
+            return stream.add(data, intake).with_origin()
 
     def _checked(
         self,
@@ -387,8 +421,9 @@ class IncrementalPCA(Estimator):
                 f"for at most {d}."
             )
         if stream is None:
-            size = sketch_size_for(self.sketch_size, options, d * options.parts)
-            return start(spec, d * options.parts, names, size, options.is_complex)
+            size = 0 if self.sketch_size == "auto" else int(self.sketch_size)
+            parts = options.parts
+            return start(spec, d * parts, names, size * parts, options.is_complex)
         check_width(d, stream.n_features, self._name)
         if not (stream.waiting or stream.weight):  # an empty batch decides no type
             stream = replace(stream, like=spec.zeros(0))
@@ -397,6 +432,7 @@ class IncrementalPCA(Estimator):
     def _description(self) -> dict[str, Any]:
         """Return what must agree between streams that are joined."""
         stream, options = self._state, self._options()
+        is_blank = stream is None and self._axis is None
         shape, axis = () if self._labels is None else self._labels.shape, self._axis
         return {
             "center": options.center,
@@ -405,12 +441,12 @@ class IncrementalPCA(Estimator):
             "number of features": stream.n_features if stream else None,
             "being complex": stream.is_complex if stream else None,
             "shape of the features": shape if shape[1:] else None,
-            "order of the feature axes": among_themselves(axis)
-            if isinstance(axis, tuple)
-            else None,
+            "order of the feature axes": None if is_blank else _order_of(axis),
             "being sketched": bool(stream.sketch_size) if stream else None,
             "half_life": self.half_life or math.inf,
             "labels": self._labels,
+            "axis": axis,
+            "final": bool(stream and stream.is_final),
         }
 
     def _options(self, labels: Any = ..., **more: Any) -> Options:
@@ -443,10 +479,12 @@ class IncrementalPCA(Estimator):
         return stream
 
     def _holding(self, model: Model) -> PCA:
+        return self._as_batch()._holding(model)
+
+    def _as_batch(self) -> PCA:
         shared = PCA._defaults().keys() & IncrementalPCA._defaults().keys()
         other = PCA(**{name: getattr(self, name) for name in shared})
-        other.set_output(**getattr(self, "_sklearn_output_config", {}))
-        return other._holding(model)
+        return other.set_output(**getattr(self, "_sklearn_output_config", {}))
 
     def _moved(self, spec: ArraySpec) -> Stream:
         return self._settled().to(spec)
@@ -459,10 +497,18 @@ class IncrementalPCA(Estimator):
         self._state = records.to_stream(header, arrays)
 
 
+def _order_of(axis: Axis) -> tuple[int, ...] | str:
+    """Return the order in which several feature axes are flattened."""
+    order = among_themselves(axis) if isinstance(axis, tuple) else ()
+    return _AS_STORED if list(order) == sorted(order) else order
+
+
 def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
+    if mine["final"] or theirs["final"]:
+        raise ValueError(_IS_FINAL)
     for what, value in mine.items():
         if (
-            what != "labels"
+            what not in ("labels", "axis")
             and None not in (value, theirs[what])
             and value != theirs[what]
         ):

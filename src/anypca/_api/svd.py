@@ -65,6 +65,7 @@ def svd(X: Any, k: int) -> SVDResult[Any]:
         "n_components": k, "center": False, "standardize": False, "ddof": 0,
         "feature_weight": None, "whiten": False, "whiten_eps": 0.0, "whiten_power": 0.5,
         "scores": True, "halves": False,
+        "copies": 3,  # the scores, the same at unit length, and the left vectors
     }  # fmt: skip
     results = fitted(X, None, settings)
     left, values = _left_and_values((), results["scores"], results["variances"])

@@ -7,6 +7,7 @@ from .arrays import (
     is_complex,
     is_dask,
     read,
+    reshaped,
     spec_like,
     spec_of,
     to_numpy,

@@ -79,6 +79,13 @@ def to_numpy(x: Array) -> Array:
     return library_of(x).to_numpy(x)
 
 
+def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """Reshape a sparse or Dask array by its method, which the standard lacks."""
+    return (
+        x.reshape(shape) if hasattr(x, "reshape") else spec_of(x).xp.reshape(x, shape)
+    )
+
+
 def is_dask(x: object) -> bool:
     return library_of(x) is ArraySpec and bool(compat.is_dask_array(x))
 

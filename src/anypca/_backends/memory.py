@@ -1,4 +1,4 @@
-"""Refuse a workspace that the machine or the device cannot hold."""
+"""Refuse a workspace or a result that the machine or the device cannot hold."""
 
 import math
 import os
@@ -36,27 +36,39 @@ def capacity(spec: ArraySpec) -> float:
     return float(min(limit for limit in limits if limit > 0))
 
 
-def fits(spec: ArraySpec, size: float) -> bool:
-    return size <= _ALWAYS_FITS or size <= capacity(spec)
+def fits(spec: ArraySpec, size: float, *, eigh: int = 0) -> bool:
+    """Say whether a device can hold `size` bytes, and decompose a matrix of `eigh` rows."""
+    has_room = size <= _ALWAYS_FITS or size <= capacity(spec)
+    return has_room and eigh <= spec.hardware.largest_eigh
 
 
-def too_large(spec: ArraySpec, size: float, task: str, remedy: str) -> WorkspaceError:
-    return WorkspaceError(
-        f"{task} needs about {size / 2**30:,.1f} GiB, but there are only "
-        f"{capacity(spec) / 2**30:,.1f} GiB. {remedy}"
-    )
-
-
-def check_eigh(spec: ArraySpec, size: int, task: str, remedy: str) -> None:
-    """Raise if the device cannot decompose a matrix of `size` rows, whatever its memory."""
-    if size > (most := spec.hardware.largest_eigh):
+def require(
+    spec: ArraySpec, size: float, task: str, remedy: str, *, eigh: int = 0
+) -> None:
+    """Raise unless a task `fits`. Every refusal for size is made here."""
+    if not fits(spec, size):
         raise WorkspaceError(
-            f"{task} must decompose a matrix of {size:,} × {size:,}, but the GPU's solver "
+            f"{task} needs about {size / 2**30:,.1f} GiB, but there are only "
+            f"{capacity(spec) / 2**30:,.1f} GiB. {remedy}"
+        )
+    if eigh > (most := spec.hardware.largest_eigh):
+        raise WorkspaceError(
+            f"{task} must decompose a matrix of {eigh:,} × {eigh:,}, but the GPU's solver "
             f"takes at most {most:,} rows. {remedy}"
         )
 
 
-def check_square(spec: ArraySpec, d: int, name: str, remedy: str) -> None:
-    """Raise if a d × d result cannot fit in memory. Making it takes 3 float64 copies."""
-    if not fits(spec, size := 3 * 8.0 * d * d):
-        raise too_large(spec, size, f"{name} of {d:,} × {d:,}", remedy)
+def require_result(
+    spec: ArraySpec, shape: tuple[int, ...], remedy: str, *, copies: float = 1
+) -> None:
+    """Raise unless so many copies of a result fit, in the type of `spec`."""
+    if (size := copies * math.prod(shape) * spec.bits / 8) > _ALWAYS_FITS:
+        sides = " × ".join(f"{side:,}" for side in shape)
+        require(spec, size, f"A result of {sides}", remedy)
+
+
+def require_square(
+    spec: ArraySpec, d: int, remedy: str, *, stack: tuple[int, ...] = ()
+) -> None:
+    """Raise unless a d × d result can be made, which takes 3 copies in float64."""
+    require_result(spec, (*stack, d, d), remedy, copies=3 * 64 / spec.bits)

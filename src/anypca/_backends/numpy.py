@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -25,6 +25,16 @@ _JOINED_ROWS = 64
 # column by column. With 3 columns, subtraction is then 2.5 times faster, and finding maxima
 # is 15 times faster.
 _SHORT_ROW, _MANY_ENTRIES = 6, 1024
+
+
+class _Checkpointable(np.ndarray[Any, Any]):
+    """A NumPy array that `torch.save` writes as a tensor, which `torch.load` accepts."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        plain, torch = np.asarray(self), sys.modules.get("torch")
+        if torch is not None and protocol == torch.serialization.DEFAULT_PROTOCOL:
+            return torch.from_numpy(plain.copy()).__reduce_ex__(protocol)
+        return plain.__reduce_ex__(protocol)
 
 
 class NumPySpec(ViewsComplex, ArraySpec):
@@ -90,6 +100,9 @@ class NumPySpec(ViewsComplex, ArraySpec):
             return list(map(np.ndarray.tobytes, parts))
 
         return unchanged(stamp, matrix)
+
+    def for_checkpoint(self, x: Array) -> Array:
+        return x.copy().view(_Checkpointable)
 
     def keep_entries(self, z: Array, keep: Array) -> Array:
         # `where` branches on each entry, which is 4 times slower on a random mask.

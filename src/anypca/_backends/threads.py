@@ -102,11 +102,14 @@ def share(
         return [work(iter(items))]
     from concurrent.futures import ThreadPoolExecutor
 
-    stop = threading.Event()
+    stop, setting = threading.Event(), threading.Lock()
 
     def run(index: int) -> Result:
-        if index:  # MKL has a separate limit for each thread
-            _set({library: 1 for library, now in _counts().items() if now > 1})
+        # MKL has a separate limit for each thread. If Ctrl-C interrupts a thread's start,
+        # the pool does not wait for it, and it must not lower a limit that is restored.
+        with setting:
+            if index and not stop.is_set():
+                _set({library: 1 for library, now in _counts().items() if now > 1})
         part = items[index * len(items) // count : (index + 1) * len(items) // count]
         return work(item for item in part if not stop.is_set())
 
@@ -120,4 +123,5 @@ def share(
             ]
             return [run(0), *(other.result() for other in others)]
         finally:
-            stop.set()
+            with setting:
+                stop.set()

@@ -100,6 +100,8 @@ class Model:
     # their thresholds. Older files lack it.
     first_discarded: Array | None = None
     is_complex: bool = False
+    # After `select`: each component's number in the whole fit, unless it is its position.
+    selection: tuple[int, ...] = ()
     # A cache: it holds only values that can be computed again from the fields above.
     cache: dict[object, object] = field(default_factory=dict, init=False, repr=False)
 
@@ -126,6 +128,11 @@ class Model:
     @property
     def n_features(self) -> int:
         return self.d // self.parts
+
+    @property
+    def titles(self) -> list[str]:
+        """What tables and plots call the components."""
+        return [f"PC{i + 1}" for i in self.selection or range(self.n_components)]
 
     @property
     def dimension(self) -> int:

@@ -10,11 +10,13 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import Array, ArraySpec, spec_of, sums
-from .eigen import eigenpairs, graded_root
+from .eigen import eigenpairs, graded_root, safe_divisor
 
 # A sketch is shrunk once it has this many times `size` rows. Shrinking less often loses
 # less.
 SLACK = 3
+# A sketch of all rows gives way to the covariance at this many rows for each column.
+ROWS_SHARE = 1 / 2
 # The rounding error of one shrinking, in units of eps times the largest value.
 SHRINK_ERROR = 64
 
@@ -23,7 +25,7 @@ SHRINK_ERROR = 64
 class Sketch:
     blocks: tuple[Array, ...]  # of B, in the device's widest type
     lost: Array  # (d,), in float64
-    size: int  # the directions that shrinking keeps
+    size: int  # the directions that shrinking keeps; 0 if it is never shrunk
     standardize: bool  # directions are ranked by their standardised variance
     lossy: bool = False  # more than rounding error has been dropped
 
@@ -48,6 +50,16 @@ class Sketch:
         return replace(self, blocks=blocks, lost=self.lost * share)
 
 
+def anonymous(rows: Array) -> Array:
+    """Rotate rows to their principal axes, which depend on the scatter matrix alone."""
+    spec = spec_of(rows)
+    float64, xp = spec.factorization, spec.factorization.xp
+    rows = float64.asarray(rows)
+    columns = rows.mT / safe_divisor(float64, xp.max(xp.abs(rows)))
+    eigen = eigenpairs(float64, sums.inner(float64, columns, columns))
+    return spec.asarray(eigen.vectors @ rows)
+
+
 def joined(a: Sketch, b: Sketch, between: Array) -> Sketch:
     """Return the sketch of two sets of rows.
 
@@ -67,11 +79,15 @@ def shrunk(
 ) -> tuple[Sketch, Array]:
     """Keep the `size` directions that lead once columns are divided by `scale`.
 
+    A column whose `scale` is 0 must be all zeros.
+
     Also return the largest eigenvalue that was dropped, relative to the first.
     """
     float64 = products.factorization
     rows = products.xp.concat([products.asarray(block) for block in sketch.blocks])
-    columns = (rows if scale is None else rows / products.asarray(scale)).mT
+    columns = rows.mT
+    if scale is not None:
+        columns = (rows / products.asarray(safe_divisor(float64, scale))).mT
     eigen = eigenpairs(float64, float64.asarray(sums.inner(products, columns, columns)))
     first, dropped = eigen.values[0], float64.xp.abs(eigen.values[sketch.size])
     lost = dropped + SHRINK_ERROR * products.eps * first
@@ -88,7 +104,7 @@ def squared_off(sketch: Sketch, scale: Array | None) -> Sketch:
     spec, rows = sketch.spec, sketch.rows()
     float64 = spec.factorization
     scale = float64.ones(1) if scale is None else scale
-    rows /= spec.asarray(scale)
+    rows /= spec.asarray(safe_divisor(float64, scale))
     rough = eigenpairs(float64, float64.asarray(sums.inner(spec, rows, rows)))
     scores = rows @ spec.asarray(rough.vectors).mT
     root = graded_root(float64, float64.asarray(sums.inner(spec, scores, scores)))

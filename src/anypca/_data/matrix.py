@@ -465,13 +465,9 @@ class DataMatrix:
         """
         halves = halves and self.halves and bool(width)
         spec, dtype = self.spec, float_type(self.x, halves=halves)
-        if (
-            width
-            and not spec.is_traced(self.x)
-            and not memory.fits(spec, size := self.n * width * spec.bits / 8)
-        ):
-            task = f"A result of {self.n:,} × {width:,}"
-            raise memory.too_large(spec, size, task, "Pass fewer rows at a time.")
+        if width and not spec.is_traced(self.x):
+            shape = *self.batch, self.n, width
+            memory.require_result(spec, shape, "Pass fewer rows at a time.")
         if self.n < 2 or len(spans := self.map_spans(cheap)) < 2:
             y = part(self, slice(0, self.n), None, None)
         else:

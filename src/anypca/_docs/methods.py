@@ -62,8 +62,9 @@ ValueError
 Raises
 ------
 ValueError
-    If the layer holds no fit, the input is complex or has the wrong width, or
-    the input is float16 and the results could overflow that type.
+    If the layer holds no fit, or its buffers were cast to half precision. Also
+    if the input is complex or has the wrong width, or is float16 and the
+    results could overflow that type.
 """,
     "example": """
 Examples
@@ -336,7 +337,8 @@ $select_errors
     "save": """
 The file has the safetensors format. A path is written atomically, so a failure
 leaves any existing file as it was. A saved `IncrementalPCA` can take more
-batches after it is loaded.
+batches after it is loaded. Of an xarray's attributes, only those that describe
+the values are saved, such as units.
 
 Parameters
 ----------
@@ -349,9 +351,9 @@ OSError
     If the file cannot be written.
 """,
     "state_dict": """
-The dict of a fit in torch can be read by the default `torch.load`. That of a
-NumPy fit holds NumPy arrays, which `torch.load` refuses by default, so call
-`to("cpu")` first. An estimator that is not fitted gives only its options.
+The default `torch.load` reads the dict of a fit in torch or NumPy. For a fit
+in another library, call `to("cpu")` first. An estimator that is not fitted
+gives only its options.
 
 Returns
 -------

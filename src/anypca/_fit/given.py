@@ -19,6 +19,7 @@ from .._core.eigen import safe_divisor
 from .._core.moments import Moments, RowCounts
 from .._errors import check_enough, warn
 from .._options import amount
+from .._solvers.costs import MATRIX_BYTES
 
 # Correlations may be this many eps away from symmetric and from positive semi-definite.
 _SLACK = 64
@@ -48,9 +49,8 @@ def moments_from(matrix: Array, n_samples: Any, mean: Any, ddof: float) -> Momen
             "Complex data not supported by fit_covariance. Fit or stream the rows."
         )
     check_enough(math.ceil(n), n, ddof)
-    memory.check_eigh(
-        float64, shape[0], "fit_covariance", "Move the matrix to the CPU."
-    )
+    size, remedy = MATRIX_BYTES * shape[0] ** 2, "Fit the rows, or use a larger device."
+    memory.require(float64, size, "fit_covariance", remedy, eigh=shape[0])
     origin = float64.zeros(shape[0]) if mean is None else as_array(mean, "mean")
     matrix, origin = (float64.copy(library_of(x).detach(x)) for x in (matrix, origin))
     if tuple(origin.shape) != shape[:1]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from .._backends import HOST
+from .._backends import HOST, Array, sums
 from .._core import sketch
 from .._core.eigen import safe_divisor
 from .._core.moments import Moments, inverse_power_of_two, merge, rescaled
@@ -19,6 +19,8 @@ _SMALL_SHARE = 0.1
 def merged(a: Moments | None, b: Moments) -> Moments:
     if a is None:
         return b
+    if bool(a.sketch) != bool(b.sketch):
+        a, b = with_covariance(a), with_covariance(b)
     if a.inv_scale is not None or b.inv_scale is not None:
         a, b = _in_common_units(a, b)
     both, xp = merge(a, b), a.spec.xp
@@ -45,11 +47,14 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
 
     `bits` gives the float type of the results.
     """
+    moments = replace(moments, sketch=rows)
+    if not rows.size:
+        is_few = rows.n_rows < sketch.ROWS_SHARE * moments.d
+        return moments if is_few else with_covariance(moments)
     if rows.n_rows < sketch.SLACK * min(rows.size, moments.d):
-        return replace(moments, sketch=rows)
-    scale, eps = None, rows.spec.eps
-    if rows.standardize:
-        scale = column_scaling(moments, _STANDARDISED, eps).scale
+        return moments
+    eps = rows.spec.eps
+    scale = _ranking_scale(moments, eps) if rows.standardize else None
     if rows.size >= moments.d:
         return replace(moments, sketch=sketch.squared_off(rows, scale))
     products = rows.spec
@@ -60,6 +65,29 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
     shrunk, dropped = sketch.shrunk(rows, scale, products)
     lossy = rows.lossy or float(dropped) > sketch.SHRINK_ERROR * eps
     return replace(moments, sketch=replace(shrunk, lossy=lossy))
+
+
+def with_covariance(moments: Moments) -> Moments:
+    """Replace the rows that an exact stream has kept, if any, by their covariance."""
+    if moments.sketch is None:
+        return moments
+    float64 = moments.spec
+    rows = float64.asarray(moments.sketch.rows())
+    matrix = sums.inner(float64, rows, rows)
+    matrix /= moments.weight
+    eps = max(float64.eps, moments.sketch.spec.eps**2)
+    return replace(moments, covariance=matrix, eps=eps, sketch=None)
+
+
+def _ranking_scale(moments: Moments, eps: float) -> Array:
+    """Return each column's size in its own units, which is 0 if it is exactly constant.
+
+    A constant column may vary later, or be half of a complex one. So the rounding error
+    that it gets must not depend on the units.
+    """
+    xp, scaling = moments.spec.xp, column_scaling(moments, _STANDARDISED, eps)
+    if_constant = xp.where(moments.variances > 0, xp.abs(moments.origin), 0.0)
+    return xp.where(scaling.varies > 0, scaling.scale, if_constant)
 
 
 def _float32_will_do(rows: sketch.Sketch, rows_seen: int, trace: float) -> bool:

@@ -29,12 +29,18 @@ class _Shortcut:
     steps: list[Affine]
 
 
-def count_silent(spectrum: HostSpectrum, whitening: Whitening) -> int:
-    """Return how many components whiten to zero; for a stack, the largest such number."""
+def count_silent(spectrum: HostSpectrum, whitening: Whitening, model: Model) -> int:
+    """Return how many components whiten to zero; for a stack, the largest such number.
+
+    With as many components as samples, centring leaves the last one no variance. That says
+    nothing about the data, so the result is 0 if it is the only one.
+    """
     if not (whitening.kind and whitening.power):
         return 0
     silent = spectrum.variances + whitening.eps <= spectrum.noise_floor
-    return int(silent.sum(axis=-1).max())
+    count = int(silent.sum(axis=-1).max())
+    keeps_all = silent.shape[-1] // model.parts + 1 > model.weight
+    return 0 if keeps_all and count <= model.parts else count
 
 
 def warn_of_silence(silent: int, k: int) -> None:
@@ -49,7 +55,7 @@ def warn_of_silence(silent: int, k: int) -> None:
 def check_whitening(model: Model, whitening: Whitening) -> None:
     """Warn, once for each setting, if some components whiten to zero."""
     if whitening.kind and whitening not in model.cache:
-        silent = count_silent(host_spectrum(model), whitening)
+        silent = count_silent(host_spectrum(model), whitening, model)
         warn_of_silence(silent // model.parts, model.n_components)
         model.cache[whitening] = True
 

@@ -9,6 +9,9 @@ from .move import host_spectrum
 
 
 def selected(model: Model, indices: tuple[int, ...]) -> Model:
+    selection = tuple(model.selection[i] if model.selection else i for i in indices)
+    if selection == tuple(range(len(indices))):
+        selection = ()
     if model.is_complex:
         indices = pairs.both_parts(indices)
     spec, spectrum, discarded = model.spec, host_spectrum(model), model.discarded
@@ -28,4 +31,4 @@ def selected(model: Model, indices: tuple[int, ...]) -> Model:
         rest = HOST.xp.hstack([dropped, HOST.asarray(model.first_discarded)])
         order = HOST.xp.argsort(-rest[0], stable=True)
         taken["first_discarded"] = spec.copy(rest[:, order])
-    return replace(model, discarded=discarded, **taken)
+    return replace(model, discarded=discarded, selection=selection, **taken)

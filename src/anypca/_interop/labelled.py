@@ -7,7 +7,6 @@ from typing import Any
 
 from .._axes import Axis, among_themselves, check_feature_shape, feature_positions
 from .._backends import HOST, Array, as_array, spec_of
-from .._errors import warn
 from .._labels import Dimension, Labels, match, overlap
 from . import dask, frames, lists, xarray
 
@@ -225,16 +224,7 @@ def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:
         return _with_samples_first(values, samples, what)
     found = Labels.of(values.index)
     (order,) = match(found, samples, what)
-    if order is None:
-        return values
-    if found.flat.is_numbered or samples.flat.is_numbered:
-        # Either the rows were shuffled, or one side's index was reset after that.
-        warn(
-            f"{what} has the row numbers of X in another order, and is matched by them. "
-            "To go by position, pass a plain array.",
-            UserWarning,
-        )
-    return values.iloc[order]
+    return values if order is None else values.iloc[order]
 
 
 def _for_partition(what: str, values: Any, rows: Any) -> Array:

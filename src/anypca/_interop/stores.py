@@ -6,7 +6,15 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from .._axes import Axis, feature_positions
-from .._backends import Array, as_array, is_complex, is_dask, precision_of, spec_of
+from .._backends import (
+    Array,
+    as_array,
+    is_complex,
+    is_dask,
+    memory,
+    precision_of,
+    spec_of,
+)
 from .._data import DataMatrix, matrix_of
 from .._data.blocks import cut
 from .._data.chunked import Result, Tick
@@ -112,7 +120,11 @@ class Store:
                 y = spec_of(y := function(self.read(span))).xp.moveaxis(y, along, 0)
             xp = spec_of(y).xp
             if whole is None:
-                whole = xp.empty_like(y, shape=(self.spans[-1].stop, *y.shape[1:]))
+                shape = self.spans[-1].stop, *y.shape[1:]
+                remedy = "Pass a slice at a time, or a Dask array, which stays lazy."
+                copies = y.itemsize * 8 / spec_of(y).bits
+                memory.require_result(spec_of(y), shape, remedy, copies=copies)
+                whole = xp.empty_like(y, shape=shape)
             whole[span] = y
         return xp.moveaxis(whole, 0, along)
 

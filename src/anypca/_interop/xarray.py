@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axis, feature_positions, interleaved
-from .._backends import Array, is_dask, to_numpy
+from .._backends import Array, is_dask, reshaped, to_numpy
 from .._labels import Coordinate, Dimension, Labels, match
 from .._labels.plain import plain, restored
 from .stores import chunk_shape, is_store
@@ -117,7 +117,7 @@ def flattened(x: Any, shape: tuple[int, ...], *, fitting: bool) -> Any:
     flat = *x.shape[: -len(shape)], math.prod(shape)
     if is_labelled(x) and (not is_store(x) or (x.chunks and fitting)):
         x = x.data
-    return _Flat(x, flat) if is_store(x) else x.reshape(flat)
+    return _Flat(x, flat) if is_store(x) else reshaped(x, flat)
 
 
 class _Flat:

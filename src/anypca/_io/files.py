@@ -13,8 +13,11 @@ import numpy as np
 
 from .._backends import Array, to_numpy
 
-FORMAT = 5
+FORMAT = 6
 _LONGEST_HEADER = 10**8  # safetensors' own limit
+# A longer header, as millions of weights or labels make, goes into the tensor `_SPILLED`.
+_LONGEST_TEXT, _SPILLED = _LONGEST_HEADER // 2, "header"
+_OUR_START = b'{"__metadata__":{"anypca":'
 _MALFORMED = json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -26,8 +29,11 @@ def write(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     # safetensors silently scrambles arrays that are not in C order.
     arrays = {name: np.array(to_numpy(x), order="C") for name, x in arrays.items()}
     header = json.loads(json.dumps(header, allow_nan=False))
-    header = header | {"sha256": _digest(header, arrays)}
-    content = save(arrays, {"anypca": json.dumps(header)})
+    text = json.dumps(header | {"sha256": _digest(header, arrays)})
+    if len(json.dumps(text)) > _LONGEST_TEXT:  # safetensors quotes it once more
+        arrays[_SPILLED] = np.frombuffer(text.encode(), "u1")
+        text = json.dumps({"format": 6})
+    content = save(arrays, {"anypca": text})
     if not isinstance(path, str | os.PathLike):
         _write_all(path, content)
         return
@@ -58,19 +64,23 @@ def read(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
     try:
         with Path(name).open("rb") if named else nullcontext(source) as file:
             # The header comes first, so that a large foreign file is never read.
-            size = min(
-                int.from_bytes(start := _read(file, 8), "little"), _LONGEST_HEADER
-            )
-            layout = json.loads(text := _read(file, size))
+            size = int.from_bytes(_read(file, 8), "little")
+            text = _read(file, min(size, len(_OUR_START)))
+            size = size if text == _OUR_START else min(size, _LONGEST_HEADER)
+            layout = json.loads(text + _read(file, size - len(text)))
             if "anypca" not in layout.get("__metadata__", ()):
                 raise ValueError("it is a safetensors file, but not one of anypca's")
-            header = json.loads(layout["__metadata__"]["anypca"])
+            header = json.loads(layout.pop("__metadata__")["anypca"])
             if header["format"] > FORMAT:
                 raise ValueError(
                     f"it has format {header['format']}, newer than the {FORMAT} that "
                     "this release reads. Upgrade anypca"
                 )
-            arrays = load(start + text + file.read())
+            # Older releases of safetensors wrote longer metadata than any of them reads.
+            text = json.dumps(layout).encode()
+            arrays = load(len(text).to_bytes(8, "little") + text + file.read())
+        if _SPILLED in arrays:
+            header = json.loads(arrays.pop(_SPILLED).tobytes())
         if header.pop("sha256") != _digest(header, arrays):
             raise ValueError("its checksum does not match, so it has been altered")
     except (SafetensorError, *_MALFORMED) as error:
@@ -105,7 +115,9 @@ def _write_all(file: IO[bytes], content: bytes) -> None:
 def _read(file: IO[bytes], size: int) -> bytes:
     """Read `size` bytes, or to the end. An unbuffered file may return only a part."""
     content = bytearray()
-    while len(content) < size and (part := file.read(size - len(content))):
+    while len(content) < size and (
+        part := file.read(min(size - len(content), _LONGEST_HEADER))
+    ):
         content += part
     return bytes(content)
 

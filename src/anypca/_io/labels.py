@@ -14,6 +14,12 @@ from .._labels import Coordinate, Dimension, Labels
 from .._labels.plain import Foreign, Plain, plain_labels
 
 Header = dict[str, Any]
+# The attributes of the CF conventions that say what values mean. Others, such as `history`
+# and `source`, often hold paths and names that a shared file should not.
+_DESCRIPTIVE = {
+    "units", "long_name", "standard_name", "axis", "positive", "calendar", "cell_methods",
+    "valid_min", "valid_max", "valid_range", "flag_values", "flag_masks", "flag_meanings",
+}  # fmt: skip
 
 
 def names_of(labels: Any) -> tuple[str | int, ...] | None:
@@ -69,7 +75,7 @@ def for_file(
         lost.add(f"{kind.__module__}.{kind.__qualname__}")
         return str(part["object"])
 
-    header = header | {"labels": _mapped(header["labels"], stored)}
+    header = header | {"labels": _mapped(_described(header["labels"]), stored)}
     if lost:
         warn(
             f"A file cannot hold labels or attributes of type {', '.join(sorted(lost))}, "
@@ -106,6 +112,19 @@ def to_text(labels: Labels) -> str:
 def from_text(text: str) -> Labels:
     parts = json.loads(text)
     return _gathered(_mapped(parts, lambda part: base64.b64decode(part["base64"])))
+
+
+def _described(parts: Plain) -> Plain:
+    """Return flattened labels with only the attributes that describe values."""
+
+    def kept(attrs: Plain) -> Plain:
+        tag, *items = attrs  # each is ("tuple", key, value)
+        return tag, *(
+            i for i in items if isinstance(i[1], str) and i[1] in _DESCRIPTIVE
+        )
+
+    dimensions, coordinates, name, attrs = parts
+    return dimensions, [(*c[:-1], kept(c[-1])) for c in coordinates], name, kept(attrs)
 
 
 def _flattened(labels: Labels) -> Plain:

@@ -12,7 +12,8 @@ from .._backends import HOST, Array, Precision, library_of, spec_of
 from .._core.model import Discarded, Model
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
-from .._fit.stream.state import Stream, fingerprint
+from .._fit.stream import origins
+from .._fit.stream.state import Stream
 from .._options import Names, Options, product_bits
 from . import labels
 
@@ -27,8 +28,6 @@ _LATER_PARAMS = (
     "whiten_power", "sketch_size", "feature_weight", "missing", "half_life",
     "iterated_power", "n_oversamples", "power_iteration_normalizer",
 )  # fmt: skip
-# A stream saves at most this many fingerprints of merged checkpoints, to bound its size.
-_MOST_CHECKPOINTS = 256
 _LATER_OUTPUTS = {"grid", "inverse_output"}
 _DISCARDED_VALUES = {
     "leftover": "variance",
@@ -55,6 +54,7 @@ _LATER_VALUES = {
     "n_dropped": "n_dropped",
     "n_iter": "n_iter",
     "input_rounding": "input_rounding",
+    "selection": "selection",
 }
 _LATER_ARRAYS = {
     "deviations": "unweighted_scale",
@@ -110,6 +110,7 @@ def _to_solution(header: Header, arrays: Arrays, names: Names | None) -> Model:
     parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d)
     discarded = Discarded(**_gather("model", record, _DISCARDED_VALUES, {}, {}, d))
     totals = HOST.ones(1) * parts.pop("total")
+    later["selection"] = tuple(later["selection"] or ())
     later["is_complex"] = _parts(header) > 1
     return Model(**parts, **later, names=names, totals=totals, discarded=discarded)
 
@@ -118,12 +119,16 @@ def from_stream(stream: Stream) -> Record:
     """Flatten a settled stream, with its solution if it has one."""
     own, like = _flatten("stream", stream, _STREAM_VALUES, _STREAM_ARRAYS)
     own["stream"]["names"] = labels.names_of(stream.names)
-    if stream.loaded and (earlier := stream.loaded - _checkpoint_of(stream.local)):
-        own["stream"]["loaded"] = sorted(c.hex() for c in earlier)[:_MOST_CHECKPOINTS]
+    if stream.is_final:
+        own["stream"]["final"] = True
     records = [(own | labels.to_header(stream.names) | _kind(stream.is_complex), like)]
-    for part, moments in (("local", stream.local), ("shared", stream.shared)):
+    for part, moments, sources in (
+        ("local", stream.local, stream.local_origins),
+        ("shared", stream.shared, stream.shared_origins),
+    ):
         if moments:
             records.append(_from_moments(part, moments))
+            records.append(({}, {f"{part}.origins": sources.view("u1")}))
     if stream.sketch_size:
         records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
@@ -138,16 +143,14 @@ def to_stream(header: Header, arrays: Arrays) -> Stream:
     record, size = (header, arrays), header.get("sketch_size", 0)
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
     for part in {"local", "shared"} & header.keys():
-        parts[part] = _to_moments(part, record, parts["d"], sketched=bool(size))
+        parts[part] = _to_moments(part, record, parts["d"])
+        parts[f"{part}_origins"] = _to_origins(part, record, parts[part])
     names = labels.from_header(
         header, header["stream"]["names"], parts["d"] // _parts(header)
     )
     parts["is_complex"] = _parts(header) > 1
-    # Streams that share a later checkpoint also share the first one, so only the first is
-    # recorded.
-    earlier = frozenset(map(bytes.fromhex, header["stream"].get("loaded", ())))
-    loaded = earlier or _checkpoint_of(parts.get("local"))
-    stream = Stream(**parts, names=names, sketch_size=size, loaded=loaded)
+    parts["is_final"] = header["stream"].get("final", False)
+    stream = Stream(**parts, names=names, sketch_size=size)
     with stream.output.exact():
         stream = stream.with_extreme_noted()
     if "model" in header:
@@ -175,6 +178,11 @@ def picklable(record: Record) -> Record:
 def format_of(header: Header) -> int:
     """Return the oldest format that can hold a header."""
     params = header["params"]
+    keeps_rows = any(key.endswith("_sketch") for key in header)
+    if (keeps_rows and "sketch_size" not in header) or "final" in header.get(
+        "stream", ()
+    ):
+        return 6
     if "complex" in header:
         return 5
     if isinstance(params["feature_axis"], tuple):
@@ -212,8 +220,15 @@ def _parts(header: Header) -> int:
     return 2 if header.get("complex") else 1
 
 
-def _checkpoint_of(local: Moments | None) -> frozenset[bytes]:
-    return frozenset([fingerprint(local)] if local else [])
+def _to_origins(part: str, record: Record, moments: Moments) -> origins.Origins:
+    header, arrays = record
+    if (saved := arrays.get(f"{part}.origins")) is not None:
+        return origins.from_bytes(saved.tobytes())
+    # Older data has none. Any two of its reductions may overlap, so they all get the same.
+    if part == "shared":
+        return origins.of_hashes([b"all_reduce"])
+    checkpoints = list(map(bytes.fromhex, header["stream"].get("loaded", ())))
+    return origins.of_hashes([*checkpoints, origins.fingerprint(moments)])
 
 
 def _from_moments(part: str, moments: Moments) -> Record:
@@ -231,10 +246,9 @@ def _from_moments(part: str, moments: Moments) -> Record:
     return header, arrays
 
 
-def _to_moments(part: str, record: Record, d: int, *, sketched: bool) -> Moments:
+def _to_moments(part: str, record: Record, d: int) -> Moments:
     (header, arrays), sketch = record, None
-    if sketched:
-        name = f"{part}_sketch"
+    if (name := f"{part}_sketch") in header:
         values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
         rows = arrays[f"{name}.rows"]
         sketch = Sketch(blocks=(spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
@@ -242,7 +256,7 @@ def _to_moments(part: str, record: Record, d: int, *, sketched: bool) -> Moments
     counts = RowCounts(
         **values, effective=header[part].get("effective", values["nonzero"])
     )
-    shapes = {} if sketched else {"covariance": (d, d)}
+    shapes = {} if sketch else {"covariance": (d, d)}
     values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
     given = header[part].get("precision", {})
     precision = Precision(**{_PRECISION_VALUES[key]: x for key, x in given.items()})

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .._backends import HOST, ArraySpec, library_of, spec_of, type_name
+from .._backends import HOST, ArraySpec, library_of, spec_of, to_numpy, type_name
 from .files import FORMAT
 from .records import Arrays, Header, Record
 
@@ -25,6 +25,8 @@ def packed(header: Header, arrays: Arrays, spec: ArraySpec) -> dict[str, Any]:
         },
     }
     copies = {name: spec.for_checkpoint(x) for name, x in floats.items()}
+    if spec.single is HOST.single:
+        header["in_numpy"] = True
     return {_HEADER: json.dumps(header, allow_nan=False), **copies}
 
 
@@ -41,6 +43,7 @@ def unpacked(state: Any) -> Record:
             "release reads. Upgrade anypca"
         )
     layout, arrays = header.pop("layout"), {}
+    in_numpy = header.pop("in_numpy", False)
     for name, (kind, shape) in layout.items():
         if not hasattr(state.get(name), "dtype"):
             raise ValueError(f"it lacks the array {name!r}")
@@ -51,7 +54,7 @@ def unpacked(state: Any) -> Record:
                 f"{type_name(x)} of shape {tuple(x.shape)}. Keep its type when you "
                 "convert a checkpoint"
             )
-        arrays[name] = _copy(x)
+        arrays[name] = HOST.xp.array(to_numpy(x)) if in_numpy else _copy(x)
     for name, text in header.pop("bytes").items():
         arrays[name] = HOST.xp.frombuffer(base64.b64decode(text), "u1")
     return header, arrays

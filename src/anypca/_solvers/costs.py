@@ -134,9 +134,8 @@ class Shape:
 
     def fits(self, spec: ArraySpec, solver: str) -> bool:
         """Say whether the device can hold a solver's work, and decompose its matrix."""
-        float64 = spec.factorization
-        decomposes = self.matrix_size(solver) <= float64.hardware.largest_eigh
-        return decomposes and memory.fits(float64, self.workspace(solver))
+        size, eigh = self.workspace(solver), self.matrix_size(solver)
+        return memory.fits(spec.factorization, size, eigh=eigh)
 
     def direct_fits(self, spec: ArraySpec) -> bool:
         return self.fits(spec, self.direct)

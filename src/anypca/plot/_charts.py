@@ -71,7 +71,10 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
         _move_to_right_axis(ax, cumulative, top / _TOP)
     ax.set(xlabel="Component", ylabel="Explained variance (%)", ylim=(0, top))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    if len(at) <= _TICKS:
+    if model.selection:  # the positions are not these components' numbers
+        step = -(-k // _TICKS)
+        ax.set_xticks(at[:k:step], [str(i + 1) for i in model.selection[::step]])
+    elif len(at) <= _TICKS:
         ax.set_xticks(at)
     ax.margins(x=0.01)
     others = [each for each in ax.get_legend_handles_labels()[0] if each not in drawn]
@@ -153,7 +156,7 @@ def loadings(fitted: Estimator, *, ax: Any = None) -> Any:
     ax = axes(ax, (max(5.0, 3.6 + 0.3 * k), max(3.0, 1.0 + 0.2 * len(rows))))
     reach = abs(values).max() or 1.0
     image = ax.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-    ax.set_xticks(range(k), [f"PC{i + 1}" for i in range(k)], rotation=90 * (k > 4))
+    ax.set_xticks(range(k), model.titles[:k], rotation=90 * (k > 4))
     ax.set_yticks(range(len(rows)), [label(names[i]) for i in rows], **PLAIN)
     ax.tick_params(labelsize="small", length=0)
     if len(rows) < model.d:

@@ -120,8 +120,9 @@ def scores(
 
 def name_axes(ax: Any, fitted: Estimator, components: Sequence[int]) -> None:
     shares = HOST.asarray(fitted.explained_variance_ratio_)
+    titles = checked_model(fitted, "anypca.plot").titles
     for axis, i in zip("xyz", components, strict=False):
-        ax.set(**{f"{axis}label": f"PC{i + 1} ({shares[i]:.1%})"})
+        ax.set(**{f"{axis}label": f"{titles[i]} ({shares[i]:.1%})"})
 
 
 def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) -> None:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from .._api import incremental
 from .._backends import HOST, Array
+from .._backends.memory import WorkspaceError
 from .._docs import documented
 from ._plain import (
     THEIRS,
@@ -21,6 +22,9 @@ from ._plain import (
 
 _PARAMS = tuple(THEIRS["IncrementalPCA"]().get_params())
 Base: Any = THEIRS["IncrementalPCA"]
+# A sketch keeps at least `_LEAST_SIZE` directions, and `_SIZE_PER_COMPONENT` for each
+# component. The more directions are kept past a variance, the smaller its error.
+_LEAST_SIZE, _SIZE_PER_COMPONENT = 256, 8
 
 
 @documented
@@ -28,8 +32,9 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
     """A drop-in replacement for scikit-learn's `IncrementalPCA`, exact for any batches.
 
     It is a subclass of `sklearn.decomposition.IncrementalPCA`, with the same arguments,
-    methods and assignable attributes. It keeps the whole covariance matrix up to 16,384
-    features. Beyond that it keeps a sketch, and the result is approximate.
+    methods and assignable attributes. It keeps the whole covariance matrix. If that does
+    not fit in memory, `fit` is still exact, but `partial_fit` keeps a sketch of
+    `max(256, 8 * n_components)` directions, and is approximate as scikit-learn's is.
 
     Parameters
     ----------
@@ -115,7 +120,10 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
                 f"batch_size={self.batch_size_} is less than n_components={k}."
             )
         k = k if k > x.shape[1] else min(k, x.shape[0])
-        return self._add(incremental.IncrementalPCA(k), x)
+        _check_count(k, x)
+        return self._keep(
+            incremental.IncrementalPCA(k, ddof=int(x.shape[0] > 1)).fit(x)
+        )
 
     def _continue(self, X: Any, check_input: bool) -> Self:
         check_params(self, "IncrementalPCA", None, _PARAMS)
@@ -130,30 +138,20 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         checked = checked and X.shape[1] == getattr(self, "n_features_in_", None)
         x = X if checked else validated(self, X, reset=first)
         if first:
-            k = self.n_components or min(x.shape)
-            return self._add(incremental.IncrementalPCA(k), x)
+            _check_count(k := self.n_components or min(x.shape), x)
+            return self._keep(_started(k, x))
         if self.n_components not in (None, k := len(self.components_)):
             raise ValueError(
                 f"Number of input features has changed from {k} to {self.n_components} "
                 "between calls to partial_fit. Keep n_components as it was, or call fit."
             )
         stream = copy.copy(getattr(self, "_stream", None))
-        if not (stream and self._is_unedited(stream)):
+        if not stream or stream._state.is_final or not self._is_unedited(stream):
             stream = self._from_attributes()
-        return self._add(stream.set_params(n_components=k), x)
+        return self._keep(stream.set_params(n_components=k).partial_fit(x))
 
-    def _add(self, stream: Any, x: Array) -> Self:
-        (n, d), k = x.shape, stream.n_components
-        if k > d:
-            raise ValueError(
-                f"n_components={k} invalid for n_features={d}. Ask for fewer."
-            )
-        if k > n and stream._state is None:
-            raise ValueError(
-                f"n_components={k} must be less or equal to the batch number of samples "
-                f"{n} for the first partial_fit call."
-            )
-        seen = stream.partial_fit(x).n_samples_seen_
+    def _keep(self, stream: Any) -> Self:
+        k, seen = stream.n_components, stream.n_samples_seen_
         # One row has no variance, where scikit-learn's is NaN.
         model = stream.set_params(ddof=int(seen > 1))._model()
         set_attributes(self, model, k, HOST)  # scikit-learn's are float64 too
@@ -174,4 +172,25 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         k, n = len(self.components_), self.n_samples_seen_
         axes = self.singular_values_[:, None] * self.components_ * np.sqrt(k / n)
         rows, weights = self.mean_ + np.r_[axes, -axes], np.full(2 * k, n / (2 * k))
-        return incremental.IncrementalPCA(k).partial_fit(rows, sample_weight=weights)
+        return _started(k, rows, weights)
+
+
+def _started(k: int, x: Array, weights: Array = None) -> incremental.IncrementalPCA:
+    """Return a stream of a first batch, which is exact if that fits in memory."""
+    stream = incremental.IncrementalPCA(k)
+    try:
+        return stream.partial_fit(x, sample_weight=weights)
+    except WorkspaceError:
+        stream.sketch_size = max(_LEAST_SIZE, _SIZE_PER_COMPONENT * k)
+        return stream.partial_fit(x, sample_weight=weights)
+
+
+def _check_count(k: int, x: Array) -> None:
+    n, d = x.shape
+    if k > d:
+        raise ValueError(f"n_components={k} invalid for n_features={d}. Ask for fewer.")
+    if k > n:
+        raise ValueError(
+            f"n_components={k} must be less or equal to the batch number of samples "
+            f"{n} for the first partial_fit call."
+        )

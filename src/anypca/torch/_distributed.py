@@ -4,7 +4,7 @@ A stream keeps the rows that every rank already counts (`shared`) apart from its
 (`local`). Only local rows are exchanged, so none is ever counted twice.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -16,7 +16,9 @@ from .._backends import HOST, ArraySpec, Precision, TorchSpec, spec_of
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
 from .._fit.merging import merged
-from .._fit.stream.state import Stream, fingerprint, start
+from .._fit.stream import origins
+from .._fit.stream.origins import Origins
+from .._fit.stream.state import Stream, start
 from .._labels import fuller
 
 Group: TypeAlias = "dist.ProcessGroup | None"
@@ -49,9 +51,10 @@ class _Report:
     bits: int = 32
     local: _Scalars | None = None
     shared: _Scalars | None = None
-    fingerprint: bytes | None = None  # of the shared moments
+    reduction: bytes | None = None
     sketch_size: int = 0
-    loaded: frozenset[bytes] = frozenset()
+    local_origins: Origins = field(default_factory=lambda: origins.NONE)
+    shared_origins: Origins = field(default_factory=lambda: origins.NONE)
 
 
 def all_reduce(
@@ -78,8 +81,8 @@ def all_reduce(
     ------
     ValueError
         On every rank, if the estimators differ in a way that `IncrementalPCA.merge`
-        refuses. Also if several ranks loaded the same samples from one checkpoint; to
-        avoid that, call `all_reduce` before you save it.
+        refuses. Also if ranks have samples in common that are not the result of one
+        `all_reduce`. So call it before you save a checkpoint that every rank will load.
     TypeError
         If `incremental` is not an `IncrementalPCA`.
 
@@ -107,6 +110,10 @@ def all_reduce(
     filled = [report for report in reports if report.local or report.shared]
     if not filled:
         return incremental
+    # Each result of an earlier call counts once, and is sent by the last rank that has it.
+    holders = {r.reduction: rank for rank, r in enumerate(reports) if r.shared}.values()
+    each = [reports[rank].shared_origins for rank in holders]
+    sources = reduce(origins.union, each + [r.local_origins for r in reports])
     is_complex = filled[0].description["being complex"]
     d = filled[0].description["number of features"] * (1 + is_complex)
     names = reduce(fuller, (report.description["labels"] for report in reports))
@@ -117,19 +124,28 @@ def all_reduce(
 
     with wire.exact():
         total = None
-        if holders := [rank for rank, r in enumerate(reports) if r.shared]:
-            scalars = reports[holders[0]].shared
-            total = _broadcast(stream.shared, scalars, holders[0], d, wire, group)
         # Merging in rank order gives every rank the same bits.
+        for rank in holders:
+            if part := _broadcast(
+                stream.shared, reports[rank].shared, rank, d, wire, group
+            ):
+                total = merged(total, part)
         for rank, report in enumerate(reports):
             if part := _broadcast(stream.local, report.local, rank, d, wire, group):
                 total = merged(total, part)
     assert total is not None
     shared = total.to(stream.output)
-    after = replace(stream, names=names, local=None, shared=shared, loaded=frozenset())
+    after = replace(
+        stream,
+        names=names,
+        local=None,
+        shared=shared,
+        local_origins=origins.NONE,
+        shared_origins=sources,
+    )
     with stream.output.exact():
         after = after.checked(incremental._options(names, is_complex=is_complex))
-    return incremental._take(after, stream)
+    return incremental._take(after, filled[0].description["axis"])
 
 
 def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
@@ -141,9 +157,10 @@ def _report(description: dict[str, Any], stream: Stream | None) -> _Report:
         bits=stream.output.bits,
         local=_scalars(stream.local),
         shared=_scalars(stream.shared),
-        fingerprint=fingerprint(stream.shared) if stream.shared else None,
+        reduction=stream.reduction,
         sketch_size=stream.sketch_size,
-        loaded=stream.loaded,
+        local_origins=stream.local_origins,
+        shared_origins=stream.shared_origins,
     )
 
 
@@ -176,18 +193,6 @@ def _exchange(mine: _Report, group: Group) -> list[_Report]:
         labels = fuller(agreed["labels"], report.description["labels"])
         agreed |= {k: v for k, v in report.description.items() if v is not None}
         agreed["labels"] = labels
-    if len({report.fingerprint for report in reports} - {None}) > 1:
-        raise ValueError(
-            "These ranks hold the results of different earlier all_reduce calls, whose "
-            "rows may overlap. Reduce over the same group each time."
-        )
-    loaded = [checkpoint for report in reports for checkpoint in report.loaded]
-    if len(set(loaded)) < len(loaded):
-        raise ValueError(
-            "Several ranks have loaded one checkpoint that was saved before all_reduce, so "
-            "its rows would count once for each. Load it on one rank only, or call "
-            "all_reduce before saving."
-        )
     return reports
 
 

@@ -1,5 +1,6 @@
 """A fitted projection inside a network."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -83,10 +84,16 @@ class PCALayer(WideModule):
         # A copy of `settings` on the host, so that `forward` never waits for a device.
         self._flags = dict.fromkeys(_state.SETTINGS, 0)
         for name, shape in _state.shapes(d, k, flag("zca", zca)).items():
-            empty = torch.zeros(shape, device=device, dtype=buffer_type(dtype))
-            self.register_buffer(name, empty)
-        settings = torch.zeros(len(self._flags), device=device, dtype=torch.int64)
-        self.register_buffer("settings", settings)
+            self._add_buffer(
+                name, torch.empty(shape, device=device, dtype=buffer_type(dtype))
+            )
+        settings = torch.empty(len(self._flags), device=device, dtype=torch.int64)
+        self._add_buffer("settings", settings)
+
+    @staticmethod
+    def _initialise(name: str, buffer: Tensor) -> Tensor:
+        # NaN shows which buffers a partial load has left out.
+        return buffer.fill_(0 if name == "settings" else math.nan)
 
     @classmethod
     def from_pca(cls, fitted: Estimator | Projection) -> Self:
@@ -283,19 +290,42 @@ class PCALayer(WideModule):
         if not self._flags["format"]:
             self._read_settings()
         if not self._flags["format"]:
+            unset = self._unset() if is_readable(self.settings) else []
+            some = 0 < len(unset) < len(self._buffers) - 1
+            lacks = f", as nothing was loaded into {', '.join(unset)}" if some else ""
             raise NotFittedError(
-                "This PCALayer is not fitted. Make it with PCALayer.from_pca(fitted), "
-                "or load a state_dict into it and call eval()."
+                f"This PCALayer is not fitted{lacks}. Make it with "
+                "PCALayer.from_pca(fitted), or load a whole state_dict and call eval()."
             )
+        self._check_buffers(self.matrix)
 
     def _read_settings(self) -> None:
         if is_readable(self.settings):
-            flags = _state.flags_of(self.settings)
-            known = 0 <= flags["format"] <= _state.FORMAT
-            # Anything else is what `to_empty` leaves.
-            if not known or flags["n_components"] != self.n_components:
+            flags = _state.flags_of(self.settings, self.n_components)
+            needed = _state.names_in(flags["format"])
+            # `to_empty` may leave anything in the settings.
+            if (
+                not 0 < flags["format"] <= _state.FORMAT
+                or flags["n_components"] != self.n_components
+                or set(needed) & set(self._unset())
+            ):
                 flags["format"] = 0
             self._flags = flags
+
+    def _unset(self) -> list[str]:
+        buffers = (
+            (name, self.get_buffer(name)) for name in _state.names_in(_state.FORMAT)
+        )
+        return [name for name, x in buffers if x.is_meta or x.isnan().any()]
+
+    def _save_to_state_dict(
+        self, destination: Any, prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # Averaging a model's buffers rounds these integers towards zero.
+        flags = list(self._flags.values())
+        if flags[0] and is_readable(self.settings) and self.settings.tolist() != flags:
+            destination[prefix + "settings"] = self.settings.new_tensor(flags)
 
     # Loaders set buffers in many ways, and a tracer could no longer read them.
 

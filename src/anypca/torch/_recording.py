@@ -2,10 +2,10 @@
 
 import copy
 import sys
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from difflib import get_close_matches
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -96,6 +96,7 @@ def record(
         for name, module in modules.items():
             hook = module.register_forward_hook(_Hook(fits, name))
             hooks.callback(hook.remove)
+            hooks.enter_context(_left_out_of_copies(module._forward_hooks))
         yield fits
     if idle := [name for name, stream in fits.items() if stream._state is None]:
         warn(
@@ -143,13 +144,30 @@ class _Hook:
         add = torch.compiler.disable(_add) if compiling else _add  # type: ignore[no-untyped-call]
         add(self.fits, self.name, output)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Nothing would remove the hook from a copy or a pickle of the model.
-        return partial, (_ignore,)
+
+@contextmanager
+def _left_out_of_copies(hooks: Any) -> Iterator[None]:
+    """Keep our hooks out of a copy or a pickle of a module, where none could remove them.
+
+    The dict itself must stay, as the handles of users' own hooks refer to it.
+    """
+
+    def reduced(_: int) -> tuple[Any, ...]:
+        kept = [
+            (key, hook) for key, hook in hooks.items() if not isinstance(hook, _Hook)
+        ]
+        return OrderedDict, (), None, None, iter(kept)
+
+    hooks.__reduce_ex__ = reduced
+    try:
+        yield
+    finally:
+        if sum(isinstance(hook, _Hook) for hook in hooks.values()) == 1:  # our own
+            del hooks.__reduce_ex__
 
 
 def _ignore(*_: Any) -> None:
-    """Do nothing. Pickled models name this function, so it must stay here."""
+    """Do nothing. Models that earlier releases pickled inside `record` name this."""
 
 
 def _without_compiled_graphs() -> AbstractContextManager[Any]:

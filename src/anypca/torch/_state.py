@@ -35,13 +35,27 @@ def shapes(d: int, k: int, zca: bool) -> dict[str, tuple[int, ...]]:
     }  # fmt: skip
 
 
-def flags_of(settings: Tensor) -> dict[str, int]:
-    return dict(zip(SETTINGS, map(int, settings.tolist()), strict=False))
+def names_in(number: int) -> list[str]:
+    """Return the buffers, beside `settings`, of the format with this number."""
+    return [
+        name for name in shapes(0, 0, False) if number > 1 or name not in SINCE_FORMAT_2
+    ]
+
+
+def flags_of(settings: Tensor, k: int) -> dict[str, int]:
+    """Read the settings of a layer that should have k components."""
+    flags = dict(zip(SETTINGS, map(int, settings.tolist()), strict=False))
+    if (
+        flags["format"] > 1 and flags["n_components"] == k - 1
+    ):  # averaging has lowered it
+        flags["n_components"] = k
+    return flags
 
 
 def check(state: dict[str, Any], size: tuple[int, int]) -> None:
     """Raise unless a state that has `settings` is empty, or whole and of this size."""
-    flags, names = flags_of(state["settings"]), list(shapes(*size, False))
+    k = len(state.get("components", ()))
+    flags, names = flags_of(state["settings"], k), names_in(FORMAT)
     if flags["format"] > FORMAT:
         raise ValueError("This PCALayer state has a newer format. Upgrade anypca.")
     if not flags["format"]:
@@ -81,7 +95,7 @@ def state_of(model: Model, options: Settings) -> dict[str, Tensor]:
     model = moved(model, HOST)
     if whitening.kind == "zca":
         remedy = "Use to_projection(), which needs no such matrix."
-        memory.check_square(HOST, model.d, "A ZCA layer's matrix", remedy)
+        memory.require_square(HOST, model.d, remedy)
     there = fold(HOST, steps_of(model, whitening, "forward", HOST))
     back = fold(HOST, steps_of(model, whitening, "inverse", HOST))
     scale = HOST.ones(model.d) if model.scale is None else model.scale

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._backends import HOST, ArraySpec, precision_named, spec_of, split
+from .._backends import HOST, ArraySpec, memory, precision_named, spec_of, split
 from .._backends.sums import inner
 from .._backends.tracing import one_op
 from .._core import affine
@@ -28,6 +28,12 @@ Settings = tuple[int, Whiten, float, float, str]
 _AVERAGED = 16
 # On a CPU, rows are widened in up to so many blocks of at least so many, within the cache.
 _MOST_BLOCKS, _BLOCK_ROWS = 8, 1024
+_BUFFERS = (
+    "running_mean",
+    "running_covariance",
+    "running_covariance_lo",
+    "num_rows_tracked",
+)
 _HALF_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
@@ -132,18 +138,21 @@ class BatchWhitening(WideModule):
         self.whiten_power = whitening.power
         self.n_components, self.momentum = k, momentum
         self.feature_axis, self.sync = axis(feature_axis), flag("sync", sync)
-        like = torch.zeros(d, device=device, dtype=buffer_type(dtype))
-        self.register_buffer("running_mean", like)
-        self.register_buffer("running_covariance", (like + 1).diag())
-        self.register_buffer("running_covariance_lo", like.diag())
-        self.register_buffer("num_rows_tracked", like.new_zeros((), dtype=torch.int64))
+        like = torch.empty(d, device=device, dtype=buffer_type(dtype))
+        self._add_buffer("running_mean", like)
+        self._add_buffer("running_covariance", like.new_empty(d, d))
+        self._add_buffer("running_covariance_lo", like.new_empty(d, d))
+        self._add_buffer("num_rows_tracked", like.new_empty((), dtype=torch.int64))
+
+    @staticmethod
+    def _initialise(name: str, buffer: Tensor) -> Tensor:
+        buffer.zero_()
+        return buffer.fill_diagonal_(1) if name == "running_covariance" else buffer
 
     def reset_running_stats(self) -> None:
         """Reset the running mean to zero, and the running covariance to the identity."""
-        self.running_mean.zero_()
-        self.running_covariance.zero_().fill_diagonal_(1)
-        self.running_covariance_lo.zero_()
-        self.num_rows_tracked.zero_()
+        for name in _BUFFERS:
+            self._initialise(name, self.get_buffer(name))
 
     reset_parameters = reset_running_stats  # what is called after `to_empty`
 
@@ -168,8 +177,10 @@ class BatchWhitening(WideModule):
         ------
         ValueError
             If `x` is complex or has the wrong number of features, or if a training
-            batch has fewer than two samples.
+            batch has fewer than two samples. Also if the buffers were cast to half
+            precision, or in evaluation mode are not finite.
         """
+        self._check_buffers(self.running_mean, self.running_covariance)
         if isinstance(x, Tensor):
             self._input_type = _HALF_TYPES.get(x.dtype, "float32")
         function = self._train_on if self.training else self._evaluate
@@ -225,6 +236,11 @@ class BatchWhitening(WideModule):
         self._solve()
         if self._solved is not None:
             matrix = self._solved.matrix
+        elif is_readable(self.running_covariance):
+            raise ValueError(
+                "The running statistics of this BatchWhitening are not finite. Call "
+                "reset_running_stats(), and pass it some batches in training mode."
+            )
         else:  # under a tracer, with nothing solved beforehand
             matrix = _running_matrix(self._settings, *self._covariance)
         z, matrix = x - self.running_mean, matrix.to(x.dtype)
@@ -238,12 +254,15 @@ class BatchWhitening(WideModule):
         Only its values show a write through `.data`, as weight averaging makes.
         """
         now, solved = self.running_covariance, self._solved
-        if self.training or not is_readable(now):
+        if self.training or not is_readable(now) or now.itemsize < 4:
             return
         if solved and solved.settings == self._settings:
             then = solved.covariance
             if (then.device, then.dtype) == (now.device, now.dtype) and then.equal(now):
                 return
+        self._solved = None
+        if not (now.isfinite().all() & self.running_mean.isfinite().all()):
+            return
         with torch.inference_mode(False), torch.no_grad():
             now = now.clone()
             matrix = _running_matrix(self._settings, now, self.running_covariance_lo)
@@ -251,7 +270,8 @@ class BatchWhitening(WideModule):
                 covariance=now, settings=self._settings, matrix=matrix
             )
 
-    # A tracer cannot look for a change, so the usual causes of one solve at once.
+    # Compiled code cannot detect a changed covariance, so `eval()`, `to()` and
+    # `load_state_dict()` recompute the matrix.
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)._solve()
@@ -267,6 +287,12 @@ class BatchWhitening(WideModule):
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         given = state_dict.get(name := prefix + "running_covariance")
+        if given is not None and given.itemsize < 4:
+            raise ValueError(
+                f"{name} is in half precision, whose rounding whitening would amplify. "
+                "Keep it in float32 when you convert a checkpoint. To load this one, call "
+                "float() on it, and then renew the statistics in training mode."
+            )
         if given is not None and prefix + "running_mean" in state_dict:
             state_dict.setdefault(
                 f"{name}_lo", torch.zeros_like(given)
@@ -322,8 +348,9 @@ def _whitened(
 
     # All ranks must choose alike, whatever the sizes of their batches.
     splits = split.pays_for_covariance(own, math.inf if pooled else rows, d)
+    splits = splits and not traced and is_readable(x)  # their error must be checked
     offset, matrix, there = fitted(splits)
-    if splits and not traced and is_readable(x) and _amplifies_rounding(matrix, there):
+    if splits and _amplifies_rounding(matrix, there):
         offset, matrix, there = fitted(False)
     y = _projected(z, own.asarray(there), own.asarray(-spec.asarray(offset) @ there))
     return y, n, shift + offset, matrix
@@ -390,6 +417,8 @@ def _matrix(
     of_rows = SVD_ERROR * rows_eps
     if input_type != "float32":
         of_rows = precision_named(input_type).of_spread
+    remedy = "Whiten groups of features separately."
+    memory.require(spec, 0, "BatchWhitening", remedy, eigh=matrix.shape[-1])
     rounding = layer.Rounding(products=products_eps, rows=of_rows)
     whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
     axes = layer.axes_of(spec, matrix, k, whitening, rounding)

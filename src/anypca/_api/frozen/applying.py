@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ..._analysis.likelihood import map_parts
 from ..._axes import Shape, among_themselves
 from ..._backends import (
+    HOST,
     Array,
     ArraySpec,
     as_array,
@@ -44,7 +45,8 @@ def folded(traced: bool, stored: Stored, mean: Array, arrays: Results) -> list[A
         settings = Settings.of(stored)
         if settings.whitening.kind == "zca":
             remedy = "Call transform, which needs no such matrix."
-            memory.check_square(widest, int(mean.shape[-1]), "A ZCA matrix", remedy)
+            d = int(arrays["mean_lo"].shape[-1])  # of the real form, if complex
+            memory.require_square(widest, d, remedy, stack=tuple(mean.shape[:-1]))
         steps = _steps(arrays, settings, "forward", widest, traced)
         whole = affine.fold(widest, steps)
         assert whole.shift is not None
@@ -164,6 +166,8 @@ def _by_arrays(
 ) -> Array:
     """Map all rows at once, as a stack, a tracer or gradients need."""
     spec, traced_rows = data.spec, traced or data.spec.is_traced(data.x)
+    if not traced_rows:
+        _require_room(arrays, settings, task, data)
     x = data.x if isinstance(data, Dense) else data.read(slice(0, data.n))
     x = spec.asarray(spec.xp.reshape(x, data.shape))
     if task == "t2" or task == "q":
@@ -175,6 +179,17 @@ def _by_arrays(
     halves = data.halves and task not in STATISTICS
     y = spec.xp.astype(y, float_type(data.x, halves=halves))
     return y if traced else checked(data.replace(batch=(1,)), y)
+
+
+def _require_room(
+    arrays: Results, settings: Settings, task: Task, data: DataMatrix
+) -> None:
+    """The rows are centred for each fit of a stack, and then projected."""
+    *stack, d = arrays["mean_lo"].shape
+    samples = HOST.xp.broadcast_shapes(data.shape[:-1], (*stack, 1))
+    only_scores = task == "forward" and settings.whitening.kind != "zca"
+    remedy, copies = "Pass fewer rows at a time.", 1 if only_scores else 2
+    memory.require_result(data.spec, (*samples, d), remedy, copies=copies)
 
 
 def _steps(

@@ -166,5 +166,5 @@ def _regression_pays(
     with_gaps = columns.n_rows * min(1.0, share * d)
     if with_gaps * k * d * min(d, _OPERATOR_WIDTH) > _MOST_WORK:
         task = f"With so many missing values, EM for {k} components"
-        raise memory.too_large(float64, size, task, "Ask for fewer.")
+        memory.require(float64, size, task, "Ask for fewer.")
     return False

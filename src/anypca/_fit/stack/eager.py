@@ -111,7 +111,8 @@ def _plain(data: DataMatrix, job: Job) -> Fitted:
         y = transform(model, job.whitening, "forward", rows)
         results["scores"] = y if data.spec is job.output else job.output.from_numpy(y)
     return Fitted(
-        results=results, n_silent=count_silent(host_spectrum(model), job.whitening)
+        results=results,
+        n_silent=count_silent(host_spectrum(model), job.whitening, model),
     )
 
 
@@ -155,7 +156,7 @@ def _with_gradients(x: Array, w: Array | None, job: Job) -> Fitted:
     results = results_of(axes, ratios, job)
     if job.scores:
         results["scores"] = checked(data.unweighted(), scores_of(axes, x, job))
-    return Fitted(results=results, n_silent=count_silent(kept, job.whitening))
+    return Fitted(results=results, n_silent=count_silent(kept, job.whitening, model))
 
 
 def _weighted(x: Array, w: Array, job: Job, stack: Shape, start: int) -> Fitted:

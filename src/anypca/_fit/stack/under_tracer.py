@@ -14,7 +14,7 @@ def fit_traced(x: Array, w: Array | None, job: Job) -> Results:
     spec, xp, (n, d) = output.accumulation, output.xp, x.shape[-2:]
     k = int(options.n_components or min(n, options.dimension(d) // options.parts))
     remedy = "Fit outside the tracer, with a smaller n_components."
-    memory.check_eigh(spec, min(n * options.parts, d), "A traced fit", remedy)
+    memory.require(spec, 0, "A traced fit", remedy, eigh=min(n * options.parts, d))
     if options.n_components is None:
         options = replace(options, n_components=k, fixed_count=True)
     options = replace(options, shares_count=options.fixed_count or x.ndim > 2)

@@ -86,7 +86,7 @@ def finalize(
         discarded=_discarded(problem, solution, k, rounding),
         weight=moments.weight,
         ddof=options.ddof,
-        solver="sketch" if moments.sketch else solution.solver,
+        solver="sketch" if moments.sketch and moments.sketch.size else solution.solver,
         names=names,
         unweighted_scale=unweighted_scale(spec, scaling, options),
         n_dropped=moments.d - options.dimension(moments.d),

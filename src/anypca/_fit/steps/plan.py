@@ -238,7 +238,7 @@ def _for_moments(data: KnownMoments, options: Options, output: ArraySpec) -> Pla
     solver, products = "krylov" if is_operator else "covariance_eigh", moments.spec
     if sketch := moments.sketch:  # a sketch has few rows, so treat it as wide data
         solver, products = "gram", sketch.spec
-        n, k = sketch.n_rows + (not options.center), k and min(k, sketch.size)
+        n, k = sketch.n_rows + (not options.center), k and min(k, sketch.size or k)
     on_host = moments.spec.hardware.on_host
     return Plan(
         options=options,
@@ -308,7 +308,7 @@ def check_workspace(
 ) -> None:
     """Raise if the device cannot run the solver, or hold `more` bytes beside its work."""
     float64, size = spec.factorization, shape.workspace(solver) + more
-    if shape.fits(spec, solver) and memory.fits(float64, size):
+    if memory.fits(float64, size, eigh=(eigh := shape.matrix_size(solver))):
         return
 
     def too_many(k: int) -> bool:
@@ -320,6 +320,4 @@ def check_workspace(
     remedy = "Use svd_solver='auto'"
     if not shape.k or shape.k > most:
         remedy += f", and ask for at most {most // shape.parts:,} components"
-    if memory.fits(float64, size):
-        memory.check_eigh(float64, shape.matrix_size(solver), task, f"{remedy}.")
-    raise memory.too_large(float64, size, task, f"{remedy}.")
+    memory.require(float64, size, task, f"{remedy}.", eigh=eigh)

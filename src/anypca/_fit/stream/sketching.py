@@ -7,24 +7,22 @@ from ..._backends import RUN, ArraySpec
 from ..._core.centring import centring_on
 from ..._core.eigen import graded_root
 from ..._core.moments import Moments, unscaled
-from ..._core.sketch import SHRINK_ERROR, SLACK, Sketch
+from ..._core.sketch import ROWS_SHARE, SHRINK_ERROR, SLACK, Sketch
 from ..._data import DataMatrix
-from ..._options import Options
 from ..merging import merged, with_sketch
 from ..steps.moments_pass import moments_of
 
-MAX_FEATURES = 16_384  # above this, `sketch_size="auto"` uses a sketch
-# An automatic sketch keeps at least `_LEAST_SIZE` directions, and `_SIZE_PER_COMPONENT` for
-# each component. The more directions are kept past a variance, the smaller its error.
-_LEAST_SIZE, _SIZE_PER_COMPONENT = 256, 8
+# Above this many features, an exact stream keeps its first rows in place of a covariance.
+# Below it, the covariance takes at most 128 MiB.
+WIDE = 4096
 
 
-def sketch_size_for(asked: int | str, options: Options, d: int) -> int:
-    """Return how many real directions a new stream's sketch keeps, or 0 for no sketch."""
-    if asked != "auto":
-        return int(asked) * options.parts
-    size = max(_LEAST_SIZE * options.parts, _SIZE_PER_COMPONENT * (options.count or 0))
-    return 0 if d <= MAX_FEATURES else size
+def keeps_rows(before: Moments | None, data: DataMatrix) -> bool:
+    """Say whether the rows of an exact stream are still its smaller and quicker state."""
+    if data.d <= WIDE or (before and not before.sketch):
+        return False
+    n_rows = data.n + (before.sketch.n_rows if before and before.sketch else 0)
+    return n_rows < ROWS_SHARE * data.d
 
 
 def with_batch(
@@ -34,7 +32,10 @@ def with_batch(
     standardize: bool,
     output: ArraySpec,
 ) -> Moments:
-    """Return sketched moments with more rows, on the device of `output`."""
+    """Return sketched moments with more rows, on the device of `output`.
+
+    A `size` of 0 keeps all rows.
+    """
     spec, own = data.spec.accumulation, output.accumulation
     empty = Sketch(
         blocks=(own.zeros(0, data.d),),
@@ -59,9 +60,8 @@ def with_batch(
         sketch = moments.sketch
         assert sketch is not None
         # A sketch that loses nothing can take any number of rows at once.
-        room = (
-            SLACK * size - sketch.n_rows if size < data.d else max(RUN, SLACK * data.d)
-        )
+        shrinks = 0 < size < data.d
+        room = SLACK * size - sketch.n_rows if shrinks else max(RUN, SLACK * data.d)
         span = slice(done, min(data.n, done + room))
         block = z.block(span)
         block *= math.sqrt(data.weights.largest)

@@ -18,12 +18,15 @@ from ..steps.plan import KnownMoments
 # cluster of equal variances, and `_RESULT_ROUNDINGS` eps of the results' type.
 # docs/solvers.md states the bound.
 _PRODUCT_ROUNDINGS, _RESULT_ROUNDINGS = 64, 4
+# The error estimates are made to choose a safer method. In float64, the real errors on
+# copies of columns, flags and cycles reach only 1/7 of them, so a warning needs more.
+_FLOAT64_PESSIMISM = 6
 
 
 def solved(
     moments: Moments, names: Names | None, options: Options, output: ArraySpec
 ) -> Model:
-    if moments.sketch:
+    if moments.sketch and moments.sketch.size:
         _check_sketch_serves(moments.sketch.size, options)
     fit = pipeline.fit(KnownMoments(moments=moments, names=names), options, output)
     if moments.sketch is None:
@@ -90,10 +93,12 @@ def _too_small(size: int, options: Options) -> ValueError:
 def _warn_of_lost_accuracy(fit: Fit, eps: float) -> None:
     model, count = fit.model, min(int(fit.rank.item()), fit.model.k)
     values, errors = host_spectrum(model).variances[:count], fit.errors[:count]
+    was_float32 = eps > HOST.single.eps**2
+    if eps <= 2 * HOST.eps:
+        errors = errors / _FLOAT64_PESSIMISM
     doubtful = may_break_promise(values, errors, model.spec.bits)
     if doubtful.any():
         tolerance = PROMISES[model.spec.bits].tolerance
-        was_float32 = eps > HOST.single.eps**2
         wider = ", refit with compute_dtype='float64'" if was_float32 else ""
         warn(
             f"{math.ceil(doubtful.sum() / model.parts)} of {model.n_components} variances "

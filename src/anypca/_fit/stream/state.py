@@ -1,10 +1,9 @@
 """Everything a stream remembers, as a value that is replaced and never changed."""
 
-import hashlib
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from ..._backends import HOST, Array, ArraySpec, lazy, memory, spec_of
+from ..._backends import Array, ArraySpec, lazy, memory, spec_of
 from ..._backends.tracing import outside_trace
 from ..._core.model import Model
 from ..._core.moments import Moments, RowCounts, unscaled
@@ -13,12 +12,13 @@ from ..._data import DataMatrix
 from ..._errors import check_enough, check_total
 from ..._options import Names, Options
 from ..._solvers.costs import MATRIX_BYTES
-from ..merging import merged
+from ..merging import merged, with_covariance
 from ..move import moved
 from ..steps.moments_pass import moments_of
 from ..steps.n_components import known_count
 from ..steps.ranges import check_moments, has_extreme_mean
-from . import fading, precision, sketching
+from . import fading, origins, precision, sketching
+from .origins import Origins
 from .solving import solved
 from .waiting import Intake, Waiting, copy_that_can_wait
 
@@ -30,7 +30,7 @@ class Stream:
     names: Names | None
     is_complex: bool = False  # if so, d is twice the number of features
     batches: int = 0
-    sketch_size: int = 0  # 0 for the whole covariance
+    sketch_size: int = 0  # 0 for an exact stream
     local: Moments | None = None
     shared: Moments | None = None  # rows that every rank of a group already counts
     waiting: Waiting | None = None
@@ -38,8 +38,12 @@ class Stream:
     # The mean is so large that any batch might cause an overflow and have to be refused. So
     # batches are measured at once, and are not buffered.
     extreme: bool = False
-    # The fingerprints of the checkpoints whose rows are in `local`.
-    loaded: frozenset[bytes] = frozenset()
+    local_origins: Origins = field(
+        default_factory=lambda: origins.NONE
+    )  # also `waiting`'s
+    shared_origins: Origins = field(default_factory=lambda: origins.NONE)
+    # The covariance would not fit in memory, so there are no moments, only one solution.
+    is_final: bool = False
     solved: dict[Options, Model] = field(default_factory=dict, init=False)
 
     @property
@@ -56,14 +60,25 @@ class Stream:
 
     @property
     def weight(self) -> float:
+        if self.is_final:
+            return next(iter(self.solved.values())).weight
         if self.waiting and self.waiting.intake.half_life:
             return self.settled().weight
         parts = self.local, self.shared, self.waiting
         return sum(part.weight for part in parts if part)
 
     @property
-    def lossy(self) -> bool:
-        return any(m and m.sketch and m.sketch.lossy for m in (self.local, self.shared))
+    def reduction(self) -> bytes | None:
+        """Equal for the streams whose `shared` rows are the result of one `all_reduce`."""
+        if self.shared is None:
+            return None
+        return origins.fingerprint(self.shared) + self.shared_origins.tobytes()
+
+    def with_origin(self) -> "Stream":
+        """Mark the first rows that a stream has been given itself."""
+        if len(self.local_origins) or not (self.local or self.waiting):
+            return self
+        return replace(self, local_origins=origins.new())
 
     def add(self, data: DataMatrix, intake: Intake) -> "Stream":
         """Return the stream with one more batch."""
@@ -90,13 +105,21 @@ class Stream:
 
     def joined(self, other: "Stream", options: Options) -> "Stream":
         """Return the stream of both sets of rows."""
-        check_total(self.weight + other.weight)
         mine, theirs = self.settled(), other.settled()
+        if theirs.shared and theirs.reduction == mine.reduction:
+            theirs = replace(theirs, shared=None, shared_origins=origins.NONE)
+        check_total(mine.weight + theirs.weight)
         first = mine if mine.weight or not theirs.weight else theirs
-        output, local = first.output, mine.local
+        output = first.output
         with output.exact():
-            shared = None if _same_rows(mine.shared, theirs.shared) else theirs.shared
-            for part in filter(None, (shared, theirs.local)):
+            if theirs.shared and not mine.shared:  # other ranks' streams may follow
+                shared, sources = theirs.shared.to(output), theirs.shared_origins
+                mine = replace(mine, shared=shared, shared_origins=sources)
+                theirs = replace(theirs, shared=None, shared_origins=origins.NONE)
+            added = origins.union(theirs.local_origins, theirs.shared_origins)
+            sources, local = origins.union(mine.local_origins, added), mine.local
+            origins.union(sources, mine.shared_origins)
+            for part in filter(None, (theirs.shared, theirs.local)):
                 local = merged(local, part.to(output))
             both = replace(
                 mine,
@@ -104,27 +127,16 @@ class Stream:
                 batches=mine.batches + theirs.batches,
                 sketch_size=max(mine.sketch_size, theirs.sketch_size),
                 local=local,
-                loaded=mine.loaded | theirs.loaded,
+                local_origins=sources,
             )
             return both.checked(options)
-
-    def shares_rows(self, other: "Stream") -> bool:
-        """Say whether both streams are known to hold the rows of the same checkpoint."""
-        if not (self.loaded or other.loaded):
-            return False
-        # A stream that has had no batch since it was saved counts as that checkpoint.
-        mine, theirs = (
-            each.loaded | {fingerprint(m) for m in [each.settled().local] if m}
-            for each in (self, other)
-        )
-        return not mine.isdisjoint(theirs)
 
     def checked(self, options: Options) -> "Stream":
         """Raise if the new moments are out of range, so that no result could be read."""
         if self.local or self.shared:
-            # The range check does not need the sketches, which would be costly to merge.
+            # The range check needs only the diagonals, which are quick to merge.
             parts = (
-                part and replace(part, sketch=None)
+                part and replace(part, covariance=part.variances, sketch=None)
                 for part in (self.shared, self.local)
             )
             check_moments(self.output, _all_of(*parts), options.standardize)
@@ -149,6 +161,8 @@ class Stream:
 
     def check_solvable(self, options: Options, *, faded: bool) -> None:
         """Raise if the rows so far are too few; the stream must be settled."""
+        if self.is_final:
+            return
         parts = [part.counts for part in (self.local, self.shared) if part]
         counts = sum(parts[1:], parts[0]) if parts else RowCounts.unweighted(0)
         check_enough(counts.nonzero, counts.weight, options.ddof, faded=faded)
@@ -161,6 +175,11 @@ class Stream:
     def model(self, options: Options) -> Model:
         """Return the model of a settled stream for `options`. The last one is cached."""
         if (model := self.solved.get(options)) is None:
+            if self.is_final:
+                raise ValueError(
+                    "The options have changed, and this fit is too wide to have kept its "
+                    "covariance. Call fit again, or select to keep fewer components."
+                )
             with outside_trace(), self.output.exact():
                 model = solved(self.moments(), self.names, options, self.output)
             self.solved.clear()
@@ -196,9 +215,9 @@ class Stream:
             data = fading.faded_batch(data, half_life)
         local, margin = stream.local, stream.margin
         with nullcontext() if data.spec.single is output.single else output.exact():
-            if size := self.sketch_size:
+            if self.sketch_size or sketching.keeps_rows(local, data):
                 local = sketching.with_batch(
-                    local, data, size, options.standardize, output
+                    local, data, self.sketch_size, options.standardize, output
                 )
             elif intake.bits or data.spec.bits == 64 or output.bits == 64:
                 batch = moments_of(
@@ -207,7 +226,7 @@ class Stream:
                 local = merged(local, unscaled(batch).to(output))
             else:
                 local, margin = precision.with_batch(
-                    local, data, options, margin, output
+                    local and with_covariance(local), data, options, margin, output
                 )
             if half_life:
                 local = fading.with_capped_count(local, half_life)
@@ -229,19 +248,20 @@ def start(
     """Return an empty stream, if its state fits in memory."""
     # Shrinking a sketch needs two copies of its rows, and two arrays of the result's size.
     float64, each = spec.factorization, 8.0 * d * (2 * SLACK + 2)
-    if not memory.fits(
-        float64, size := each * min(sketch_size, d) or MATRIX_BYTES * d * d
-    ):
-        parts = 1 + is_complex
-        most = int(memory.capacity(float64) / each / parts)
+    parts = 1 + is_complex
+    size = each * min(sketch_size, d) or MATRIX_BYTES * d * d
+    eigh = 0 if sketch_size else d
+    if not memory.fits(float64, size, eigh=eigh):
+        most = min(
+            memory.capacity(float64) / each, float64.hardware.largest_eigh / SLACK
+        )
+        kind = "A sketch" if sketch_size else "An exact stream"
         remedy = (
-            f"A sketch_size of up to {most:,} would fit, and PCA.fit needs no state."
+            f"For an approximate result, a sketch_size of up to {most // parts:,.0f} would "
+            "fit. For an exact one, call fit on an array, a file or a Dask array."
         )
-        raise memory.too_large(
-            float64, size, f"A stream of {d // parts:,} features", remedy
-        )
-    if not sketch_size:
-        memory.check_eigh(float64, d, "An exact stream", "Set sketch_size.")
+        task = f"{kind} of {d // parts:,} features"
+        memory.require(float64, size, task, remedy, eigh=eigh)
     return Stream(
         like=spec.zeros(0),
         d=d,
@@ -249,20 +269,6 @@ def start(
         sketch_size=sketch_size,
         is_complex=is_complex,
     )
-
-
-def fingerprint(moments: Moments) -> bytes:
-    """Return a hash that is equal only for the moments of the same rows."""
-    with moments.spec.exact():
-        content = [
-            HOST.asarray(x).tobytes() for x in (moments.origin, moments.variances)
-        ]
-    counts = moments.counts.weight, moments.counts.nonzero
-    return hashlib.sha256(b"".join(content) + repr(counts).encode()).digest()
-
-
-def _same_rows(a: Moments | None, b: Moments | None) -> bool:
-    return a is not None and b is not None and fingerprint(a) == fingerprint(b)
 
 
 def _all_of(shared: Moments | None, local: Moments | None) -> Moments:
