@@ -13,8 +13,7 @@ def feature_position(shape: Shape, axis: int | None, *, fitting: bool) -> int:
     if ndim < 2:
         raise ValueError(
             f"Expected 2D array, got {ndim}D array of shape {shape}. Reshape your data "
-            "with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one row. "
-            "For one row of a data frame, use X.iloc[[i]]."
+            "with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one row."
         )
     if axis is None and fitting and ndim > 2:
         raise ValueError(

@@ -19,7 +19,7 @@ from ._analysis.likelihood import count_real, map_parts, on_device
 from ._api.estimator import Estimator, checked_model
 from ._api.projection import Projection, applied
 from ._axes import Shape
-from ._backends import HOST, Array, ArraySpec, is_dask, noise, spec_of
+from ._backends import HOST, Array, ArraySpec, noise, spec_of
 from ._core import affine
 from ._core.accuracy import PRODUCT_ERROR
 from ._core.affine import RowParts, squared_length
@@ -306,8 +306,7 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
     columns = labelled.for_rows(columns, X, fitted._labels, axis, "columns")
     extra, _ = frames.read(columns, name="columns")
     white = _of_rows(fitted, X, lambda rows: rows.whitened, (k,))
-    white = white.compute() if is_dask(white) else white
-    rows = matrix_of(white, fitted._score_axis(white), fitting=False)
+    rows = matrix_of(*fitted._as_one_array(white), fitting=False)
     spec, xp = rows.spec.accumulation, rows.spec.xp
     if extra.shape[0] != rows.n:
         raise ValueError(

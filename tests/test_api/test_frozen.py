@@ -132,22 +132,6 @@ def test_nothing_outlives_the_projection(backend, whiten):
     assert set(models._KNOWN) == before
 
 
-@pytest.mark.parametrize("kind", [bool, np.int64])
-def test_a_mask_in_the_place_of_y_is_pointed_out(backend, kind):
-    tokens = backend(X.reshape(4, 10, 8))
-    mask = backend((normal_rows(4, 10) > 0).astype(kind))
-    stream = IncrementalPCA(2, feature_axis=-1)
-    for call in (
-        stream.partial_fit,
-        PCA(2, feature_axis=2).fit_transform,
-        lambda *batch: stream.fit_batches([batch]),
-    ):
-        with pytest.warns(UserWarning, match="sample_weight=mask"):
-            call(tokens, mask)
-        call(tokens, backend(np.arange(40).reshape(4, 10)))  # labels draw no warning
-    PCA(2).fit(backend(X), backend(X[:, 0] > 100))
-
-
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_matrix_with_few_rows_gets_null_components(backend, rows):
     x, mask = (

@@ -18,6 +18,8 @@ def refuse_under_a_cap():
 
     from scipy import sparse
 
+    from anypca.sklearn import PCA as drop_in
+
     def repeated(*shape):
         return np.broadcast_to(normal_rows(*shape[-2:]), shape)
 
@@ -39,6 +41,7 @@ def refuse_under_a_cap():
         lambda: PCA(1000).fit_transform(thin),
         lambda: IncrementalPCA(1000).fit_transform(thin),
         lambda: PCA(2).fit_covariance(np.broadcast_to(1.0, (30_000, 30_000)), 9),
+        lambda: drop_in(1000).fit_transform(thin),
         zca.affine,
         stacked_zca.affine,
         lambda: stack.residual(repeated(10_000, 100)),
@@ -53,7 +56,7 @@ def refuse_under_a_cap():
 
 
 def test_under_a_cap():
-    pytest.importorskip("scipy")
+    pytest.importorskip("sklearn")
     in_a_process(refuse_under_a_cap, OPENBLAS_NUM_THREADS="1")
 
 

@@ -91,7 +91,7 @@ def test_a_dask_array_is_one_origin():
         stream.merge(copy.copy(stream))
 
 
-@pytest.mark.parametrize("axes", [(2, 1), (-1, -2), (1, 2)])
+@pytest.mark.parametrize("axes", [(2, 1), (-1, -2), (1, 2), 1, -2])
 def test_a_blank_stream_takes_over_the_order_of_the_axes(backend, axes):
     x = backend(normal_rows(50, 9).reshape(50, 3, 3))
     stream = IncrementalPCA(2, feature_axis=axes).fit(x)

@@ -58,7 +58,8 @@ def test_what_layer_normalisation_removed_whitens_to_zero(half, route):
 
 @pytest.mark.only("torch-cpu")
 @pytest.mark.filterwarnings("ignore:1 of 64 components")
-def test_gradients_tracers_and_the_layer(half):
+@pytest.mark.parametrize("mean", [0, 3])
+def test_gradients_tracers_and_the_layer(half, mean):
     import torch
 
     from anypca.torch import BatchWhitening
@@ -66,12 +67,47 @@ def test_gradients_tracers_and_the_layer(half):
     def scores(x):
         return pca(x, 64, whiten=True).scores
 
-    x, layer = half(NORMED), BatchWhitening(64, whiten=True, whiten_eps=0, momentum=1)
+    x = half(NORMED + mean)
+    layer, loaded = (
+        BatchWhitening(64, whiten=True, whiten_eps=0, momentum=1) for _ in "ab"
+    )
     found = [scores(x.clone().requires_grad_()), layer(x), layer.eval()(x)]
+    loaded.load_state_dict(layer.state_dict())
     if torch.__version__ >= "2.9":
         found.append(torch.vmap(scores)(x[None])[0])
+        for each in (loaded.eval(), layer.train()):
+            found.append(torch.compile(each, fullgraph=True, backend="aot_eager")(x))
     for y in found:
         assert host(y).std(axis=0)[62:].round(2).tolist() == [1, 0]
+
+
+def test_frames_and_drop_ins():
+    x, pandas = LOW_RANK.astype(np.float16), pytest.importorskip("pandas")
+    frame = pandas.DataFrame(x).add_prefix("x")
+    for table in (frame, pytest.importorskip("pyarrow").table(frame)):
+        assert PCA("rank").fit(table).n_components_ == 5
+    pytest.importorskip("sklearn")
+    from anypca import sklearn
+
+    for kind in (sklearn.PCA, sklearn.IncrementalPCA):
+        scores = kind(6, whiten=True).fit_transform(x)
+        assert (scores.dtype, scores.std(axis=0).round(2).tolist()) == (
+            float,
+            [1] * 5 + [0],
+        )
+
+
+@pytest.mark.only("torch-cpu")
+@pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
+def test_a_stream_of_sparse_tensors(half):
+    x = half(LOW_RANK).to_sparse_csr()
+    assert IncrementalPCA("rank").partial_fit(x).n_components_ == 5
+
+
+def test_a_massive_feature_does_not_raise_the_limit_for_q(half):
+    rows = normal_rows(4000, 32) * np.r_[3000, np.ones(31)]
+    found, right = (stats.control_limits(PCA(4).fit(x)).q for x in (half(rows), rows))
+    assert found == pytest.approx(right, 0.01)
 
 
 @pytest.mark.parametrize("rows", [2000, 40])

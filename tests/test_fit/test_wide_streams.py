@@ -87,6 +87,9 @@ def test_a_file_holds_the_covariance_of_the_rows_and_not_the_rows(wide_from_ten)
     states = [IncrementalPCA(2).fit(x).state_dict() for x in (rows, rows[::-1])]
     first, second = (abs(np.asarray(s["local_sketch.rows"])) for s in states)
     assert_close_to_scale(first, second, 1e-10)
+    stream = IncrementalPCA(2).fit(rows)
+    _, pickled = stream.__getstate__()["_state"]
+    assert_close_to_scale(abs(pickled["local_sketch.rows"]), second, 1e-10)
 
 
 def test_too_wide_a_stream_is_refused_at_once(two_gibibytes):

@@ -398,10 +398,30 @@ def test_labels_of_another_dimension_go_by_position():
             )
 
 
-def test_resampled_rows_are_warned_of():
-    table = pd.DataFrame(X)
-    with pytest.warns(UserWarning, match="repeats some.*by position"):
-        PCA(2).fit(table.iloc[np.arange(30) // 2], sample_weight=table[0].abs())
+@estimators
+@pytest.mark.parametrize("index", [None, [f"r{i}" for i in range(30)]])
+@pytest.mark.parametrize("share", [1, 2])
+def test_resampled_rows_get_their_own_weights(estimator, index, share):
+    table = pd.DataFrame(X, index)
+    drawn = table.sample(frac=share, replace=True, random_state=0)
+    fitted = estimator(2).fit(drawn, sample_weight=table[0].abs())
+    right = reference(drawn.to_numpy(), drawn[0].abs().to_numpy())
+    assert_close_to_scale(fitted.components_, right.components[:2], 1e-10)
+
+
+@pytest.mark.parametrize(
+    "index", [range(4), range(1, 5), [f"pca{i}" for i in range(4)]]
+)
+def test_a_labelled_mask_of_components_is_matched(index):
+    fitted, mask = PCA().fit(X), pd.Series([True, False, True, False], index)
+    for each in (mask.sort_values(), xr.DataArray(mask[::-1])):
+        assert_close_to_scale(
+            fitted.select(each).components_, fitted.components_[::2], 0
+        )
+        found = fitted.to_projection().select(each).components
+        assert_close_to_scale(found, fitted.components_[::2], 0)
+    with pytest.raises(ValueError, match="do not number the components"):
+        fitted.select(mask.set_axis(list("abcd")))
 
 
 def test_an_unnamed_batch_goes_by_position():
@@ -562,6 +582,69 @@ def test_a_list_of_labelled_rows_is_matched(hold):
 def test_a_list_of_frames_is_matched():
     stack = pca([TABLE, TABLE.sort_index(axis=1)], 2)
     assert_close_to_scale(stack.components[1], stack.components[0], 1e-10)
+
+
+def as_series(items):
+    objects = np.empty(len(items), object)
+    for at, item in enumerate(items):
+        objects[at] = item
+    return pd.Series(objects)
+
+
+@pytest.mark.parametrize("hold", [list, tuple, as_series])
+@pytest.mark.parametrize("first", [pd.Series, np.asarray])
+def test_rows_labelled_by_numbers_are_matched(hold, first):
+    rows = [pd.Series(row, [400, 500, 600, 700]) for row in X]
+    mixed = hold([first(rows[0]), rows[1], *(row.sort_values() for row in rows[2:])])
+    fitted = PCA(2).fit(mixed)
+    for found in (
+        fitted.transform(hold([row[::-1] for row in rows])),
+        pca(mixed, 2).scores,
+        Projection.from_data(mixed, 2).transform(hold([row[::-1] for row in rows])),
+    ):
+        assert_close_to_scale(found, SCORES, 1e-10)
+    with pytest.raises(ValueError, match="an item of X .* has 800 and lacks 700"):
+        PCA(2).fit(hold([*rows, rows[0].rename({700: 800})]))
+
+
+@pytest.mark.parametrize("axis", [(1, 2), (2, 1)])
+def test_a_list_of_maps_is_matched(axis):
+    field = xr.DataArray(
+        X.reshape(30, 2, 2), {"y": [5, 6], "x": [0.5, 1.5]}, ["t", "y", "x"]
+    )
+    maps = [each[::-1].T if at % 2 else each for at, each in enumerate(field)]
+    tables = [each.to_pandas() for each in field]
+    tables = [
+        each.iloc[::-1, ::-1] if at % 2 else each for at, each in enumerate(tables)
+    ]
+    right = PCA(2, feature_axis=axis).fit_transform(field.values)
+    for items in (maps, tables):
+        fitted = PCA(2, feature_axis=axis).fit(items)
+        assert_close_to_scale(fitted.transform(items), right, 1e-10)
+        assert_close_to_scale(fitted.transform(items[1:]), right[1:], 1e-10)
+    assert_close_to_scale(PCA(2).fit(field).transform(maps[1:]), SCORES[1:], 1e-10)
+
+
+def test_a_list_of_maps_on_a_flipped_curvilinear_grid_is_refused():
+    first, second, *_ = curvilinear()
+    with pytest.raises(ValueError, match="'lat' differs.*flipped"):
+        PCA(1, feature_axis=(1, 2)).fit([first, second[::-1]])
+
+
+@pytest.mark.parametrize("axis", [None, 2, -1])
+@pytest.mark.parametrize("cut", [10, 15])
+def test_the_rows_of_a_list_of_frames_are_matched(axis, cut):
+    tables = [TABLE[:cut], TABLE[cut:].iloc[:, ::-1]]
+    scores = PCA(2, feature_axis=axis).fit_transform(tables)
+    assert_close_to_scale(np.concatenate(scores), SCORES, 1e-10)
+
+
+def test_series_that_are_the_columns_are_matched_by_their_rows():
+    table = pd.DataFrame(X, [f"r{i}" for i in range(30)])
+    columns = [table[0], table[1][::-1], table[2].sort_values(), table[3]]
+    assert_close_to_scale(
+        PCA(2, feature_axis=0).fit_transform(columns).T, SCORES, 1e-10
+    )
 
 
 def test_windows_of_a_series_go_by_position():

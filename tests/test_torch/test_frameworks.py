@@ -117,20 +117,55 @@ def test_a_stored_average_with_a_lowered_count_loads():
     assert_close_to_scale(fresh(ROWS), WHITE, 1e-4)
 
 
-@pytest.mark.parametrize("make", [trained, fitted_layer])
-def test_buffers_that_were_cast_are_refused_until_they_are_loaded_again(make):
+def cast_as_fsdp_does(layer, *kinds):
     from torch.distributed.fsdp._runtime_utils import _cast_buffers_to_dtype_and_device
 
-    layer = make()
-    state, buffers = copy.deepcopy(layer.state_dict()), list(layer.buffers())
-    kinds = [torch.bfloat16] * len(buffers)
-    _cast_buffers_to_dtype_and_device(buffers, kinds, torch.device("cpu"))
+    buffers = list(layer.buffers())
+    for kind in kinds:
+        _cast_buffers_to_dtype_and_device(buffers, [kind] * len(buffers), ROWS.device)
+    return layer
+
+
+def through_a_state(layer):
+    fresh = trained() if isinstance(layer, BatchWhitening) else PCALayer(8, 8)
+    fresh.load_state_dict(layer.state_dict())
+    return fresh
+
+
+@pytest.mark.parametrize("make", [trained, fitted_layer])
+@pytest.mark.parametrize(
+    "kinds",
+    [[torch.bfloat16], [torch.float16], [torch.bfloat16, torch.float32]],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "then",
+    [lambda layer: layer, nn.Module.double, copy.deepcopy, through_a_state],
+    ids=["call", "double", "copy", "state"],
+)
+def test_a_cast_of_the_buffers_is_undone(make, kinds, then):
+    layer = then(cast_as_fsdp_does(copy.deepcopy(make()), *kinds))
+    assert_close_to_scale(layer(ROWS), WHITE, 1e-4)
+
+
+@pytest.mark.parametrize("make", [trained, fitted_layer])
+def test_half_buffers_of_unknown_origin_are_refused_until_they_are_loaded_again(make):
+    layer, state = make(), make().state_dict()
+    for name, buffer in layer.named_buffers():
+        layer._buffers[name] = buffer.half() if buffer.is_floating_point() else buffer
     for each in (layer.train, layer.eval, layer.float):
-        with pytest.raises(ValueError, match="cast to torch.bfloat16.*buffer_dtype"):
+        with pytest.raises(ValueError, match="cast to torch.float16.*buffer_dtype"):
             each()(ROWS)
     with pytest.raises(ValueError, match="half precision"):
         make().load_state_dict(layer.state_dict())
     layer.load_state_dict(state)
+    assert_close_to_scale(layer(ROWS), WHITE, 1e-4)
+
+
+def test_new_values_that_arrive_through_data_are_kept():
+    layer, other = PCALayer.from_pca(PCA(whiten="zca").fit(3 * ROWS)), fitted_layer()
+    for ours, theirs in zip(layer.buffers(), other.buffers(), strict=True):
+        ours.data = theirs.data
     assert_close_to_scale(layer(ROWS), WHITE, 1e-4)
 
 

@@ -218,6 +218,28 @@ def test_refusals():
         layer(X)
 
 
+def test_a_frame_is_refused_with_its_conversion():
+    frame = pytest.importorskip("pandas").DataFrame(X)
+    for layer in (layer_for(X), anypca.torch.BatchWhitening(6)):
+        with pytest.raises(TypeError, match=r"got DataFrame.*torch.tensor\(x.to_numpy"):
+            layer(frame)
+
+
+@pytest.mark.parametrize("name", ["PCA", "IncrementalPCA"])
+@pytest.mark.parametrize("module", ["sklearn.decomposition", "anypca.sklearn"])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_a_fit_by_scikit_learn(name, module, whiten):
+    pytest.importorskip("sklearn")
+    kind, rows = getattr(pytest.importorskip(module), name), X.astype(float) + 100
+    fitted = kind(3, whiten=whiten).fit(rows)
+    layer, scores = PCALayer.from_pca(fitted), fitted.transform(rows)
+    assert_close_to_scale(layer(torch.from_numpy(rows)), scores, 1e-10)
+    back = layer.inverse(torch.from_numpy(scores))
+    assert_close_to_scale(back, fitted.inverse_transform(scores), 1e-10)
+    with pytest.raises(ValueError, match="not fitted"):
+        PCALayer.from_pca(kind())
+
+
 def test_a_bad_state_changes_nothing():
     layer = layer_for(X)
     good = layer_for(2 * X).state_dict()

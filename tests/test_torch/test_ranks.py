@@ -74,6 +74,10 @@ def run_rank(rank, world, store, device):
         both = IncrementalPCA(2).merge(ranks[0]).merge(ranks[1])
         assert_same_fit(both, apart, 1e-5)
 
+        fading = anypca.torch.all_reduce(IncrementalPCA(2, half_life=50).fit(x))
+        with pytest.raises(ValueError, match="fade by different amounts"):
+            anypca.torch.all_reduce(fading.partial_fit(x[rank:9]))
+
         images = x.reshape(-1, 2, 3)
         swapped = IncrementalPCA(2, feature_axis=(2, 1)).fit(images)
         found = anypca.torch.all_reduce(swapped if rank else IncrementalPCA(2))

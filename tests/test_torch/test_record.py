@@ -1,4 +1,4 @@
-"""`anypca.torch.record`, and masks that are passed in the wrong place."""
+"""`anypca.torch.record`."""
 
 import copy
 import pickle
@@ -66,6 +66,73 @@ def test_the_first_of_a_tuple_and_a_named_axis():
     with record(model, "0", IncrementalPCA(2, feature_axis=1)) as fits:
         model(x)
     assert fits["0"].components_.shape == (2, 10)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.Conv1d(3, 16, 1), (4, 3, 9)),
+        (lambda: nn.Conv2d(3, 16, 1), (4, 3, 5, 7)),
+        (lambda: nn.Conv2d(3, 16, 1), (3, 5, 7)),
+        (lambda: nn.ConvTranspose3d(3, 16, 1), (2, 3, 2, 5, 7)),
+        (lambda: nn.BatchNorm1d(16), (4, 16, 9)),
+    ],
+)
+def test_the_features_of_a_convolution_are_its_channels(layer, shape):
+    model = nn.Sequential(layer())
+    x = torch.tensor(normal_rows(1, np.prod(shape)).astype(f4)).reshape(shape)
+    with record(model, "0", IncrementalPCA(2)) as fits:
+        y = host(model(x))
+    rows = np.moveaxis(y, y.shape.index(16), -1).reshape(-1, 16)
+    assert (fits["0"].n_samples_, fits["0"].n_features_in_) == rows.shape
+    assert_each_close(
+        fits["0"].explained_variance_, reference(rows).variances[:2], 1e-4
+    )
+
+
+def test_an_output_whose_features_are_in_doubt_is_refused():
+    model, x = nn.Sequential(nn.Linear(5, 8), nn.ReLU()), torch.tensor(TOKENS)
+    for name, axis in (("0", None), ("1", -1)):
+        with record(model, name, IncrementalPCA(2, feature_axis=axis)) as fits:
+            model(x)
+        assert fits[name].n_features_in_ == 8
+    with (
+        pytest.raises(ValueError, match="'1'.*feature_axis"),
+        record(model, "1", IncrementalPCA()),
+    ):
+        model(x)
+    loss = nn.Sequential(nn.Identity())
+    with (
+        pytest.raises(ValueError, match="single number.*Name a layer"),
+        record(loss, "0", IncrementalPCA()),
+    ):
+        loss(x.sum())
+
+
+def test_an_lstm_on_packed_sequences():
+    model, lengths = network()[3:], [4, 10, 7, 2]
+    x = torch.tensor(normal_rows(40, 8).astype(f4)).reshape(10, 4, 8)
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    with record(model, "3", IncrementalPCA(2)) as fits:
+        rows = host(model(packed)[0].data)
+    assert fits["3"].n_samples_ == 23
+    assert_each_close(
+        fits["3"].explained_variance_, reference(rows).variances[:2], 1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors:UserWarning")
+def test_a_transformer_that_nests_its_padded_input():
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model = nn.TransformerEncoder(layer, 1).eval()
+    x = torch.tensor(normal_rows(40, 8).astype(f4)).reshape(4, 10, 8)
+    mask = torch.arange(10) < torch.tensor([[4], [10], [7], [2]])
+    with torch.no_grad(), record(model, "layers.0", IncrementalPCA(2)) as fits:
+        fits.sample_weight = mask
+        rows = host(model(x, src_key_padding_mask=~mask)[mask])
+    assert fits["layers.0"].n_samples_ == 23
+    right = reference(rows).variances[:2]
+    assert_each_close(fits["layers.0"].explained_variance_, right, 1e-4)
 
 
 # The checkpoint of torch 2.4 calls a function that the same release deprecates.

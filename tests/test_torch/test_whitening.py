@@ -161,6 +161,17 @@ def test_compile_and_export(backend):
     assert_close_to_scale(program.module()(x), zca(X), 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_two_compiled_layers_with_different_options():
+    needs_torch("2.9")
+    x = torch.from_numpy(X)
+    for eps in (1e-5, 0.1, 0.3):
+        layer = BatchWhitening(6, whiten_eps=eps)
+        found = torch.compile(layer, fullgraph=True, backend="eager")(x)
+        assert_close_to_scale(found, layer(x), 1e-5)
+    torch.compiler.reset()
+
+
 def test_onnx(tmp_path):
     runtime, layer = pytest.importorskip("onnxruntime"), BatchWhitening(6, momentum=1)
     layer(x := torch.from_numpy(X))
@@ -269,6 +280,14 @@ def test_tiny_units_do_not_cancel_against_the_first_identity(backend, momentum):
     x = backend((X - 100) * f4(1e-9))
     layer = on(x, 6, momentum=momentum, whiten_eps=0.0)
     assert_close_to_scale(layer(x), layer.eval()(x), 1e-4)
+
+
+def test_the_state_with_the_rounding_of_half_types_opens():
+    layer = BatchWhitening(5, whiten=True, whiten_eps=0)
+    layer.load_state_dict(torch.load(SAVED / "whitening-state-3.pt"))
+    rows = np.loadtxt(SAVED / "rows.csv", delimiter=",")
+    x = torch.tensor(np.c_[rows, rows[:, :2].sum(axis=1)]).half()
+    assert host(layer.eval()(x)).std(axis=0).round(2).tolist() == [1, 1, 1, 1, 0]
 
 
 def test_the_state_with_low_digits_opens():

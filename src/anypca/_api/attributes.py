@@ -59,7 +59,7 @@ class Attributes(Protocol):
         """Each component times its standard deviation: shape (n_features, n_components)."""
         model = self._model()
         with model.spec.exact():
-            return model.loadings
+            return model.spec.contiguous(model.loadings)
 
     @fitted
     def mean_(self) -> Array:

@@ -8,7 +8,7 @@ from .._analysis import imputation
 from .._axes import Axis
 from .._backends import HOST, ArraySpec, as_array, is_complex, seed_from, spec_of
 from .._core.model import Model
-from .._data import DataMatrix, matrix_of
+from .._data import DataMatrix
 from .._data.chunked import Chunked
 from .._docs import documented
 from .._errors import needs_real
@@ -19,14 +19,17 @@ from .._fit.missing import fit as missing
 from .._fit.move import moved
 from .._fit.project import check_whitening
 from .._fit.steps.plan import KnownMoments
+from .._fit.stream.state import Stream, start
+from .._fit.stream.waiting import Intake
+from .._inputs import Input
 from .._interop import frames, labelled
-from .._interop.loaders import warn_of_mask
 from .._interop.sources import source_of
 from .._io import records
 from .._labels import Labels
 from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
 from .attributes import fitted
 from .estimator import Estimator
+from .joining import described
 
 
 @documented
@@ -146,20 +149,20 @@ class PCA(Estimator):
 
         $fit
         """
-        x, names, sample_weight = self._read_to_fit(X, None, sample_weight)
-        warn_of_mask(X, y, sample_weight, self._axis)
-        seed = seed_from(self.random_state)
+        given = self._read_to_fit(X, None, sample_weight, (y,))
+        x, names, seed = given.x, given.labels, seed_from(self.random_state)
         options = self._options(names, is_complex=is_complex(x), seed=seed)
         if options.is_complex and self._takes_missing:
             raise needs_real("missing='em'")
-        source = source_of(x, self._axis, sample_weight)
-        output = source.spec if source else spec_of(x)
+        if given.groups:
+            return self._take(self._across_ranks(given, options))
+        source = source_of(x, given.axis, given.weights)
+        output = source.spec if source else given.spec
         with output.exact(), self._progress("block") as bar:
             if source:
                 data: DataMatrix = Chunked(source, names, bar)
             else:
-                data = matrix_of(x, self._axis, names, fitting=True)
-                data = data.replace(bar=bar).weighted(sample_weight)
+                data = given.rows(names).replace(bar=bar)
             if self._takes_missing:
                 model = missing.fit(data, options, output)
                 self._check_blank_weights(names, model)
@@ -284,6 +287,25 @@ class PCA(Estimator):
         check_whitening(model, self._whitening())
         self._state = model
         return self
+
+    def _across_ranks(self, given: Input, options: Options) -> Model:
+        """Fit a DTensor as a stream of one batch on each rank."""
+        from . import ranks
+
+        if self._takes_missing:
+            raise ValueError("missing='em' cannot fit a DTensor. Pass X.full_tensor().")
+
+        def local() -> Stream:
+            with given.spec.exact():
+                data = given.rows(given.labels)
+                stream = start(given.spec, data.d, given.labels, 0, options.is_complex)
+                intake = Intake(options=options, bits=None)
+                return stream.add(data, intake).with_origin()
+
+        describe = partial(described, options=options, axis=self._axis, half_life=None)
+        stream = ranks.across(given.groups, local, describe)
+        stream.check_solvable(options, faded=False)
+        return stream.model(options)
 
     def _check_blank_weights(self, labels: Labels | None, model: Model) -> None:
         """Refuse a weight of NaN that has left out a feature with values."""

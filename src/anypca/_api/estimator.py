@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self, overload
@@ -15,6 +15,7 @@ from .._backends import (
     ArraySpec,
     ArrayT,
     NDArray,
+    as_array,
     is_complex,
     is_dask,
     library_of,
@@ -31,9 +32,11 @@ from .._docs import documented
 from .._errors import needs_real
 from .._fit.project import check_whitening, transform, transform_small
 from .._fit.selection import selected
+from .._inputs import Input, flat_values, read, read_to_fit
 from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
+from .._interop.stores import is_store
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
 from .._labels import Labels
@@ -51,7 +54,7 @@ from . import saving
 from .attributes import Attributes
 from .frozen.state import Settings
 from .projection import Projection, feature_labels, of_model
-from .rows import RowMap, over_rows
+from .rows import RowMap, over_input
 from .sizes import require_scores
 
 
@@ -155,7 +158,7 @@ class Estimator(Attributes, NoPytree, ABC):
         """
         model, whitening = self._model(), self._whitening()
         inputs = self._expected_scores(X, whitening)
-        x, names = self._read(X, inputs)
+        given = self._read(X, inputs)
         function = partial(transform, model, whitening, "inverse")
         how = RowMap(
             function=partial(imputation.blanking, model, function),
@@ -166,8 +169,7 @@ class Estimator(Attributes, NoPytree, ABC):
             is_complex=model.is_complex,
             only_projects=True,
         )
-        rows = over_rows(how, self._axis, names, x)
-        return self._as_rows(rows, X, inputs)
+        return self._as_rows(over_input(how, given), X, inputs)
 
     @overload
     def residual(self, X: NDArray, *, keep_mean: bool = ...) -> NDArray: ...
@@ -211,7 +213,7 @@ class Estimator(Attributes, NoPytree, ABC):
 
         $score
         """
-        each = self.score_samples(X)
+        each = flat_values(self.score_samples(X))
         if is_dask(each):
             each = each.compute()
         if 0 in each.shape:
@@ -286,7 +288,8 @@ class Estimator(Attributes, NoPytree, ABC):
             x = labelled.in_order(x, theirs, self._labels, "reference")
         else:
             reference = getattr(reference, "components_", reference)
-            x, _ = labelled.read(reference, self._labels, None, stores=False)
+            x = read(reference, None, self._labels, stack=True).x
+            x = as_array(x[:]) if is_store(x) else x
         if x.ndim != 2 or x.shape[1] != model.n_features:
             raise ValueError(
                 f"reference has shape {tuple(x.shape)}, not (k, {model.n_features})."
@@ -322,7 +325,9 @@ class Estimator(Attributes, NoPytree, ABC):
 
     def _selected(self, components: Any) -> Any:
         model = self._model()
-        indices = component_indices(components, model.n_components)
+        indices = component_indices(
+            labelled.for_components(components), model.n_components
+        )
         with model.spec.exact():
             other = self._holding(selected(model, indices))
         other.n_components = len(indices)
@@ -391,9 +396,15 @@ class Estimator(Attributes, NoPytree, ABC):
         is_zca = self._whitening().kind == "zca"
         return self._feature_shape() if is_zca else (self._model().n_components,)
 
-    def _score_axis(self, scores: Array) -> int:
-        """Return the axis of k components in an array of scores."""
-        return feature_positions(tuple(scores.shape), self._axis, 1)[0]
+    def _as_one_array(self, scores: Any) -> tuple[Array, int]:
+        """Return scores of any form as one array in memory, and its axis of components."""
+        if is_dask(scores):
+            scores = scores.compute()
+        elif hasattr(scores, "full_tensor"):
+            scores = scores.full_tensor()
+        given = read(scores, self._axis, None)
+        x = given.x[:] if is_store(given.x) else given.x
+        return x, feature_positions(tuple(x.shape), given.axis, 1)[0]
 
     def _settings(self) -> Settings:
         whitening, axis = self._whitening(), self._axis
@@ -428,23 +439,21 @@ class Estimator(Attributes, NoPytree, ABC):
     def _whitening(self) -> Whitening:
         return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
 
-    def _read(self, X: Any, expected: Labels | None) -> tuple[Array, Labels | None]:
-        """Return the numbers in `X` with the expected features, and their labels."""
+    def _read(self, X: Any, expected: Labels | None) -> Input:
         _check_not_exporting(X)
-        return labelled.read(X, expected, self._axis)
+        return read(X, self._axis, expected)
 
     def _read_to_fit(
-        self, X: Any, fitted: Labels | None, sample_weight: Any
-    ) -> tuple[Array, Labels | None, Any]:
-        """Return the numbers in `X`, its labels, and weights in the order of its rows."""
+        self, X: Any, fitted: Labels | None, sample_weight: Any, others: Sequence[Any]
+    ) -> Input:
         _check_not_exporting(X)
-        x, labels, weights = labelled.read_to_fit(X, fitted, self._axis, sample_weight)
-        if (library := library_of(x)).is_traced(library.detach(x)):
+        given = read_to_fit(X, self._axis, fitted, sample_weight, others)
+        if (library := library_of(given.x)).is_traced(library.detach(given.x)):
             raise TypeError(
                 "An estimator cannot be fitted under jit, vmap or compile, or to a meta "
                 "tensor, as X has no values there. Use anypca.pca or Projection.from_data."
             )
-        return x, labels, weights
+        return given
 
     def _expected_scores(self, X: Any, whitening: Whitening) -> Labels | None:
         if whitening.kind != "zca":
@@ -467,7 +476,9 @@ class Estimator(Attributes, NoPytree, ABC):
         library = self._output("inverse_transform")
         if library == "default":
             shape = () if self._labels is None else self._labels.shape
-            is_flat = shape[1:] and not isinstance(self._axis, tuple)
+            is_flat = (
+                shape[1:] and not isinstance(self._axis, tuple) and hasattr(y, "ndim")
+            )
             return reshaped(y, (*y.shape[:-1], *shape)) if is_flat else y
         labels = self._features() if library == "xarray" else self._columns()
         if like_input and self._labels is None:  # then only X has labels to give back
@@ -487,7 +498,7 @@ class Estimator(Attributes, NoPytree, ABC):
         only_projects: bool = False,
     ) -> Array:
         """Apply a function to rows like the fitted ones; it `gives` each this shape."""
-        takes, (x, names) = self._feature_shape(), self._read(X, self._labels)
+        takes, given = self._feature_shape(), self._read(X, self._labels)
         if fill and self._takes_missing:
             model = self._real_model("missing='em'")
             function = partial(imputation.filling, model, function)
@@ -500,7 +511,7 @@ class Estimator(Attributes, NoPytree, ABC):
             is_complex=self._fitted().is_complex,
             only_projects=only_projects and not self._takes_missing,
         )
-        return over_rows(how, self._axis, names, x)
+        return over_input(how, given)
 
     def _progress(
         self, unit: str, total: int | None = None

@@ -6,16 +6,13 @@ from .._backends import (
     Array,
     ArrayT,
     NDArray,
-    as_array,
     is_complex,
-    is_dask,
     library_of,
     spec_of,
 )
 from .._backends.tracing import one_op
 from .._core.moments import RowCounts
 from .._data import DataMatrix, matrix_of
-from .._data.weights import check_shape
 from .._docs import documented
 from .._errors import check_enough
 from .._fit.project import warn_of_silence
@@ -23,6 +20,7 @@ from .._fit.stack.eager import fit_eagerly
 from .._fit.stack.results import NAMES, Job, Results, complex_form
 from .._fit.stack.under_tracer import fit_traced
 from .._fit.steps.n_components import known_count
+from .._inputs import read_stack
 from .._interop import labelled
 from .._options import Count, Options, Whiten, Whitening, weights_of
 from .sizes import require_results
@@ -160,18 +158,11 @@ def _listed(traced: bool, settings: dict[str, Any], *arrays: Any) -> list[Array]
 
 
 def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Results:
-    weights = settings["feature_weight"]
+    given = read_stack(X, w)
+    x, w, weights = given.x, given.weights, settings["feature_weight"]
     if weights is not None:
-        weights = labelled.for_features(
-            weights, labelled.own_labels(X), "feature_weight"
-        )
-    options = _options(settings, weights)
-    x, _ = labelled.read(X, None, None, stores=False)
-    options = options.for_data(is_complex(x))
-    if is_dask(x):
-        raise TypeError(
-            "This function needs an array in memory. Use PCA for a Dask array."
-        )
+        weights = labelled.for_features(weights, given.labels, "feature_weight")
+    options = _options(settings, weights).for_data(is_complex(x))
     whitening = Whitening.checked(
         settings["whiten"], settings["whiten_eps"], settings["whiten_power"]
     )
@@ -186,8 +177,6 @@ def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Re
     with output.exact():
         whole, (*stack, n, _) = matrix_of(x, -1, fitting=True, view=False), x.shape
         if w is not None:
-            w = labelled.for_rows(w, X, None, None, "sample_weight")
-            check_shape(w := as_array(w, "sample_weight"), (*stack, n), "sample_weight")
             w = output.accumulation.asarray(w)
         if w is None or not whole.n:
             check_enough(n if whole.n else 0, n, options.ddof)
@@ -229,7 +218,8 @@ def _bad_value(rows: DataMatrix, w: Array | None, job: Job) -> ValueError | None
 
 
 def _as_given(results: Results, options: Options) -> Results:
-    return complex_form(results) if options.is_complex else results
+    results = complex_form(results) if options.is_complex else results
+    return {name: spec_of(y).contiguous(y) for name, y in results.items()}
 
 
 def _options(settings: dict[str, Any], weights: Any) -> Options:

@@ -1,20 +1,19 @@
 """The streaming estimator."""
 
 import copy
-import math
 import os
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from threading import RLock
 from typing import Any, Literal, Self, cast
 from weakref import WeakKeyDictionary
 
-from .._axes import Axis, among_themselves
-from .._backends import ArraySpec, is_complex, memory, spec_of
+from .._axes import Axis
+from .._backends import ArraySpec, is_complex, memory
 from .._core.accuracy import PROMISES
 from .._core.model import Model
-from .._data import matrix_of
 from .._data.matrix import ProgressBar
 from .._docs import documented
 from .._errors import NotFittedError, check_enough, check_width
@@ -24,25 +23,20 @@ from .._fit.stream.pieces import with_pieces
 from .._fit.stream.solving import error_bound
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
-from .._interop.loaders import features_of, second_of, warn_of_mask
+from .._inputs import Input, Sequences, batches_of, features_of
 from .._interop.sources import source_of
 from .._io import records
-from .._labels import Labels, fuller, match
+from .._labels import Labels, fuller
 from .._options import Count, Options, Whiten, amount, count, product_bits
 from .attributes import fitted
 from .batch import PCA
 from .estimator import Estimator
+from .joining import IS_FINAL, Description, check_match, described, needs_naming
 
 # Feeding takes turns. The locks are kept here, as none can be copied or pickled.
 _LOCKS: "WeakKeyDictionary[IncrementalPCA, Any]" = WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):  # a child lacks the threads that would release them
     os.register_at_fork(after_in_child=_LOCKS.clear)
-
-_AS_STORED = "as stored"
-_IS_FINAL = (
-    "This fit is too wide to have kept its covariance, so no rows can be added to it. Call "
-    "fit on all the rows, or start again with a sketch_size."
-)
 
 
 @documented
@@ -144,12 +138,11 @@ class IncrementalPCA(Estimator):
         """
         try:
             with self._progress("block") as bar:
-                stream = self._extended(None, X, sample_weight, bar).settled()
+                stream = self._extended(None, X, sample_weight, (y,), bar).settled()
         except memory.WorkspaceError:
             if self.sketch_size != "auto" or self.half_life:
                 raise
             stream = self._final(X, sample_weight)
-        warn_of_mask(X, y, sample_weight, self._axis)
         options = self._options(stream.names, is_complex=stream.is_complex)
         if not stream.weight:
             check_enough(sample_weight is not None, 0, options.ddof)
@@ -188,9 +181,8 @@ class IncrementalPCA(Estimator):
             is complex while they were real. Nothing is then added from it. Also if there
             is no `sketch_size`, and the covariance would not fit in memory.
         """
-        warn_of_mask(X, y, sample_weight, self._axis)
         number = self._state.batches if self._state else 0
-        return self._add(f"batch {number} of the stream", X, sample_weight)
+        return self._add(f"batch {number} of the stream", X, sample_weight, (y,))
 
     @documented
     def fit_batches(self, iterable: Iterable[Any]) -> Self:
@@ -199,17 +191,18 @@ class IncrementalPCA(Estimator):
         Parameters
         ----------
         iterable : iterable of arrays of shape (n_samples, n_features)
-            The batches, such as a generator or a `DataLoader`. If a batch is a tuple
-            like `(X, y)`, its first item is used. For weights or masks, call
-            `partial_fit` instead.
+            The batches, such as a generator, a `DataLoader`, a Parquet file or an Arrow
+            data set. If a batch is a tuple like `(X, y)`, its first item is used. If it
+            is a list of sequences of different lengths, all are. For weights or masks,
+            call `partial_fit` instead.
 
         $returns_self
 
         Raises
         ------
         ValueError
-            If `partial_fit` would refuse a batch. The batches before it stay counted,
-            as they do after an interrupt.
+            If `partial_fit` would refuse a batch, or its items could be either sequences
+            or `(X, y)`. The batches before it stay counted, as they do after an interrupt.
         TypeError
             If a batch is a mapping.
 
@@ -222,22 +215,15 @@ class IncrementalPCA(Estimator):
         >>> IncrementalPCA(2).fit_batches(batches).n_samples_seen_
         500
         """
-        axis = self._axis
-        last = max(axis) if isinstance(axis, tuple) else axis or 0
-        if hasattr(iterable, "ndim") and last > 0:
-            raise TypeError(
-                "fit_batches would take this array apart, which moves its feature axis. "
-                "Pass it to fit or partial_fit."
-            )
-        total = None
+        axis, total, X = self._axis, None, None
+        iterable = batches_of(iterable, axis)
         if self.verbose and isinstance(iterable, Sized):
             with suppress(TypeError):  # a DataLoader over a stream has no length
                 total = len(iterable)
         with self._progress("batch", total) as bar:
             for number, batch in enumerate(iterable):
-                X = features_of(batch)
-                warn_of_mask(X, second_of(batch), None, axis)
-                self._add(f"batch {number}", X, None)
+                X, others = features_of(batch, axis, isinstance(X, Sequences))
+                self._add(f"batch {number}", X, None, others)
                 if bar is not None:
                     bar.update()
         return self
@@ -279,7 +265,9 @@ class IncrementalPCA(Estimator):
             raise ValueError("Merging a stream into itself would count each row twice.")
         with self._turn():
             other = copy.copy(other)  # another thread may be feeding it
-            check_match(self._description(), other._description())
+            check_match(
+                self._description(self._state), other._description(other._state)
+            )
             if (theirs := other._state) is None:
                 return self
             mine = self._state or start(
@@ -327,10 +315,12 @@ class IncrementalPCA(Estimator):
         """Return the lock under which the state is read and replaced."""
         return _LOCKS.setdefault(self, RLock())
 
-    def _add(self, label: str, X: Any, sample_weight: Any) -> Self:
+    def _add(
+        self, label: str, X: Any, sample_weight: Any, others: Sequence[Any] = ()
+    ) -> Self:
         with self._turn():
             try:
-                self._state = self._extended(self._state, X, sample_weight)
+                self._state = self._extended(self._state, X, sample_weight, others)
             except (ValueError, TypeError) as error:
                 kinds = memory.WorkspaceError, TypeError, ValueError
                 kind = next(kind for kind in kinds if isinstance(error, kind))
@@ -338,8 +328,8 @@ class IncrementalPCA(Estimator):
         return self
 
     def _take(self, joined: Stream, their_axis: Axis) -> Self:
-        """Keep a stream that has others' rows, and their order of axes if this has none."""
-        if self._axis is None and _order_of(their_axis) != _AS_STORED:
+        """Keep a stream that has others' rows, and their feature axis if this is blank."""
+        if self._state is None and self._axis is None and needs_naming(their_axis):
             self.feature_axis = their_axis
         self._state = joined
         return self
@@ -365,13 +355,32 @@ class IncrementalPCA(Estimator):
         stream: Stream | None,
         X: Any,
         sample_weight: Any,
+        others: Sequence[Any],
         bar: ProgressBar | None = None,
     ) -> Stream:
         if stream is not None and stream.is_final:
-            raise ValueError(_IS_FINAL)
+            raise ValueError(IS_FINAL)
         known: Any = None if stream is None else stream.names
-        x, found, sample_weight = self._read_to_fit(X, known, sample_weight)
-        names = fuller(known, found)
+        given = self._read_to_fit(X, known, sample_weight, others)
+        if not given.groups:
+            return self._with_rows(stream, given, bar)
+        if self.half_life:
+            raise ValueError(
+                "half_life needs rows in order, which a DTensor's are not."
+            )
+        from . import ranks
+
+        local = partial(self._with_rows, stream, given, bar)
+        stream = ranks.across(given.groups, local, self._description)
+        with stream.output.exact():
+            return stream.checked(
+                self._options(stream.names, is_complex=stream.is_complex)
+            )
+
+    def _with_rows(
+        self, stream: Stream | None, given: Input, bar: ProgressBar | None
+    ) -> Stream:
+        x, names = given.x, fuller(stream and stream.names, given.labels)
         if (
             stream is not None
             and not stream.weight
@@ -388,7 +397,7 @@ class IncrementalPCA(Estimator):
         bits = product_bits(self.compute_dtype)
         intake = Intake(options=options, bits=bits, half_life=self.half_life)
         ordered = bool(self.half_life)
-        if source := source_of(x, self._axis, sample_weight, ordered=ordered):
+        if source := source_of(x, given.axis, given.weights, ordered=ordered):
             with source.spec.exact():
                 stream = self._checked(
                     stream,
@@ -398,12 +407,11 @@ class IncrementalPCA(Estimator):
                     options,
                 )
             return with_pieces(stream, source, names, intake, bar).with_origin()
-        with (spec := spec_of(x)).exact():
-            data = matrix_of(x, self._axis, names, fitting=True, as_complex=as_complex)
+        with (spec := given.spec).exact():
+            data = given.rows(names, as_complex=as_complex).replace(bar=bar)
             stream = self._checked(
                 stream, spec, data.d // options.parts, names, options
             )
-            data = data.replace(bar=bar).weighted(sample_weight)
             return stream.add(data, intake).with_origin()
 
     def _checked(
@@ -429,25 +437,10 @@ class IncrementalPCA(Estimator):
             stream = replace(stream, like=spec.zeros(0))
         return stream if names is stream.names else replace(stream, names=names)
 
-    def _description(self) -> dict[str, Any]:
-        """Return what must agree between streams that are joined."""
-        stream, options = self._state, self._options()
-        is_blank = stream is None and self._axis is None
-        shape, axis = () if self._labels is None else self._labels.shape, self._axis
-        return {
-            "center": options.center,
-            "standardize": options.standardize,
-            "ddof": options.ddof,
-            "number of features": stream.n_features if stream else None,
-            "being complex": stream.is_complex if stream else None,
-            "shape of the features": shape if shape[1:] else None,
-            "order of the feature axes": None if is_blank else _order_of(axis),
-            "being sketched": bool(stream.sketch_size) if stream else None,
-            "half_life": self.half_life or math.inf,
-            "labels": self._labels,
-            "axis": axis,
-            "final": bool(stream and stream.is_final),
-        }
+    def _description(self, stream: Stream | None) -> Description:
+        labels, is_complex = stream and stream.names, bool(stream and stream.is_complex)
+        options = self._options(labels, is_complex=is_complex)
+        return described(stream, options, self._axis, self.half_life)
 
     def _options(self, labels: Any = ..., **more: Any) -> Options:
         product_bits(self.compute_dtype)
@@ -495,30 +488,3 @@ class IncrementalPCA(Estimator):
 
     def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
         self._state = records.to_stream(header, arrays)
-
-
-def _order_of(axis: Axis) -> tuple[int, ...] | str:
-    """Return the order in which several feature axes are flattened."""
-    order = among_themselves(axis) if isinstance(axis, tuple) else ()
-    return _AS_STORED if list(order) == sorted(order) else order
-
-
-def check_match(mine: dict[str, Any], theirs: dict[str, Any]) -> None:
-    if mine["final"] or theirs["final"]:
-        raise ValueError(_IS_FINAL)
-    for what, value in mine.items():
-        if (
-            what not in ("labels", "axis")
-            and None not in (value, theirs[what])
-            and value != theirs[what]
-        ):
-            raise ValueError(
-                f"Cannot merge streams that differ in {what}: {value!r} and "
-                f"{theirs[what]!r}. Feed both the same features, with the same options."
-            )
-    try:
-        match(theirs["labels"], mine["labels"], "the other stream", reorder=False)
-    except ValueError as error:
-        raise ValueError(
-            f"Cannot merge streams that differ in coordinates or feature names. {error}"
-        ) from None

@@ -7,7 +7,8 @@ from .._core.components import spans_all_rows
 from .._core.model import Model
 from .._docs import documented
 from .._fit.stack.results import Results, complex_form, projection_arrays, real_form
-from .._interop import frames, labelled, lists, xarray
+from .._inputs import read_stack
+from .._interop import labelled
 from .._io.labels import from_text, to_text
 from .._labels import Labels
 from .._options import Count, Whiten, component_indices, flag
@@ -89,6 +90,13 @@ class Projection(NamedTuple):
             "ddof": ddof, "feature_weight": feature_weight, "whiten": whiten,
             "whiten_eps": whiten_eps, "whiten_power": whiten_power, "scores": False,
         }  # fmt: skip
+        labels = None
+        if not _is_array(X):  # a compiler is spared the reader
+            given = read_stack(X, sample_weight)
+            X, sample_weight, labels = given.x, given.weights, given.labels
+            settings["feature_weight"] = labelled.for_features(
+                feature_weight, labels, "feature_weight"
+            )
         arrays = fitted(X, sample_weight, settings)
         usual = False
         if "spans_rows" in arrays:
@@ -96,8 +104,7 @@ class Projection(NamedTuple):
                 arrays.pop("spans_rows"),
                 arrays["components"].shape[-2:],
             )
-            n = X.shape[-2] if hasattr(X, "shape") else len(X)
-            n = k if n_components is None else n
+            n = k if n_components is None else X.shape[-2]
             usual = bool(spans_all_rows(k=k, dimension=d, n_samples=n, discarded=0))
             if sample_weight is not None and whiten_eps:
                 floor = arrays["noise_floor"]
@@ -105,7 +112,7 @@ class Projection(NamedTuple):
                     (usual,), floor, spans_rows
                 )
         stored = whiten, whiten_eps, whiten_power, usual, None
-        return _packed(arrays, stored, _as_text(labelled.own_labels(X)))
+        return _packed(arrays, stored, _as_text(labels))
 
     @overload
     def transform(self, X: NDArray) -> NDArray: ...
@@ -190,7 +197,9 @@ class Projection(NamedTuple):
         TypeError
             If `components` is a traced array, as it decides the shape of the result.
         """
-        indices = component_indices(components, self.components.shape[-2])
+        indices = component_indices(
+            labelled.for_components(components), self.components.shape[-2]
+        )
         arrays, stored = state.selected(*_unpacked(self), indices)
         return _packed(arrays, stored, _labels_of(self))
 
@@ -256,14 +265,18 @@ def to_model(projection: Projection) -> tuple[Model, Settings]:
 def applied(projection: Projection, X: Any, task: applying.Task) -> Array:
     arrays, stored = _unpacked(projection)
     # A compiler is spared the labels, as its input has none.
-    is_labelled = "labels" in projection.details and (
-        frames.is_frame(X)
-        or xarray.is_labelled(X)
-        or frames.is_pandas(X)
-        or lists.has_labelled_items(X)
-    )
+    is_labelled = "labels" in projection.details and not _is_array(X)
     labels = _labels_of(projection) if is_labelled else None
     return applying.applied((stored, task, labels), X, arrays)
+
+
+def _is_array(X: Any) -> bool:
+    """Say whether `X` is an array of numbers, which has no labels."""
+    return (
+        hasattr(type(X), "__dlpack__")
+        and hasattr(X, "dtype")
+        and str(X.dtype) != "object"
+    )
 
 
 def feature_labels(projection: Projection) -> Labels | None:

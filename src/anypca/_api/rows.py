@@ -10,6 +10,7 @@ from .._axes import Axis, Shape, check_feature_shape, feature_positions, last_ax
 from .._backends import Array, is_complex, is_dask, spec_of
 from .._data import DataMatrix, matrix_of
 from .._errors import check_width
+from .._inputs import Input
 from .._interop import dask
 from .._interop.stores import Store, is_store
 from .._options import Names
@@ -33,6 +34,11 @@ class RowMap:
     @property
     def width(self) -> int | None:
         return math.prod(self.gives) if self.gives else None
+
+
+def over_input(how: RowMap, given: Input, *, view: bool = True) -> Any:
+    """Apply a map to what the reader gave, and return results in the input's form."""
+    return given.restore(over_rows(how, given.axis, given.labels, given.x, view=view))
 
 
 def over_rows(
@@ -67,7 +73,7 @@ def over_rows(
         y = how.function(data)
         y = y if data.spec.single is spec.single else spec.from_numpy(y)
         y = spec.as_complex(y) if how.is_complex and width else y
-        return _placed(spec.xp, y, how.gives, target)
+        return spec.contiguous(_placed(spec.xp, y, how.gives, target))
 
 
 def _check_input(how: RowMap, found: Shape, axis: Axis) -> None:

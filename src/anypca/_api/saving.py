@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from .._backends import HOST, spec_of
-from .._core import sketch
 from .._interop import labelled
 from .._io import labels as saved_labels
 from .._io import records, states
@@ -30,9 +29,6 @@ def saved(estimator: "Estimator", record: Record) -> Record:
         header["weight_labels"] = saved_labels.to_text(labels)
     if inverse := outputs.get("inverse_transform"):
         header["inverse_output"] = inverse
-    for name in arrays.keys() & {"local_sketch.rows", "shared_sketch.rows"}:
-        with spec_of(arrays[name]).exact():  # these may still be the user's own rows
-            arrays = arrays | {name: sketch.anonymous(arrays[name])}
     header, arrays = saved_labels.for_file(header, arrays)
     return header | {"format": records.format_of(header)}, arrays
 

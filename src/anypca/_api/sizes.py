@@ -30,6 +30,8 @@ def require_results(x: Array, job: Job, copies: int) -> None:
 
 def require_scores(X: Any, n_components: object) -> None:
     """Raise if the scores of a matrix, which may be sparse or in a file, cannot fit."""
+    if getattr(X, "is_nested", False) or hasattr(X, "to_local"):
+        return
     if library_of(X) is not ArraySpec:
         spec = spec_of(X)
     elif is_store(X) and not xarray.is_labelled(X):  # an xarray may stay lazy

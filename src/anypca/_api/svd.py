@@ -55,7 +55,8 @@ def svd(X: Any, k: int) -> SVDResult[Any]:
     >>> S.round(6).tolist(), U.round(6).tolist()
     ([5.0], [[0.6], [0.0], [0.8]])
     """
-    k, shape = count("k", k), getattr(X, "shape", ())
+    is_array = hasattr(X, "dtype") and not getattr(X, "is_nested", False)
+    k, shape = count("k", k), X.shape if is_array else ()
     if len(shape) > 1 and k > min(shape[-2:]):
         raise ValueError(
             f"k={k} is more than the {min(shape[-2:])} singular values of a matrix of "
@@ -100,7 +101,8 @@ def _left_and_values(
             )
             exact = _by_qr(spec, fixed, own.detach(values), has_pairs)
             rows = own.asarray(exact) + (rows - fixed)
-        return [(own.as_complex(rows) if has_pairs else rows).mT, values]
+        left = (own.as_complex(rows) if has_pairs else rows).mT
+        return [own.contiguous(left), values]
 
 
 def _by_cholesky(spec: ArraySpec, rows: Array, has_pairs: bool) -> Array:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from numbers import Number
 from os import PathLike
 from typing import Any
 
@@ -14,6 +15,7 @@ from .portable import Array, ArraySpec, library_of
 
 _NARROW = ("float32", "float16", "bfloat16", "float8", "complex64")
 _REAL = ("float", "bfloat", "int", "uint", "bool", "longdouble")
+_AS_ARRAY = "__array__", "__array_interface__", "__array_struct__", "__buffer__"
 _USUAL = {np.dtype("f4"): HOST.single, np.dtype("f8"): HOST}
 _SPECS: dict[Any, ArraySpec] = {}
 
@@ -122,6 +124,9 @@ def _as_numpy(x: Any, name: str) -> Array:
         raise TypeError(
             f"{name} is a {kind}, not an array. Pass one, like {name}[key]."
         )
+    # NumPy would read any other container item by item, which may take minutes.
+    if not (isinstance(x, Sequence | Number) or any(hasattr(x, n) for n in _AS_ARRAY)):
+        raise _no_array(x, name)
     rows = x if isinstance(x, list | tuple) else ()
     try:
         array = np.asanyarray(_masks_as_nan(rows) if _has_mask(rows) else x)
@@ -130,19 +135,16 @@ def _as_numpy(x: Any, name: str) -> Array:
             listed = array.tolist()
             array = np.array(_masks_as_nan(listed) if _has_mask(listed) else listed)
     except (ValueError, RuntimeError, TypeError) as error:
-        remedy = "Give every row the same length, and stack a list of tensors first."
-        if not rows:
-            remedy = "Pass the array that it holds, such as an AnnData's X."
+        remedy = "Pass the array that it holds."
+        if rows:
+            remedy = "Give every row the same length, library and device."
         raise ValueError(
             f"{name} cannot be read as one rectangular array ({error}). {remedy}"
         ) from error
     if (array := np.asarray(_masks_as_nan(array))).dtype != object:
         return array
     if array.ndim == 0:
-        raise TypeError(
-            f"{name} must be an array, not {type(x).__name__}. For an iterable of "
-            "batches use IncrementalPCA.fit_batches."
-        )
+        raise _no_array(x, name)
     if any(isinstance(value, str | bytes) for value in array.flat):
         return array.astype(str)
     try:
@@ -153,6 +155,13 @@ def _as_numpy(x: Any, name: str) -> Array:
             f"{name} must hold only real numbers: {error}. Drop it, or encode it as "
             "numbers."
         ) from error
+
+
+def _no_array(x: Any, name: str) -> TypeError:
+    return TypeError(
+        f"{name} must be an array, not {type(x).__name__}. For an iterable of batches "
+        "use IncrementalPCA.fit_batches."
+    )
 
 
 def _has_mask(items: Sequence[Any]) -> bool:

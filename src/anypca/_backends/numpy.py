@@ -30,6 +30,10 @@ _SHORT_ROW, _MANY_ENTRIES = 6, 1024
 class _Checkpointable(np.ndarray[Any, Any]):
     """A NumPy array that `torch.save` writes as a tensor, which `torch.load` accepts."""
 
+    def __array_wrap__(self, array: Any, _: Any = None, scalar: bool = False, /) -> Any:
+        plain = np.asarray(array)  # results of arithmetic are not part of the state
+        return plain if plain.ndim else plain[()]
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         plain, torch = np.asarray(self), sys.modules.get("torch")
         if torch is not None and protocol == torch.serialization.DEFAULT_PROTOCOL:

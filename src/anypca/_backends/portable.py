@@ -1,9 +1,10 @@
 """`ArraySpec`: where an array lives, and portable forms of what differs by library."""
 
+import itertools
 import math
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
@@ -181,6 +182,14 @@ class ArraySpec:
         """Say whether `x` is known to be reshapable without a copy."""
         return False
 
+    def contiguous(self, x: Array) -> Array:
+        """Return `x` in C order, as safetensors and `view` need it."""
+        return x
+
+    def split_rows(self, x: Array, lengths: list[int]) -> Sequence[Array]:
+        starts = itertools.pairwise([0, *itertools.accumulate(lengths)])
+        return [x[start:stop, ...] for start, stop in starts]
+
     def is_sharded(self, x: Array) -> bool:
         return False
 
@@ -356,6 +365,9 @@ class ViewsComplex:
     """For NumPy and CuPy, whose arrays can be viewed as another type."""
 
     bits: int
+
+    def contiguous(self, x: Array) -> Array:
+        return x if x.flags.c_contiguous else x.copy(order="C")
 
     def views_as_real(self, x: Array) -> bool:
         return bool(x.dtype.kind == "c" and x.dtype.isnative and x.flags.c_contiguous)

@@ -1,7 +1,7 @@
 """PyTorch."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -160,6 +160,12 @@ class TorchSpec(ArraySpec):
 
     def is_contiguous(self, x: Array) -> bool:
         return bool(x.is_contiguous())
+
+    def contiguous(self, x: Array) -> Array:
+        return x.contiguous()
+
+    def split_rows(self, x: Array, lengths: list[int]) -> Sequence[Array]:
+        return x.split(lengths)  # type: ignore[no-any-return]
 
     def subtract(self, x: Array, shift: Array, buffer: Buffer | None) -> Array:
         if buffer is None:

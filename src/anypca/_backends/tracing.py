@@ -44,6 +44,17 @@ def one_op(function: Callable[..., Any]) -> Callable[..., Any]:
             torch.compiler.disable(tracing_anypca_needs_torch_2_9)()
         # Pass the settings as text, so that they can hold None and torch does not make
         # their numbers symbolic.
-        return torch._dynamo.nonstrict_trace(recorded)(repr(settings), *arrays)
+        return torch._dynamo.nonstrict_trace(recorded)(repr(_fixed(settings)), *arrays)
 
     return call
+
+
+def _fixed(value: Any) -> Any:
+    """Pin the numbers that a compiler has made symbolic, having seen them differ."""
+    if isinstance(value, dict):
+        return {name: _fixed(each) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return tuple(_fixed(each) for each in value)
+    if isinstance(value, (int, float)):
+        return sys.modules["torch"].fx.experimental.symbolic_shapes.guard_scalar(value)
+    return value

@@ -92,7 +92,8 @@ class Model:
     unweighted_scale: Array | None = None
     n_dropped: int = 0  # columns of no weight
     absent: Array | None = None  # (d,): 1 for a column that was missing throughout
-    # For rows of a narrower type than the model's: the total variance of their rounding.
+    # The variance that rounding may give the rows outside the components. It is 0 unless
+    # their type is narrower than the model's.
     input_rounding: float = 0.0
     n_iter: int = 0  # the number of EM steps
     thresholds: Array | None = None  # (k,): the thresholds of parallel analysis

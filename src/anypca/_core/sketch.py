@@ -19,6 +19,8 @@ SLACK = 3
 ROWS_SHARE = 1 / 2
 # The rounding error of one shrinking, in units of eps times the largest value.
 SHRINK_ERROR = 64
+# Rotating all rows at once would make saving as slow as solving.
+_GROUP = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +53,18 @@ class Sketch:
 
 
 def anonymous(rows: Array) -> Array:
-    """Rotate rows to their principal axes, which depend on the scatter matrix alone."""
-    spec = spec_of(rows)
+    """Return rows with the same scatter matrix, from which no given row can be read.
+
+    Each group is rotated to its principal axes, which depend on its scatter matrix alone.
+    """
+    spec, n = spec_of(rows), rows.shape[0]
     float64, xp = spec.factorization, spec.factorization.xp
-    rows = float64.asarray(rows)
-    columns = rows.mT / safe_divisor(float64, xp.max(xp.abs(rows)))
-    eigen = eigenpairs(float64, sums.inner(float64, columns, columns))
-    return spec.asarray(eigen.vectors @ rows)
+    count, groups = math.ceil(n / _GROUP), []
+    for i in range(count):
+        group = float64.asarray(rows[i * n // count : (i + 1) * n // count, :])
+        unit = group / safe_divisor(float64, xp.max(xp.abs(group)))
+        groups.append(spec.asarray(eigenpairs(float64, unit @ unit.mT).vectors @ group))
+    return spec.xp.concat(groups)
 
 
 def joined(a: Sketch, b: Sketch, between: Array) -> Sketch:

@@ -7,6 +7,7 @@ from .dense import Dense
 from .joined import joined
 from .matrix import DataMatrix
 from .pairs import in_pairs
+from .parts import Gathered, Parts
 from .sparse import Sparse
 
 __all__ = ["DataMatrix", "Dense", "matrix_of"]
@@ -32,6 +33,8 @@ def matrix_of(
 def _rows_of(
     x: Array, axis: Axis, names: Names | None, fitting: bool, view: bool
 ) -> DataMatrix:
+    if isinstance(x, Parts):
+        return Gathered(x, lambda block: _rows_of(block, axis, names, fitting, view))
     spec, shape = spec_of(x), tuple(x.shape)
     sparse = spec.is_sparse(x)
     if sparse and len(shape) != 2:

@@ -61,16 +61,13 @@ class Chunked(DataMatrix):
     def __init__(self, source: Source, names: Names | None, bar: ProgressBar | None):
         self.source, self.spec, self.names, self.bar = source, source.spec, names, bar
         self.n, self.d, self.is_complex = source.n or 0, source.d, source.is_complex
+        vars(self).update(precision=source.precision)
         # One for each pass so far; copies made by `replace` share this list.
         self.checksums: list[int] = []
 
     @property
     def is_sparse(self) -> bool:
         return self.source.sparse
-
-    @property
-    def precision(self) -> Precision:
-        return self.source.precision
 
     def prepared(self, prepare: Prepare) -> "Chunked":
         return self.replace(prepare=prepare, checksums=[])

@@ -14,6 +14,7 @@ from .._backends import (
     Buffer,
     Precision,
     float_type,
+    lazy,
     memory,
     precision_of,
     spec_of,
@@ -108,7 +109,7 @@ class DataMatrix:
     def is_sparse(self) -> bool:
         return self.stored is not None
 
-    @property
+    @lazy
     def precision(self) -> Precision:
         return precision_of(self.x)
 

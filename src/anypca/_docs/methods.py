@@ -362,7 +362,8 @@ dict
 """,
     "load_state_dict": """
 The options in the state replace those that this estimator was built with. The
-fit is in the library and on the device of the state's arrays.
+fit is in the library and on the device of the state's arrays. A NumPy fit stays
+in NumPy if its arrays have become CPU tensors, as they do in `torch.save`.
 
 Parameters
 ----------

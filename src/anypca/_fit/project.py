@@ -113,7 +113,7 @@ def transform_small(model: Model, whitening: Whitening, x: Any) -> Array | None:
         spec, steps = model.spec, None
     else:
         return None
-    shape = x.shape
+    shape: Any = () if getattr(x, "is_nested", False) else x.shape
     if len(shape) != 2 or shape[1] != model.d or shape[0] * shape[1] > _SMALL:
         return None
     alike = x.dtype == spec.dtype and x.device == spec.device and not spec.is_sparse(x)

@@ -22,6 +22,8 @@ def selected(model: Model, indices: tuple[int, ...]) -> Model:
     # As in a fit, discarded variance that is only rounding error counts as zero.
     if discarded.variance or (variances > floor).any():
         discarded = discarded.including(variances)
+    if model.input_rounding:
+        model = replace(model, input_rounding=model.input_rounding + float(floor.sum()))
     names = "components", "variances", "noise_floor", "thresholds"
     arrays = {name: x for name in names if (x := getattr(model, name)) is not None}
     taken = {name: spec.copy(spec.take(x, indices, 0)) for name, x in arrays.items()}

@@ -20,7 +20,11 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def is_frame(x: Any) -> bool:
-    return hasattr(type(x), "columns")
+    return hasattr(type(x), "columns") or _is_anndata(x)
+
+
+def _is_anndata(x: Any) -> bool:
+    return hasattr(type(x), "var_names")
 
 
 def is_pandas(x: Any) -> bool:
@@ -29,9 +33,18 @@ def is_pandas(x: Any) -> bool:
     return pandas is not None and isinstance(x, (pandas.Series, pandas.DataFrame))
 
 
+def index_of(x: Any) -> Any:
+    """Return the labels of the rows as a pandas index, or None if there are none."""
+    if _is_anndata(x):
+        return x.obs_names
+    return x.index if is_pandas(x) else None
+
+
 def labels_of(frame: Any) -> Labels | None:
     """Return the column labels that `read` would return, without reading the data."""
     columns = _columns(frame)
+    if _is_anndata(frame):
+        return Labels.of(columns)
     # A single column that is not of numbers may hold a vector in each row.
     return read(frame)[1] if len(columns) < 2 else Labels.of(columns)
 
@@ -53,6 +66,10 @@ def read(
     if feature_axis in (0, -2):
         raise ValueError("A frame's features are its columns. Unset feature_axis.")
     columns = _columns(X)
+    if _is_anndata(X):
+        if X.X is None:
+            raise ValueError("This AnnData has no X. Pass one of its layers.")
+        return read(X.X, stores=stores)[0], Labels.of(columns)
     if not (getattr(columns, "is_unique", False) or len(set(columns)) == len(columns)):
         twice = Counter(columns).most_common(1)[0][0]
         raise ValueError(
@@ -67,13 +84,16 @@ def read(
     if kinds and plain and not hasattr(X, "to_cupy"):
         if any(kind.kind == "c" for kind in kinds):
             return as_array(X.to_numpy(np.result_type(*kinds)), name), names
-        return X.to_numpy(np.float32 if kinds == {np.dtype("f4")} else float), names
+        is_narrow = kinds in ({np.dtype("f4")}, {np.dtype("f2")})
+        return X.to_numpy(kinds.pop() if is_narrow else float), names
     return _through_narwhals(X, names)
 
 
 def _columns(frame: Any) -> Any:
     if is_pandas(frame):
         return frame.columns
+    if _is_anndata(frame):
+        return frame.var_names
     # Asking a lazy frame for its columns would run its query.
     if hasattr(frame, "collect"):
         return []
@@ -91,6 +111,8 @@ def _is_index(name: Any) -> bool:
 def _through_narwhals(X: Any, names: Labels) -> tuple[Array, Labels | None]:
     import narwhals as nw
 
+    if type(X).__name__ == "RecordBatch":  # which narwhals does not read
+        X = sys.modules["pyarrow"].table(X)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(
@@ -112,10 +134,13 @@ def _through_narwhals(X: Any, names: Labels) -> tuple[Array, Labels | None]:
     if not names:
         return np.empty((len(frame), 0)), names
     on_gpu = hasattr(X, "to_cupy")
-    dtype = np.float32 if kinds == {nw.Float32()} else np.float64
+    narrow = {"Float32": np.float32, "Float16": np.float16}
+    dtype = narrow.get(str(*kinds), np.float64) if len(kinds) == 1 else np.float64
     plain = all(kind.is_integer() or kind.is_float() for kind in kinds) and not on_gpu
     if not plain and dtype is np.float64 and kinds != {nw.Float64()}:
-        frame = frame.select(nw.all().cast(nw.Float64))
+        # Arrow would refuse to round a large integer, such as a time in nanoseconds.
+        others = [name for name in schema if on_gpu or not schema[name].is_integer()]
+        frame = frame.with_columns(nw.col(others).cast(nw.Float64))
     if on_gpu:  # cuDF data stays on the GPU
         return as_array(frame.to_native().to_cupy(na_value=np.nan)), names
     return as_array(frame.to_numpy()).astype(dtype, copy=False), names

@@ -1,90 +1,15 @@
-"""Read labelled input from any container, and reorder it to match other labels."""
+"""Reorder labelled values to match the labels of features or of samples."""
 
 import math
+import re
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._axes import Axis, among_themselves, check_feature_shape, feature_positions
+from .._axes import Axis, feature_positions
 from .._backends import HOST, Array, as_array, spec_of
-from .._labels import Dimension, Labels, match, overlap
-from . import dask, frames, lists, xarray
-
-
-def read(
-    X: Any,
-    fitted: Labels | None,
-    axis: Axis,
-    *,
-    fitting: bool = False,
-    stores: bool = True,
-    vector: bool = False,
-) -> tuple[Array, Labels | None]:
-    """Return the numbers in `X`, with a fit's features along one axis, and their labels.
-
-    With `vector`, `X` may be one sample that has no axis of samples.
-    """
-    if axis in (None, -1):
-        X = lists.in_one_order(X, fitted)
-    if fitted is None:
-        return frames.read(X, axis, stores=stores)
-    if frames.is_frame(X):
-        x, labels = frames.read(X, axis, stores=stores)
-        match(labels, fitted, reorder=False)
-        return x, labels
-    labels = None
-    if xarray.is_labelled(X):
-        if vector and isinstance(axis, tuple) and X.ndim == len(fitted.dimensions):
-            axis = among_themselves(axis)
-            one = xarray.with_features(X.expand_dims("sample"), fitted, axis)[0]
-            return frames.read(one[0])[0], fitted
-        (X, dims), labels = xarray.with_features(X, fitted, axis), fitted
-        if X.ndim == len(dims) and not vector:
-            raise ValueError(
-                f"X is a single sample, with the dimensions {X.dims}. Give it one "
-                "more, as with X.expand_dims('sample')."
-            )
-    elif vector and frames.is_pandas(X) and as_array(X).ndim == 1:
-        X = for_features(X, fitted, "X")
-    if not isinstance(axis, tuple):
-        X = xarray.flattened(X, fitted.shape, fitting=fitting)
-    return frames.read(X, axis, stores=stores)[0], labels
-
-
-def read_to_fit(
-    X: Any, fitted: Labels | None, axis: Axis, sample_weight: Any
-) -> tuple[Array, Labels | None, Any]:
-    """Return the numbers in `X`, its own labels, and weights in the order of its rows."""
-    if not xarray.is_labelled(X) or X.ndim < 2:
-        x, labels = read(X, fitted, axis, fitting=True)
-        if isinstance(axis, tuple):
-            labels = _of_shape(x.shape, axis, fitted)
-        return x, labels, for_samples(sample_weight, X, (), "sample_weight")
-    if fitted is not None:
-        X, dims = xarray.with_features(X, fitted, axis)
-    elif axis is None:
-        dims = X.dims[1:]
-    else:
-        dims = [X.dims[at] for at in feature_positions(X.shape, axis, fitting=True)]
-    labels = xarray.features_of(X, dims)
-    weights = for_samples(sample_weight, X, dims, "sample_weight")
-    if isinstance(axis, tuple):
-        check_feature_shape(
-            labels.shape, (labels if fitted is None else fitted).shape, axis
-        )
-    else:
-        X = xarray.flattened(X, labels.shape, fitting=True)
-    return frames.read(X, axis, stores=True)[0], labels, weights
-
-
-def _of_shape(shape: Any, axis: tuple[int, ...], fitted: Labels | None) -> Labels:
-    """Record the shape of a plain array's features, as dimensions without labels."""
-    sizes = tuple(int(shape[at]) for at in feature_positions(tuple(shape), axis))
-    if fitted is not None:
-        check_feature_shape(sizes, fitted.shape, axis)
-        return fitted
-    each = (Dimension(name=f"feature_{i}", size=size) for i, size in enumerate(sizes))
-    return Labels(dimensions=tuple(each))
+from .._labels import Labels, match, overlap
+from . import dask, frames, xarray
 
 
 def in_column_order(matrix: Any) -> Any:
@@ -198,13 +123,34 @@ def with_labels(values: Any, labels: Labels) -> Any:
     return values
 
 
+def for_components(mask: Any) -> Any:
+    """Put a labelled mask of components in their order, by the number in each label."""
+    if frames.is_pandas(mask) and mask.ndim == 1:
+        labels = mask.index.tolist()
+    elif xarray.is_labelled(mask) and mask.ndim == 1:
+        labels = mask[mask.dims[0]].values.tolist()
+    else:
+        return mask
+    if not all(isinstance(value, bool) for value in mask.values.tolist()):
+        return mask.values.tolist()
+    found = [re.fullmatch(r"\D*(\d+)", str(label)) for label in labels]
+    numbers = [int(each[1]) for each in found if each]
+    first = min(numbers, default=0)
+    if first > 1 or sorted(numbers) != list(range(first, first + len(labels))):
+        raise ValueError(
+            f"The labels of the mask, such as {labels[0]!r}, do not number the components. "
+            "Label it 0, 1, ... or pca0, pca1, ..., or pass a plain array."
+        )
+    return mask.values[HOST.xp.argsort(numbers)].tolist()
+
+
 def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:
     """Return values that go with the samples of `X`, in its order if both have labels.
 
     `features` are the dimensions of an xarray that do not hold samples.
     """
     if dask.is_partitioned(values):
-        if frames.is_pandas(X) or xarray.is_labelled(X):
+        if frames.index_of(X) is not None or xarray.is_labelled(X):
             values = values.compute()
         elif dask.is_partitioned(X) and values.npartitions == X.npartitions:
             return dask.from_frames(partial(_for_partition, what), values, X)
@@ -212,8 +158,10 @@ def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:
         return values
     if xarray.is_labelled(X):
         samples = xarray.labels_along(X, [d for d in X.dims if d not in features])
-    elif frames.is_pandas(X) and not X.index.equals(getattr(values, "index", None)):
-        samples = Labels.of(X.index)
+    elif (index := frames.index_of(X)) is not None and not index.equals(
+        getattr(values, "index", None)
+    ):
+        samples = Labels.of(index)
     else:
         return values
     if not samples.dimensions:
@@ -251,10 +199,19 @@ def write(
     axis: Axis,
 ) -> Any:
     """Label results. Sample labels come from `source`, whose features were `inputs`."""
+    if (
+        not hasattr(y, "ndim")
+        or getattr(y, "is_nested", False)
+        or hasattr(y, "to_local")
+    ):
+        raise TypeError(
+            f"The results for a {type(source).__name__} of sequences or shards cannot be "
+            f"given to {library}. Use set_output(transform='default'), or pass one array."
+        )
     taken = _feature_dims(source, inputs, axis)
     if library == "xarray":
         return xarray.write(y, labels, source, taken, axis)
-    index = source.index if frames.is_pandas(source) else None
+    index = frames.index_of(source)
     if xarray.is_labelled(source):
         kept = [dim for dim in source.dims if dim not in taken]
         index = source.indexes.get(kept[0])

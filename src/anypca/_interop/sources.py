@@ -5,6 +5,7 @@ from typing import Any
 from .._axes import Axis
 from .._backends import ArraySpec, is_dask, library_of
 from .._data.chunked import Source
+from .._data.parts import Parts
 from .dask import Graph
 from .stores import Store, is_store
 
@@ -13,7 +14,7 @@ def source_of(
     x: Any, axis: Axis, weights: Any, *, ordered: bool = False
 ) -> Source | None:
     """Return None for an array in memory. `half_life` needs an `ordered` source."""
-    if library_of(x) is not ArraySpec:
+    if library_of(x) is not ArraySpec or isinstance(x, Parts):
         return None
     if hasattr(x, "variable") and x.chunks and not ordered:  # an xarray over Dask
         x = x.data

@@ -117,16 +117,19 @@ class Store:
         along, whole = [at for at in axes if at not in target][self.sample_axis], None
         for span in self.spans:
             with _counted_from(span):
-                y = spec_of(y := function(self.read(span))).xp.moveaxis(y, along, 0)
-            xp = spec_of(y).xp
+                y = function(self.read(span))
             if whole is None:
-                shape = self.spans[-1].stop, *y.shape[1:]
-                remedy = "Pass a slice at a time, or a Dask array, which stays lazy."
-                copies = y.itemsize * 8 / spec_of(y).bits
-                memory.require_result(spec_of(y), shape, remedy, copies=copies)
-                whole = xp.empty_like(y, shape=shape)
-            whole[span] = y
-        return xp.moveaxis(whole, 0, along)
+                whole = _empty(y, along, self.spans[-1].stop)
+            whole[_along(along, span)] = y
+        return whole
+
+
+def _empty(y: Array, axis: int, length: int) -> Array:
+    """Return room for results like `y` that have this length along an axis."""
+    spec, shape = spec_of(y), (*y.shape[:axis], length, *y.shape[axis + 1 :])
+    remedy = "Pass a slice at a time, or a Dask array, which stays lazy."
+    memory.require_result(spec, shape, remedy, copies=y.itemsize * 8 / spec.bits)
+    return spec.xp.empty(shape, dtype=y.dtype, device=spec.device)
 
 
 def _sliced_axis(x: Any, axes: list[int], in_order: bool) -> int:

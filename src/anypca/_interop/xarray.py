@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axis, feature_positions, interleaved
-from .._backends import Array, is_dask, reshaped, to_numpy
+from .._backends import Array, as_array, is_dask, reshaped, to_numpy
 from .._labels import Coordinate, Dimension, Labels, match
 from .._labels.plain import plain, restored
 from .stores import chunk_shape, is_store
@@ -128,8 +128,8 @@ class _Flat:
         self.chunks = chunk_shape(x)
 
     def __getitem__(self, index: slice | Index) -> Array:
-        rows = np.asanyarray(self.read(index if isinstance(index, tuple) else (index,)))
-        return rows.reshape(*rows.shape[: len(self.shape) - 1], self.shape[-1])
+        rows = as_array(self.read(index if isinstance(index, tuple) else (index,)))
+        return reshaped(rows, (*rows.shape[: len(self.shape) - 1], self.shape[-1]))
 
 
 def write(y: Array, features: Labels, source: Any, taken: Any, axis: Axis) -> Any:

@@ -9,9 +9,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import HOST, Array, Precision, library_of, spec_of
+from .._backends.tracing import outside_trace
 from .._core.model import Discarded, Model
 from .._core.moments import Moments, RowCounts
-from .._core.sketch import Sketch
+from .._core.sketch import Sketch, anonymous
 from .._fit.stream import origins
 from .._fit.stream.state import Stream
 from .._options import Names, Options, product_bits
@@ -242,7 +243,9 @@ def _from_moments(part: str, moments: Moments) -> Record:
     if sketch:
         name = f"{part}_sketch"
         header[name] = _values_of(sketch, _SKETCH_VALUES)
-        arrays |= {f"{name}.rows": sketch.rows(), f"{name}.lost": sketch.lost}
+        with outside_trace(), sketch.spec.exact():
+            rows = anonymous(sketch.rows())
+        arrays |= {f"{name}.rows": rows, f"{name}.lost": sketch.lost}
     return header, arrays
 
 

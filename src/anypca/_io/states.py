@@ -54,7 +54,8 @@ def unpacked(state: Any) -> Record:
                 f"{type_name(x)} of shape {tuple(x.shape)}. Keep its type when you "
                 "convert a checkpoint"
             )
-        arrays[name] = HOST.xp.array(to_numpy(x)) if in_numpy else _copy(x)
+        was_numpy = in_numpy and getattr(x, "is_cpu", False)  # before `torch.save`
+        arrays[name] = _copy(to_numpy(x) if was_numpy else x)
     for name, text in header.pop("bytes").items():
         arrays[name] = HOST.xp.frombuffer(base64.b64decode(text), "u1")
     return header, arrays

@@ -104,6 +104,10 @@ def _order(found: Dimension, expected: Dimension, what: str, reorder: bool) -> O
             if not reorder:
                 raise _refusal(found, expected, what, reorder, shuffled=True)
             return [places[label] for label in theirs]
+        # Rows that were drawn with replacement repeat some labels, and lack others.
+        is_resampled = len(set(theirs)) < len(theirs) and places.keys() >= set(theirs)
+        if reorder and is_resampled and len(places) == len(ours):
+            return [places[label] for label in theirs]
     if found.size == expected.size and _by_position(found, expected, what, reorder):
         return None
     raise _refusal(found, expected, what, reorder, shuffled=False)
@@ -115,10 +119,8 @@ def _by_position(
     """Say whether differing labels may be matched by position, and warn if in doubt."""
     frames = not reorder and found.name is None and expected.name is None
     if found.is_numbered and reorder:  # a series made of a plain array
-        if not set(expected.text) <= set(found.text):
-            return True
-        cause = f"The data repeats some of the row numbers of {what}"
-    elif found.is_numbered and not (frames and int in map(type, expected.text)):
+        return True
+    if found.is_numbered and not (frames and int in map(type, expected.text)):
         cause = f"{what} has no feature names, but the fit had"
     elif expected.is_numbered and not frames:
         cause = f"{what} has labels, but the data had only numbers"

@@ -140,10 +140,11 @@ def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     # ZCA rotates the whitened scores back to the features, so draw them before that step.
     whitening = replace(whitening, kind=bool(whitening.kind))
     found = fitted._map(partial(transform, model, whitening, "forward"), X, (model.k,))
+    found, axis = fitted._as_one_array(found)
     index: list[Any] = [slice(None)] * found.ndim
     columns = []
     for i in components:
-        index[fitted._score_axis(found)] = int(i)
+        index[axis] = int(i)
         columns.append(_on_host(found[tuple(index)]).ravel())
     return np.stack(columns, axis=1).astype(float)
 

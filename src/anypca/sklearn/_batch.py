@@ -6,14 +6,15 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
+from .._api.sizes import require_scores
 from .._backends import Array, spec_of
-from .._data import matrix_of
 from .._docs import documented
 from .._fit import pipeline
 from .._options import Options
 from ._plain import (
     THEIRS,
     Plain,
+    as_input,
     check_params,
     overrides,
     set_attributes,
@@ -99,6 +100,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         with unchanged_on_failure(self):
             if overrides(self, Base, *_STEPS):
                 return super().fit_transform(X, y)
+            require_scores(X, self.n_components)
             return Plain.transform(self.fit(X), X)
 
     # `set_output` wraps only a class's own method.
@@ -158,7 +160,7 @@ class PCA(Plain, Base):  # type: ignore[misc]
         count = max(1, int(asked)) if counted else asked
         options = Options.checked(count, True, False, min(1, n - 1))
         with output.exact():
-            data = matrix_of(x, None, fitting=True)
+            data = as_input(X, x).rows(None)
             model = pipeline.fit(data, options, output).model
             set_attributes(self, model, int(asked) if counted else model.k, output)
         self.n_samples_ = n

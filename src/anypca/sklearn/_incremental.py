@@ -13,6 +13,7 @@ from .._docs import documented
 from ._plain import (
     THEIRS,
     Plain,
+    as_input,
     check_params,
     overrides,
     set_attributes,
@@ -122,7 +123,7 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         k = k if k > x.shape[1] else min(k, x.shape[0])
         _check_count(k, x)
         return self._keep(
-            incremental.IncrementalPCA(k, ddof=int(x.shape[0] > 1)).fit(x)
+            incremental.IncrementalPCA(k, ddof=int(x.shape[0] > 1)).fit(as_input(X, x))
         )
 
     def _continue(self, X: Any, check_input: bool) -> Self:
@@ -139,7 +140,7 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         x = X if checked else validated(self, X, reset=first)
         if first:
             _check_count(k := self.n_components or min(x.shape), x)
-            return self._keep(_started(k, x))
+            return self._keep(_started(k, as_input(X, x)))
         if self.n_components not in (None, k := len(self.components_)):
             raise ValueError(
                 f"Number of input features has changed from {k} to {self.n_components} "
@@ -148,7 +149,7 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
         stream = copy.copy(getattr(self, "_stream", None))
         if not stream or stream._state.is_final or not self._is_unedited(stream):
             stream = self._from_attributes()
-        return self._keep(stream.set_params(n_components=k).partial_fit(x))
+        return self._keep(stream.set_params(n_components=k).partial_fit(as_input(X, x)))
 
     def _keep(self, stream: Any) -> Self:
         k, seen = stream.n_components, stream.n_samples_seen_

@@ -13,13 +13,14 @@ from scipy import sparse
 from sklearn import decomposition, get_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._backends import HOST, Array, ArraySpec, spec_of
+from .._backends import HOST, Array, ArraySpec, precision_named, spec_of
 from .._core.affine import Affine
 from .._core.model import Model
 from .._data import matrix_of
 from .._errors import check_width
 from .._fit.move import host_spectrum
 from .._fit.project import checked
+from .._inputs import Input
 
 # As they were before any patch.
 THEIRS = {name: getattr(decomposition, name) for name in ("PCA", "IncrementalPCA")}
@@ -73,6 +74,14 @@ def validated(self: Any, X: Any, *, reset: bool) -> Array:
     options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
     types = [xp.float64, xp.float32]
     return validate_data(self, X, reset=reset, dtype=types, **options)
+
+
+def as_input(X: Any, x: Array) -> Input:
+    """Return the validated `x`. It is float64 if `X` was float16, but no more precise."""
+    is_half = str(getattr(X, "dtype", "")) == "float16"
+    return Input(
+        x=x, axis=None, precision=precision_named("float16") if is_half else None
+    )
 
 
 def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:

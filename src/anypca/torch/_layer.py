@@ -7,15 +7,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .._api.estimator import Estimator
-from .._api.projection import Projection
 from .._backends import HOST, TorchSpec
 from .._core.affine import RowParts, row_parts
 from .._docs import documented
 from .._errors import NotFittedError
 from .._options import axis, count, flag
 from . import _state
-from ._module import WideModule, along, buffer_type, is_readable
+from ._module import WideModule, along, buffer_type, check_tensor, is_readable
 
 
 @documented
@@ -96,13 +94,14 @@ class PCALayer(WideModule):
         return buffer.fill_(0 if name == "settings" else math.nan)
 
     @classmethod
-    def from_pca(cls, fitted: Estimator | Projection) -> Self:
+    def from_pca(cls, fitted: Any) -> Self:
         """Return a layer that computes the same scores as a fit.
 
         Parameters
         ----------
         fitted : PCA, IncrementalPCA or Projection
-            The fit. The layer holds a copy of it, without any feature labels.
+            The fit, which may also be scikit-learn's or that of `anypca.sklearn`. The
+            layer holds a copy of it, without any feature labels.
 
         Returns
         -------
@@ -276,6 +275,7 @@ class PCALayer(WideModule):
         fits: str | None,
     ) -> Tensor:
         self._check_fitted()
+        check_tensor(x)
         if x.dtype == torch.float16 and fits and not self._flags[fits]:
             raise ValueError(
                 "This PCALayer's results can overflow float16. Pass bfloat16 or "
@@ -297,7 +297,7 @@ class PCALayer(WideModule):
                 f"This PCALayer is not fitted{lacks}. Make it with "
                 "PCALayer.from_pca(fitted), or load a whole state_dict and call eval()."
             )
-        self._check_buffers(self.matrix)
+        self._check_buffers("matrix")
 
     def _read_settings(self) -> None:
         if is_readable(self.settings):
@@ -371,7 +371,7 @@ class PCALayer(WideModule):
             self._read_settings()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         for name in _state.SINCE_FORMAT_2:
             if name not in self._buffers:
                 self.register_buffer(name, self.mean.new_zeros(self._shape(name)))
@@ -380,6 +380,7 @@ class PCALayer(WideModule):
         return _state.shapes(self.n_features, self.n_components, zca)[name]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._undo_casts()
         before = self.shift, self.matrix, self.bias
         super()._apply(fn, recurse)._keep_digits(*before)
         return self

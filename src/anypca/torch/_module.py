@@ -1,8 +1,9 @@
 """What both layers share: buffers of at least float32, and a feature axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Self
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from .._axes import feature_position
 from .._backends import TorchSpec
 from .._errors import check_width
+from .._interop import frames
 
 
 class _Unmade(Tensor):
@@ -44,6 +46,10 @@ def _unmade(x: Tensor, fill: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 class WideModule(nn.Module):
+    # Each buffer, and a second reference to its memory. FSDP casts buffers by assigning to
+    # `.data`, which no method of a module sees, and may then cast them back.
+    _memory: Mapping[str, tuple[Tensor, Tensor]] = MappingProxyType({})
+
     @staticmethod
     def _initialise(name: str, buffer: Tensor) -> Tensor:
         """Give a buffer its first values, in place."""
@@ -52,17 +58,37 @@ class WideModule(nn.Module):
     def _add_buffer(self, name: str, like: Tensor) -> None:
         fill = partial(self._initialise, name)
         self.register_buffer(name, _unmade(like, fill) if like.is_meta else fill(like))
+        self._note_memory()
 
-    def _check_buffers(self, *buffers: Tensor) -> None:
-        """Refuse buffers that were narrowed behind the back of `_apply`."""
-        for buffer in buffers:
-            if buffer.dtype not in (torch.float32, torch.float64):
-                raise ValueError(
-                    f"The buffers of this {type(self).__name__} were cast to "
-                    f"{buffer.dtype}, which has too few digits for them. Keep them in "
-                    "float32, as with buffer_dtype=None in FSDP's MixedPrecision, and "
-                    "build or load the layer again."
-                )
+    def _check_buffers(self, name: str) -> None:
+        """Undo a cast that has reached the buffer of this name, or else refuse it."""
+        buffer: Tensor = getattr(self, name)
+        if is_readable(buffer):
+            known, memory = self._memory.get(name, (None, buffer))
+            if known is not buffer or memory.data_ptr() != buffer.data_ptr():
+                self._undo_casts()
+        if _is_narrow(buffer):
+            raise ValueError(
+                f"The buffers of this {type(self).__name__} were cast to {buffer.dtype}, "
+                "which has too few digits for them. Keep them in float32, as with "
+                "buffer_dtype=None in FSDP's MixedPrecision, and load the layer again."
+            )
+
+    def _undo_casts(self) -> None:
+        for name, (buffer, memory) in self._memory.items():
+            is_ours = self._buffers[name] is buffer and is_readable(buffer)
+            if is_ours and memory.data_ptr() != buffer.data_ptr():
+                wide = memory.to(buffer.device)
+                if _is_rounding_of(buffer, wide):
+                    buffer.data = wide
+        self._note_memory()
+
+    def _note_memory(self) -> None:
+        self._memory = {
+            name: (buffer, buffer.data)
+            for name, buffer in self._buffers.items()
+            if buffer is not None and is_readable(buffer) and not _is_narrow(buffer)
+        }
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow `.to()`, but not into a half type, where a gain of 1e5 is infinite."""
@@ -78,17 +104,48 @@ class WideModule(nn.Module):
                 return _unmade(new, buffer.fill)
             return new
 
+        self._undo_casts()
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        self._note_memory()
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in vars(self).get("_buffers", ()):
+            self._undo_casts()
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
+        self._undo_casts()
         for name, buffer in self.named_buffers(recurse=False):
             given = state_dict.get(prefix + name)
             if given is not None and _is_narrow(buffer) and not _is_narrow(given):
                 self._buffers[name] = buffer.float()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self._note_memory()
+
+    def _save_to_state_dict(
+        self, destination: Any, prefix: str, keep_vars: bool
+    ) -> None:
+        self._undo_casts()
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._undo_casts()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {name: value for name, value in state.items() if name != "_memory"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._note_memory()
+
+
+def _is_rounding_of(x: Tensor, wide: Tensor) -> bool:
+    if x.shape != wide.shape or not wide.is_floating_point():
+        return False
+    rounded = (wide.to(half).to(x.dtype) for half in (torch.bfloat16, torch.float16))
+    return any(each.allclose(x, 0, 0, equal_nan=True) for each in rounded)
 
 
 def _is_narrow(x: Tensor) -> bool:
@@ -105,6 +162,25 @@ def is_readable(x: Tensor) -> bool:
     return not recorded and not TorchSpec.is_traced(x)
 
 
+def check_tensor(x: Any) -> None:
+    if not isinstance(x, Tensor):
+        remedy = "Convert it, as with torch.as_tensor(x)."
+        if frames.is_frame(x):
+            remedy = (
+                "Pass torch.tensor(x.to_numpy()), with the columns in the fit's order."
+            )
+        elif hasattr(x, "batch_sizes"):
+            remedy = "Pass its data."
+        raise TypeError(
+            f"A layer takes a torch tensor; got {type(x).__name__}. {remedy}"
+        )
+    if x.is_nested or hasattr(x, "to_local"):
+        kind, remedy = (
+            ("nested", "values") if x.is_nested else ("distributed", "to_local")
+        )
+        raise TypeError(f"A layer takes no {kind} tensor. Pass x.{remedy}().")
+
+
 def along(
     axis: int | None,
     function: Callable[[Tensor], Tensor],
@@ -116,8 +192,6 @@ def along(
 
     A vector for each sample is rounded to the type of `x`; a single number is not.
     """
-    if not isinstance(x, Tensor):
-        raise TypeError(f"A layer takes a torch tensor; got {type(x).__name__}.")
     if x.is_complex():
         raise ValueError(f"Complex data not supported: the input is {x.dtype}.")
     last, kind = x.ndim - 1, x.device.type  # ONNX's older exporter needs positive axes
@@ -130,4 +204,5 @@ def along(
     if y.ndim < x.ndim:
         return y
     y = y.movedim(last, position)
+    y = y.contiguous() if x.is_contiguous() else y  # models go on to `view` it
     return y.to(x.dtype) if x.is_floating_point() else y

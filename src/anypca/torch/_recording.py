@@ -14,6 +14,17 @@ from torch import Tensor, nn
 from .._api.incremental import IncrementalPCA
 from .._errors import warn
 
+_CONVOLUTIONS = (
+    nn.Conv1d, nn.Conv2d, nn.Conv3d,
+    nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d,
+)  # fmt: skip
+# The layers whose kind says where their features are.
+_CHANNELS_FIRST = (
+    *_CONVOLUTIONS, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm,
+    nn.GroupNorm,
+)  # fmt: skip
+_FEATURES_LAST = nn.Linear, nn.Embedding
+
 
 class Fits(dict[str, IncrementalPCA]):
     """The dict that `record` yields, with an `IncrementalPCA` for each layer's name.
@@ -51,8 +62,9 @@ def record(
         The names of the layers, as `model.named_modules()` gives them. If a layer
         returns a tuple or a mapping, its first item is used.
     estimator : IncrementalPCA
-        Each layer gets an unfitted copy of it. The features are on the last axis of the
-        output, unless the estimator has a `feature_axis`.
+        Each layer gets an unfitted copy of it. Unless it has a `feature_axis`, the
+        features of a convolution, a `BatchNorm` or a `GroupNorm` are its channels, and
+        those of other layers are on the last axis.
 
     Yields
     ------
@@ -64,7 +76,9 @@ def record(
     Raises
     ------
     ValueError
-        If the model has no such layer, or an output is not finite.
+        If the model has no such layer, or an output is not finite. Also if an output has
+        more than three axes, and neither the estimator nor the kind of layer says which
+        holds the features.
     TypeError
         If `estimator` is not an `IncrementalPCA`, or a layer does not return a tensor.
 
@@ -91,10 +105,12 @@ def record(
         )
     estimator._options()
     modules = _named(model, [layers] if isinstance(layers, str) else list(layers))
-    fits = Fits({name: _clone(estimator) for name in modules})
+    fits = Fits({name: _clone(estimator, each) for name, each in modules.items()})
     with _without_compiled_graphs(), ExitStack() as hooks:
         for name, module in modules.items():
-            hook = module.register_forward_hook(_Hook(fits, name))
+            hook = module.register_forward_hook(
+                _Hook(fits, name, estimator.feature_axis)
+            )
             hooks.callback(hook.remove)
             hooks.enter_context(_left_out_of_copies(module._forward_hooks))
         yield fits
@@ -126,23 +142,23 @@ def _named(model: nn.Module, names: list[Any]) -> dict[str, nn.Module]:
     return {name: known[name] for name in names}
 
 
-def _clone(estimator: IncrementalPCA) -> IncrementalPCA:
+def _clone(estimator: IncrementalPCA, module: nn.Module) -> IncrementalPCA:
     stream = copy.copy(estimator)
     stream._state = None
     if stream.feature_axis is None:
-        stream.feature_axis = -1
+        stream.feature_axis = 1 if isinstance(module, _CHANNELS_FIRST) else -1
     return stream
 
 
 class _Hook:
-    def __init__(self, fits: Fits, name: str) -> None:
-        self.fits, self.name = fits, name
+    def __init__(self, fits: Fits, name: str, axis: Any) -> None:
+        self.fits, self.name, self.axis = fits, name, axis
 
-    def __call__(self, _: nn.Module, __: Any, output: Any) -> None:
+    def __call__(self, module: nn.Module, _: Any, output: Any) -> None:
         # A fit reads values, so a compiler must leave it to run.
         compiling = torch.compiler.is_dynamo_compiling()
         add = torch.compiler.disable(_add) if compiling else _add  # type: ignore[no-untyped-call]
-        add(self.fits, self.name, output)
+        add(self.fits, self.name, module, self.axis, output)
 
 
 @contextmanager
@@ -180,32 +196,55 @@ def _without_compiled_graphs() -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def _add(fits: Fits, name: str, output: Any) -> None:
+def _add(fits: Fits, name: str, module: nn.Module, axis: Any, output: Any) -> None:
     if torch._C._current_graph_task_id() != -1:
         return  # checkpointing repeats the forward pass during the backward one
-    x, weights = _first_tensor(name, output).detach(), fits.sample_weight
-    if x.ndim == 1:
-        x = x[None]
-    if (
-        x.ndim == 2 and getattr(weights, "ndim", 0) > 1
-    ):  # the layer has joined the tokens
-        weights = weights.reshape(-1)
+    x, weights = _first_tensor(name, output), fits.sample_weight
+    if _is_packed(x):
+        x = type(x)(x.data.detach(), *x[1:])
+    elif not x.is_nested:
+        x = _with_sample_axis(name, module, x.detach(), has_axis=axis is not None)
+        if x.ndim == 2 and getattr(weights, "ndim", 0) > 1:  # it has joined the tokens
+            weights = weights.reshape(-1)
     fits[name]._add(f"this call of the layer {name!r}", x, weights)
 
 
-def _first_tensor(name: str, output: Any) -> Tensor:
+def _with_sample_axis(
+    name: str, module: nn.Module, x: Tensor, has_axis: bool
+) -> Tensor:
+    """Give a single sample its axis, and refuse an output whose features are in doubt."""
+    if not x.ndim:
+        raise ValueError(
+            f"The layer {name!r} returned a single number, which has no features. Name a "
+            "layer before it."
+        )
+    if x.ndim == 1:
+        return x[None]
+    if has_axis:
+        return x
+    if isinstance(module, _CONVOLUTIONS):
+        return x[None] if x.ndim == len(module.kernel_size) + 1 else x
+    if x.ndim > 3 and not isinstance(module, _CHANNELS_FIRST + _FEATURES_LAST):
+        raise ValueError(
+            f"The layer {name!r} returned the shape {tuple(x.shape)}, whose features may "
+            "be on any axis. Give the estimator a feature_axis: 1 for NCHW maps, or -1 "
+            "for the last."
+        )
+    return x
+
+
+def _is_packed(x: Any) -> bool:
+    return isinstance(x, nn.utils.rnn.PackedSequence)
+
+
+def _first_tensor(name: str, output: Any) -> Any:
     if isinstance(output, Mapping):
         output = list(output.values())
-    if isinstance(output, tuple | list) and output:
-        output = output[0]
-    if not isinstance(output, Tensor):
+    if isinstance(output, tuple | list) and not _is_packed(output):
+        output = output[0] if output else output
+    if not (isinstance(output, Tensor) or _is_packed(output)):
         raise TypeError(
             f"The layer {name!r} returned a {type(output).__name__}, not a tensor. Name "
             "a layer inside it."
-        )
-    if output.is_nested:
-        raise TypeError(
-            f"The layer {name!r} returned a nested tensor. Build the TransformerEncoder "
-            "with enable_nested_tensor=False."
         )
     return output

@@ -5,16 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.estimator import Estimator, check_no_absent, checked_model
+from .._api.estimator import check_no_absent, checked_model
+from .._api.frozen import models
 from .._api.frozen.state import Settings
 from .._api.projection import Projection, to_model
-from .._backends import HOST, is_complex, memory
+from .._backends import HOST, is_complex, memory, spec_of
+from .._core.accuracy import svd_errors
 from .._core.affine import fold, gains
 from .._core.centring import split_mean
 from .._core.model import Model
-from .._errors import needs_real
+from .._errors import NotFittedError, needs_real
 from .._fit.move import moved
 from .._fit.project import check_whitening, steps_of
+from .._options import Whitening
 
 FORMAT = 2
 SETTINGS = (
@@ -73,7 +76,9 @@ def check(state: dict[str, Any], size: tuple[int, int]) -> None:
         )
 
 
-def model_of(fitted: Estimator | Projection) -> tuple[Model, Settings]:
+def model_of(fitted: Any) -> tuple[Model, Settings]:
+    if any(kind.__name__ == "_BasePCA" for kind in type(fitted).__mro__):
+        return _from_sklearn(fitted)
     if isinstance(fitted, Projection):
         if is_complex(fitted.components):
             raise needs_real("PCALayer")
@@ -82,6 +87,30 @@ def model_of(fitted: Estimator | Projection) -> tuple[Model, Settings]:
     check_whitening(model, fitted._whitening())
     check_no_absent(model, "PCALayer")
     return model, fitted._settings()
+
+
+def _from_sklearn(fitted: Any) -> tuple[Model, Settings]:
+    if getattr(fitted, "components_", None) is None:
+        raise NotFittedError(
+            f"This {type(fitted).__name__} is not fitted. Call fit first."
+        )
+    spec = spec_of(fitted.components_)
+    variances = spec.asarray(fitted.explained_variance_)
+    # Only `anypca.sklearn` knows its rounding error. Assume the least for any other.
+    floor = HOST.xp.array(getattr(fitted, "_noise_floor", ()))
+    if floor.shape != tuple(variances.shape):
+        floor = svd_errors(spec, variances, spec.eps)
+    zeros = spec.zeros(fitted.components_.shape[1])
+    arrays = {
+        "components": fitted.components_,
+        "variances": variances,
+        "noise_floor": spec.asarray(floor),
+        "mean": zeros if fitted.mean_ is None else spec.asarray(fitted.mean_),
+        "mean_lo": zeros,
+    }
+    whitening = Whitening(kind=bool(fitted.whiten))
+    settings = Settings(whitening=whitening, spans_rows=False, axis=None)
+    return models.model_of(arrays, settings), settings
 
 
 def state_of(model: Model, options: Settings) -> dict[str, Tensor]:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any, Self, cast
 
 import torch
@@ -13,17 +14,16 @@ from .._backends import HOST, ArraySpec, memory, precision_named, spec_of, split
 from .._backends.sums import inner
 from .._backends.tracing import one_op
 from .._core import affine
-from .._core.accuracy import PRODUCT_ERROR, PROMISES, SVD_ERROR, variance_along
+from .._core.accuracy import PRODUCT_ERROR, PROMISES, variance_along
 from .._core.moments import covariance
 from .._data.blocks import DEVICE_BYTES
 from .._docs import documented
 from .._fit.traced import layer
 from .._options import Whiten, Whitening, amount, axis, count, flag
-from ._module import WideModule, along, buffer_type, is_readable
+from ._module import WideModule, along, buffer_type, check_tensor, is_readable
 
-# n_components, whiten, whiten_eps, whiten_power and the name of the input's type, as plain
-# values for a compiler.
-Settings = tuple[int, Whiten, float, float, str]
+# n_components, whiten, whiten_eps and whiten_power, as plain values for a compiler.
+Settings = tuple[int, Whiten, float, float]
 # A running covariance was rounded once, where the error estimates assume this many times.
 _AVERAGED = 16
 # On a CPU, rows are widened in up to so many blocks of at least so many, within the cache.
@@ -32,9 +32,13 @@ _BUFFERS = (
     "running_mean",
     "running_covariance",
     "running_covariance_lo",
+    "running_rounding",
     "num_rows_tracked",
 )
 _HALF_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
+_HALF_PRECISIONS: dict[str, tuple[float, ...]] = {
+    name: astuple(precision_named(name)) for name in _HALF_TYPES.values()
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +89,8 @@ class BatchWhitening(WideModule):
         The covariance that evaluation whitens with.
     running_covariance_lo : torch.Tensor of shape (n_features, n_features)
         The further digits of that covariance, which float32 cannot hold.
+    running_rounding : torch.Tensor of shape (n_features,)
+        The variance that rounding to a half type may have given each feature.
     num_rows_tracked : torch.Tensor of shape ()
         The number of samples that the layer has seen in training mode.
 
@@ -108,9 +114,9 @@ class BatchWhitening(WideModule):
     running_mean: Tensor
     running_covariance: Tensor
     running_covariance_lo: Tensor  # the digits that float32 cannot hold
+    running_rounding: Tensor
     num_rows_tracked: Tensor
     _solved: _Solved | None = None
-    _input_type = "float32"  # the last one seen, whose rounding is not to be amplified
 
     def __init__(
         self,
@@ -142,6 +148,7 @@ class BatchWhitening(WideModule):
         self._add_buffer("running_mean", like)
         self._add_buffer("running_covariance", like.new_empty(d, d))
         self._add_buffer("running_covariance_lo", like.new_empty(d, d))
+        self._add_buffer("running_rounding", like.new_empty(d))
         self._add_buffer("num_rows_tracked", like.new_empty((), dtype=torch.int64))
 
     @staticmethod
@@ -180,13 +187,13 @@ class BatchWhitening(WideModule):
             batch has fewer than two samples. Also if the buffers were cast to half
             precision, or in evaluation mode are not finite.
         """
-        self._check_buffers(self.running_mean, self.running_covariance)
-        if isinstance(x, Tensor):
-            self._input_type = _HALF_TYPES.get(x.dtype, "float32")
-        function = self._train_on if self.training else self._evaluate
+        self._check_buffers("running_covariance")
+        check_tensor(x)
+        function: Any = self._evaluate
+        if self.training:
+            function = partial(self._train_on, half=_HALF_TYPES.get(x.dtype))
         expected = self.n_features, "BatchWhitening", "features"
-        y = along(self.feature_axis, function, x, self.running_mean.dtype, expected)
-        return y.contiguous() if x.is_contiguous() else y  # models go on to `view` it
+        return along(self.feature_axis, function, x, self.running_mean.dtype, expected)
 
     def extra_repr(self) -> str:
         sizes = f"{self.n_features}, {self.n_components}"
@@ -194,14 +201,13 @@ class BatchWhitening(WideModule):
 
     @property
     def _settings(self) -> Settings:
-        whitening = self.whiten, self.whiten_eps, self.whiten_power
-        return self.n_components, *whitening, self._input_type
+        return self.n_components, self.whiten, self.whiten_eps, self.whiten_power
 
     @property
     def _covariance(self) -> tuple[Tensor, Tensor]:
         return self.running_covariance, self.running_covariance_lo
 
-    def _train_on(self, x: Tensor) -> Any:
+    def _train_on(self, x: Tensor, half: str | None) -> Any:
         rows = x.reshape(-1, self.n_features)
         pooled = self.sync and dist.is_initialized() and dist.get_world_size() > 1
         if rows.shape[0] < 2 and not pooled:
@@ -211,11 +217,14 @@ class BatchWhitening(WideModule):
             )
         # A compiler would trace the collectives, and must leave them to run.
         function = torch.compiler.disable(_whitened) if pooled else _whitened  # type: ignore[no-untyped-call]
-        y, *moments = function((self._settings, pooled), rows)
-        self._remember(*(each.detach() for each in moments))
+        y, *moments = function((self._settings, pooled, half), rows)
+        n, mean, matrix = (each.detach() for each in moments)
+        self._remember(n, mean, matrix, _of_halves(half, mean, matrix))
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
-    def _remember(self, n: Tensor, mean: Tensor, matrix: Tensor) -> None:
+    def _remember(
+        self, n: Tensor, mean: Tensor, matrix: Tensor, rounding: Tensor | None
+    ) -> None:
         old_mean, high, low = self.running_mean, *self._covariance
         old, step = high.to(matrix.dtype) + _valid(high, low), mean - old_mean
         share: Any = self.momentum
@@ -231,6 +240,9 @@ class BatchWhitening(WideModule):
         high.copy_(torch.where(good, new_high, high))
         low.copy_(torch.where(good, new - new_high, low))
         self.num_rows_tracked.add_(n * good)
+        faded = (1 - share) * self.running_rounding
+        faded = faded if rounding is None else faded + share * rounding
+        self.running_rounding.copy_(torch.where(good, faded, self.running_rounding))
 
     def _evaluate(self, x: Tensor) -> Tensor:
         self._solve()
@@ -242,7 +254,9 @@ class BatchWhitening(WideModule):
                 "reset_running_stats(), and pass it some batches in training mode."
             )
         else:  # under a tracer, with nothing solved beforehand
-            matrix = _running_matrix(self._settings, *self._covariance)
+            matrix = _running_matrix(
+                self._settings, *self._covariance, self.running_rounding
+            )
         z, matrix = x - self.running_mean, matrix.to(x.dtype)
         if _is_exporting():  # that graph will run under another program's settings
             return z @ matrix
@@ -265,7 +279,9 @@ class BatchWhitening(WideModule):
             return
         with torch.inference_mode(False), torch.no_grad():
             now = now.clone()
-            matrix = _running_matrix(self._settings, now, self.running_covariance_lo)
+            matrix = _running_matrix(
+                self._settings, now, self.running_covariance_lo, self.running_rounding
+            )
             self._solved = _Solved(
                 covariance=now, settings=self._settings, matrix=matrix
             )
@@ -274,10 +290,12 @@ class BatchWhitening(WideModule):
     # `load_state_dict()` recompute the matrix.
 
     def train(self, mode: bool = True) -> Self:
+        self._undo_casts()
         super().train(mode)._solve()
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._undo_casts()
         self._solved, before = None, self.running_covariance
         super()._apply(fn, recurse)._keep_digits(before)
         self._solve()
@@ -294,9 +312,10 @@ class BatchWhitening(WideModule):
                 "float() on it, and then renew the statistics in training mode."
             )
         if given is not None and prefix + "running_mean" in state_dict:
-            state_dict.setdefault(
-                f"{name}_lo", torch.zeros_like(given)
-            )  # an older state
+            # An older state lacks these.
+            state_dict.setdefault(f"{name}_lo", torch.zeros_like(given))
+            rounding = torch.zeros_like(state_dict[prefix + "running_mean"])
+            state_dict.setdefault(prefix + "running_rounding", rounding)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         if given is not None and given.shape == self.running_covariance.shape:
             self._keep_digits(given)
@@ -312,13 +331,16 @@ class BatchWhitening(WideModule):
             self.running_covariance_lo = lost.to(now)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_solved": None}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_solved": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if "running_covariance_lo" not in self._buffers:  # an older pickle
-            low = torch.zeros_like(self.running_covariance)
-            self.register_buffer("running_covariance_lo", low)
+        super().__setstate__(state)
+        for name, like in (  # an older pickle lacks these
+            ("running_covariance_lo", self.running_covariance),
+            ("running_rounding", self.running_mean),
+        ):
+            if name not in self._buffers:
+                self._add_buffer(name, torch.empty_like(like))
         self._solve()
 
 
@@ -329,10 +351,10 @@ def _valid(high: Tensor, low: Tensor) -> Tensor:
 
 @one_op
 def _whitened(
-    traced: bool, both: tuple[Settings, bool], x: Tensor
+    traced: bool, static: tuple[Settings, bool, str | None], x: Tensor
 ) -> tuple[Tensor, ...]:
     """Return the whitened rows, and the count, mean and covariance of all ranks' rows."""
-    own, (settings, pooled), (rows, d) = spec_of(x), both, x.shape
+    own, (settings, pooled, half), (rows, d) = spec_of(x), static, x.shape
     spec = own.for_products()
     total: Any = _Pooled.apply if pooled else lambda each: each
     n = total(x.new_full((), rows, dtype=torch.int64))
@@ -344,7 +366,9 @@ def _whitened(
         scatter, sums = map(total, _Sums.apply(z, splits))  # type: ignore[no-untyped-call]
         matrix = covariance(scatter.clone(), sums / n, n)
         eps = _split_method(own, d).eps if splits else own.accumulation.eps
-        return sums / n, matrix, _matrix(spec, matrix, settings, eps, own.eps)
+        halves = _of_halves(half, shift, matrix.detach())
+        rounding = layer.Rounding(products=eps, rows=own.eps, halves=halves)
+        return sums / n, matrix, _matrix(spec, matrix, settings, rounding)
 
     # All ranks must choose alike, whatever the sizes of their batches.
     splits = split.pays_for_covariance(own, math.inf if pooled else rows, d)
@@ -354,6 +378,14 @@ def _whitened(
         offset, matrix, there = fitted(False)
     y = _projected(z, own.asarray(there), own.asarray(-spec.asarray(offset) @ there))
     return y, n, shift + offset, matrix
+
+
+def _of_halves(half: str | None, mean: Tensor, matrix: Tensor) -> Tensor | None:
+    """Return the variance that rounding to a half type could give each feature."""
+    if half is None:
+        return None
+    of_spread, of_mean, least = _HALF_PRECISIONS[half]
+    return of_spread**2 * matrix.diagonal() + (of_mean * mean) ** 2 + least**2
 
 
 def _amplifies_rounding(matrix: Tensor, there: Tensor) -> bool:
@@ -394,32 +426,27 @@ def _projected(z: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @one_op
-def _running_matrix(_: bool, settings: Settings, high: Tensor, low: Tensor) -> Tensor:
+def _running_matrix(
+    _: bool, settings: Settings, high: Tensor, low: Tensor, halves: Tensor
+) -> Tensor:
     spec = spec_of(high)
     with spec.exact():
         widest, low = spec.accumulation, _valid(high, low)
         has_low = widest.asarray((low != 0).any())
         eps = (spec.eps + has_low * (widest.eps - spec.eps)) / _AVERAGED
         matrix = widest.asarray(high) + low
-        there = _matrix(spec.for_products(), matrix, settings, eps, spec.eps)
+        rounding = layer.Rounding(products=eps, rows=spec.eps, halves=halves)
+        there = _matrix(spec.for_products(), matrix, settings, rounding)
         return cast(Tensor, spec.asarray(there))
 
 
 def _matrix(
-    spec: ArraySpec,
-    matrix: Tensor,
-    settings: Settings,
-    products_eps: Any,
-    rows_eps: float,
+    spec: ArraySpec, matrix: Tensor, settings: Settings, rounding: layer.Rounding
 ) -> Tensor:
     """Return the map from centred rows to results, given their covariance."""
-    k, kind, whiten_eps, power, input_type = settings
-    of_rows = SVD_ERROR * rows_eps
-    if input_type != "float32":
-        of_rows = precision_named(input_type).of_spread
+    k, kind, whiten_eps, power = settings
     remedy = "Whiten groups of features separately."
     memory.require(spec, 0, "BatchWhitening", remedy, eigh=matrix.shape[-1])
-    rounding = layer.Rounding(products=products_eps, rows=of_rows)
     whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
     axes = layer.axes_of(spec, matrix, k, whitening, rounding)
     steps = affine.forward(spec, axes, whitening, None)

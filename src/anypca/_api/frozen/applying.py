@@ -1,6 +1,7 @@
 """Apply a `Projection` to rows: eagerly by its model, or else straight from its arrays."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -25,11 +26,13 @@ from ..._core.model import Model
 from ..._data import DataMatrix, Dense
 from ..._fit.project import checked, transform, transform_small
 from ..._fit.stack.results import Results
+from ..._inputs import read
 from ..._interop import labelled, xarray
+from ..._interop.stores import is_store
 from ..._io.labels import from_text
 from ..._labels import Labels
 from ..._options import Whitening
-from ..rows import RowMap, over_rows
+from ..rows import RowMap, over_input, over_rows
 from .models import Known, known
 from .state import Settings, Stored, axes_of
 
@@ -55,8 +58,8 @@ def folded(traced: bool, stored: Stored, mean: Array, arrays: Results) -> list[A
         matrix, bias = spec.asarray(whole.matrix), spec.asarray(bias)
         # For complex data, the rows for the imaginary parts add no information.
         if is_complex(arrays["components"]):
-            return [spec.as_complex(matrix[..., ::2, :]), spec.as_complex(bias)]
-        return [matrix, bias]
+            matrix, bias = spec.as_complex(matrix[..., ::2, :]), spec.as_complex(bias)
+        return [spec.contiguous(matrix), spec.contiguous(bias)]
 
 
 @one_op
@@ -72,14 +75,15 @@ def applied(
     settings, own = Settings.of(stored), spec_of(arrays["mean"])
     k, d = arrays["components"].shape[-2:]
     expected = _expected(X, labels, settings, task, k)
-    x, names = labelled.read(X, expected, settings.axis, vector=True)
+    stack = tuple(arrays["mean"].shape[:-1])
+    given = read(X, settings.axis, expected, vector=True, stack=bool(stack))
+    x = given.x
     if found:
         function = partial(_by_model, found.model, settings.whitening, task)
     else:
         traced = traced or any(map(own.is_traced, arrays.values()))
         function = partial(_by_arrays, arrays, settings, task, traced)
-        x = as_array(x)
-        stack = tuple(arrays["mean"].shape[:-1])
+        x = as_array(x[:] if is_store(x) else x)
         _check_rows(x, stack if settings.axis is None else ())
         if spec_of(x).xp is not own.xp and not library_of(x).is_traced(x):
             real = own.asarray(spec_of(x).as_real(x) if is_complex(x) else x)
@@ -100,7 +104,7 @@ def applied(
     )
     if len(x.shape) == len(how.takes):
         return _of_one_sample(how, settings, x)
-    return over_rows(how, settings.axis, names, x, view=bool(found))
+    return over_input(how, replace(given, x=x), view=bool(found))
 
 
 def _check_rows(x: Array, stack: Shape) -> None:
@@ -120,7 +124,7 @@ def _check_rows(x: Array, stack: Shape) -> None:
 
 def _small_scores(found: Known, X: Any) -> Array | None:
     model, whitening = found.model, found.settings.whitening
-    if found.settings.axis not in (None, -1) or not hasattr(type(X), "__dlpack__"):
+    if found.settings.axis not in (None, -1) or not hasattr(X, "device"):
         return None
     if X.ndim != 1:
         return transform_small(model, whitening, X)

@@ -58,7 +58,7 @@ def complex_form(results: Results) -> Results:
     with spec.exact():
         changed = {
             "components": spec.as_complex(results["components"][..., ::2, :]),
-            "variances": results["variances"][..., ::2],
+            "variances": spec.contiguous(results["variances"][..., ::2]),
             "ratios": 2 * results["ratios"][..., ::2],
             "mean": spec.as_complex(results["mean"]),
         }

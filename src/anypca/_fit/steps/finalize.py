@@ -90,7 +90,7 @@ def finalize(
         names=names,
         unweighted_scale=unweighted_scale(spec, scaling, options),
         n_dropped=moments.d - options.dimension(moments.d),
-        input_rounding=_coarse_rounding(problem),
+        input_rounding=_coarse_rounding(problem, rounding[..., :k]),
         thresholds=None if thresholds is None else spec.copy(thresholds[:k]),
         first_discarded=_first_discarded(spec, values, thresholds, k),
         is_complex=options.is_complex,
@@ -154,10 +154,12 @@ def unweighted_scale(
     return spec.zeros(0) if deviations is None else spec.copy(deviations)
 
 
-def _coarse_rounding(problem: Problem) -> float:
-    """Return the variance of the input's rounding, unless the results' type implies it."""
-    is_coarser = problem.moments.precision.of_mean > problem.output.eps
-    return highest(problem.columns.input_rounding) if is_coarser else 0.0
+def _coarse_rounding(problem: Problem, along_kept: NDArray) -> float:
+    """Return `Model.input_rounding`."""
+    if problem.moments.precision.of_mean <= problem.output.eps:
+        return 0.0
+    outside = problem.columns.input_rounding - HOST.row_sum(along_kept)
+    return max(highest(outside), HOST.tiny)
 
 
 def _none_is_null(values: NDArray, errors: NDArray, rank: NDArray, wanted: int) -> bool:

@@ -93,10 +93,12 @@ def _too_small(size: int, options: Options) -> ValueError:
 def _warn_of_lost_accuracy(fit: Fit, eps: float) -> None:
     model, count = fit.model, min(int(fit.rank.item()), fit.model.k)
     values, errors = host_spectrum(model).variances[:count], fit.errors[:count]
+    is_signal = values > host_spectrum(model).noise_floor[:count] - errors
     was_float32 = eps > HOST.single.eps**2
     if eps <= 2 * HOST.eps:
         errors = errors / _FLOAT64_PESSIMISM
     doubtful = may_break_promise(values, errors, model.spec.bits)
+    doubtful &= is_signal | (not model.input_rounding)
     if doubtful.any():
         tolerance = PROMISES[model.spec.bits].tolerance
         wider = ", refit with compute_dtype='float64'" if was_float32 else ""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..._backends import Array, ArraySpec, float_type, spec_of, type_name
+from ..._backends import Array, ArraySpec, float_type, precision_of, spec_of, type_name
 from ..._data import DataMatrix, matrix_of
 from ..._data.integers import holds_bytes
 from ..._options import Options
@@ -76,9 +76,9 @@ def copy_that_can_wait(data: DataMatrix) -> Array | None:
     # Bytes are always finite, and are multiplied fastest unconverted.
     if holds_bytes(data):
         return xp.asarray(x, copy=True)
-    if type_name(x).startswith("float8"):  # few operations take it, and it is rare
-        return None
     copy = xp.astype(x, float_type(x), copy=True)
+    if precision_of(copy) != data.precision:  # the copy would not show its rounding
+        return None
     flat = xp.reshape(copy, (-1,))
     size = float(spec.probe(flat) if type_name(copy) == "float16" else flat @ flat)
     if spec.bits == 32:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec
-from ..._core.accuracy import variance_along
+from ..._core.accuracy import SVD_ERROR, variance_along
 from ..._core.components import without_null_variances
 from ..._core.eigen import Eigen, safe_divisor
 from ..._core.model import Axes
@@ -13,10 +13,13 @@ from . import fit, gradients
 
 @dataclass(frozen=True, kw_only=True)
 class Rounding:
-    """The rounding errors of a covariance, and of the rows to whiten."""
+    """The eps of the products that made a covariance, and of the rows to whiten."""
 
-    products: Array  # their eps: a number, or an array of no axes
-    rows: float  # a standard deviation, relative to the column's own
+    products: Array  # a number, or an array of no axes
+    rows: float
+    halves: (
+        Array | None
+    )  # the variance that a half type's rounding may give each column
 
 
 def axes_of(
@@ -40,12 +43,15 @@ def axes_of(
         kept = fit.orthonormal_components(float64, eigen.leading(k), None)
         eigen = fit.with_signed(float64, eigen, kept, errors[..., :k], 32)
     values, errors, unit = map(spec.asarray, (eigen.values, errors, unit))
+    vectors, floor = spec.asarray(eigen.vectors), errors
+    if rounding.halves is not None:
+        floor = floor + variance_along(vectors, spec.asarray(rounding.halves) / unit)
     if whitening.eps:  # in effect, raise an eps too small to damp rounding error
-        values = xp.maximum(values, errors - whitening.eps / unit)
+        values = xp.maximum(values, floor - whitening.eps / unit)
     found = fit.Decomposed(
-        eigen=Eigen(values=values, vectors=spec.asarray(eigen.vectors)),
+        eigen=Eigen(values=values, vectors=vectors),
         errors=errors,
-        noise_floor=errors[..., :k] * float(not whitening.eps),
+        noise_floor=floor[..., :k] * float(not whitening.eps),
         unit=unit,
     )
 
@@ -66,6 +72,6 @@ def _with_errors(
     eps = eps if isinstance(eps, float) else float64.asarray(eps)
     eigen, errors = fit.of_products(float64, matrix, eps)
     of_rows = variance_along(eigen.vectors, float64.diagonal(matrix))
-    errors = errors + rounding.rows**2 * of_rows
+    errors = errors + (SVD_ERROR * rounding.rows) ** 2 * of_rows
     # Averaging saved states adds rounding error, which shows only as a negative eigenvalue.
     return eigen, float64.xp.maximum(errors, -eigen.values[..., -1:])

@@ -1,0 +1,17 @@
+"""The one reader: it turns whatever a user passes into rows, weights and labels."""
+
+from .batches import batches_of, features_of
+from .given import Input, flat_values
+from .items import Sequences
+from .reader import read, read_stack, read_to_fit
+
+__all__ = [
+    "Input",
+    "Sequences",
+    "batches_of",
+    "features_of",
+    "flat_values",
+    "read",
+    "read_stack",
+    "read_to_fit",
+]

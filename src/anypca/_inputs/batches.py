@@ -1,0 +1,105 @@
+"""The features in each batch that a loader yields."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._axes import Axis
+from .._backends import TorchSpec, type_name
+from .._interop import frames
+from .given import shape_of
+from .items import Sequences
+
+
+def batches_of(iterable: Any, axis: Axis) -> Iterable[Any]:
+    """Return what to iterate over. A table would yield its columns, or their names."""
+    for method in ("iter_batches", "to_batches"):  # a Parquet file; an Arrow data set
+        if type(iterable).__module__.startswith("pyarrow") and hasattr(
+            iterable, method
+        ):
+            batches: Iterable[Any] = getattr(iterable, method)()
+            return batches
+    if frames.is_frame(iterable):
+        raise TypeError(
+            "fit_batches was given one table. Pass it to fit or partial_fit."
+        )
+    last = max(axis) if isinstance(axis, tuple) else axis or 0
+    if hasattr(iterable, "ndim") and last > 0:
+        raise TypeError(
+            "fit_batches would take this array apart, which moves its feature axis. "
+            "Pass it to fit or partial_fit."
+        )
+    return iterable  # type: ignore[no-any-return]
+
+
+def features_of(
+    batch: Any, axis: Axis, after_sequences: bool
+) -> tuple[Any, tuple[Any, ...]]:
+    """Return the features of a batch, and its other items, such as labels.
+
+    `after_sequences` says that the batch before was a list of sequences.
+    """
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            f"A batch is a mapping with keys {list(batch)}. Pass the features alone, as "
+            "in fit_batches(batch[key] for batch in loader)."
+        )
+    if (
+        not isinstance(batch, tuple | list)
+        or not batch
+        or hasattr(batch, "batch_sizes")
+    ):
+        return batch, ()
+    first, *others = batch
+    if not _holds_samples(first):  # so it is a row itself
+        return _checked(batch), ()
+    if after_sequences:
+        return Sequences(batch), ()
+    if not (others and _are_alike(batch, axis)):
+        return _checked(first), tuple(others)
+    # Labels have an entry for each sample, and a pair may be a source and its target.
+    if others[1:] and len({shape_of(item)[0] for item in batch}) > 1:
+        return Sequences(batch), ()
+    raise ValueError(
+        f"A batch holds {len(batch)} arrays like one of shape {shape_of(first)}, which may "
+        "all be samples, or be samples and their targets. For the first alone, pass "
+        "(batch[0] for batch in loader). For all, pass (x for batch in loader for x in "
+        "batch)."
+    )
+
+
+def _holds_samples(item: Any) -> bool:
+    is_lazy = hasattr(item, "get_shape") or hasattr(item, "column_name")
+    return is_lazy or len(shape_of(item)) > 1
+
+
+def _are_alike(batch: Any, axis: Axis) -> bool:
+    """Say whether all items could hold samples with the same features."""
+    shapes = list(map(shape_of, batch))
+    kinds = {
+        type_name(item).startswith(("float", "bfloat", "complex"))
+        for item in batch
+        if hasattr(item, "dtype")
+    }
+    ndim = len(shapes[0])
+    if len(kinds) > 1 or any(len(shape) != ndim for shape in shapes):
+        return False
+    axes = axis if isinstance(axis, tuple) else (-1 if axis is None else axis,)
+    readings = [axes]
+    if batch[2:]:  # the list itself may be the first axis
+        readings.append(tuple(at - (at > 0) for at in axes))
+    return any(
+        len({tuple(shape[at] for at in each) for shape in shapes}) == 1
+        for each in readings
+        if all(-ndim <= at < ndim for at in each)
+    )
+
+
+def _checked(features: Any) -> Any:
+    first = features[0] if type(features) in (tuple, list) and features else None
+    if TorchSpec.owns(first) and getattr(first, "ndim", 0) == 1:
+        raise ValueError(
+            "A batch is a list of 1-D tensors, which could be rows or columns: a "
+            "DataLoader gives columns if each sample is a list. Make each sample one "
+            "tensor, or stack the batch."
+        )
+    return features

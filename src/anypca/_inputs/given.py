@@ -1,0 +1,79 @@
+"""What the reader returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._axes import Axis
+from .._backends import Array, ArraySpec, Precision, as_array, spec_of
+from .._data import DataMatrix, matrix_of
+from .._data.parts import Parts
+from .._labels import Labels
+
+# `Parts` of up to this many bytes are joined at once, as that is only a few blocks.
+_JOINED_BYTES = 2**23
+
+
+def _as_it_is(y: Any) -> Any:
+    return y
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """An array, a sparse matrix, `Parts`, an array in a file or a Dask array."""
+
+    x: Array
+    axis: (
+        Axis  # of the features in `x`, which may have fewer axes than the user's input
+    )
+    labels: Labels | None = None
+    weights: Any = None
+    precision: Precision | None = None  # if `x` has been widened
+    # Gives results for the samples of `x` the form that the input had, and the reverse.
+    restore: Callable[[Array], Any] = _as_it_is
+    flatten: Callable[[Any], Array] = _as_it_is
+    # The process groups whose ranks hold the other rows, one for each axis of the mesh.
+    groups: tuple[Any, ...] = ()
+
+    @property
+    def spec(self) -> ArraySpec:
+        return spec_of(self.x.first if isinstance(self.x, Parts) else self.x)
+
+    def rows(self, names: Labels | None, *, as_complex: bool = False) -> DataMatrix:
+        """Return the weighted rows of an input in memory, for a fit."""
+        data = matrix_of(self.x, self.axis, names, fitting=True, as_complex=as_complex)
+        data = data.replace(precision=self.precision) if self.precision else data
+        return data.weighted(self.weights)
+
+
+def joined_if_small(parts: Parts) -> Array:
+    is_small = parts.shape[0] * parts.entry_bytes <= _JOINED_BYTES
+    return parts[:] if is_small or len(parts.shape) < 2 else parts
+
+
+def shape_of(item: Any) -> tuple[int, ...]:
+    """Return the shape of an array, or the one that nested lists seem to have."""
+    if isinstance(item, list | tuple):
+        return len(item), *(shape_of(item[0]) if item else ())
+    if getattr(item, "is_nested", False):
+        return item.size(0), *[0] * (item.ndim - 2), item.size(-1)
+    return tuple(getattr(item, "shape", ()))
+
+
+def has_no_padding(x: Any) -> bool:
+    """Say whether `x` is a nested tensor or a `PackedSequence`."""
+    return bool(getattr(x, "is_nested", False) or hasattr(x, "batch_sizes"))
+
+
+def flat_values(y: Any) -> Array:
+    """Return one number for each sample, in any form of the input, as one array."""
+    if hasattr(y, "batch_sizes"):
+        return y.data
+    if hasattr(y, "full_tensor"):
+        return y.full_tensor()
+    if getattr(y, "is_nested", False):
+        y = y.unbind()
+    if not isinstance(y, list | tuple):
+        return y
+    xp = spec_of(as_array(y[0])).xp
+    return xp.concat([xp.reshape(as_array(each), (-1,)) for each in y])
