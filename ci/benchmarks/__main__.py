@@ -17,6 +17,7 @@ SUITES = (
     "stream",
     "large",
     "tables",
+    "containers",
     "cluster",
     "deep",
     "models",

@@ -130,7 +130,7 @@ def container(request):
 def x(request, container, tmp_path, monkeypatch):
     if request.param == "in parts":
         request.getfixturevalue("small_blocks")
-        monkeypatch.setattr("anypca._inputs.given._JOINED_BYTES", 0)
+        monkeypatch.setattr("anypca._data.parts._JOINED_BYTES", 0)
         monkeypatch.setattr("anypca._inputs.columns._SHORT_CHUNK", 8)
         monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 400)
         monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)

@@ -24,7 +24,7 @@ RIGHT = reference(X)
 @pytest.fixture(params=["joined", "in parts"], autouse=True)
 def _either_way(request, monkeypatch):
     if request.param == "in parts":
-        monkeypatch.setattr("anypca._inputs.given._JOINED_BYTES", 0)
+        monkeypatch.setattr("anypca._data.parts._JOINED_BYTES", 0)
         monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)
 
 

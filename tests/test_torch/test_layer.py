@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from answers import assert_close_to_scale, f4, falling, normal_rows, reference
+from torch_releases import needs_torch
 
 import anypca
 from anypca import PCA, IncrementalPCA
@@ -216,6 +217,14 @@ def test_refusals():
             call()
     with pytest.raises(TypeError, match="takes a torch tensor; got ndarray"):
         layer(X)
+
+
+def test_a_jagged_tensor():
+    needs_torch("2.9")
+    x = torch.nested.nested_tensor([X[:9], X[9:]], layout=torch.jagged)
+    assert_close_to_scale(layer_for(X)(x).values(), reference(X).scores(3), 1e-5)
+    with pytest.raises(TypeError, match=r"x.values\(\)"):
+        anypca.torch.BatchWhitening(6)(x)
 
 
 def test_a_frame_is_refused_with_its_conversion():

@@ -8,6 +8,9 @@ from .._backends import Array
 from .blocks import HOST_BYTES, cut
 from .matrix import DataMatrix
 
+# `Parts` of up to this many bytes are joined at once, as that is only a few blocks.
+_JOINED_BYTES = 2**23
+
 
 class Parts:
     """It is sliced as an array in a file is, but so quickly that a fit can do so often.
@@ -34,6 +37,11 @@ class Parts:
         start, stop, _ = span.indices(self.shape[0])
         x = self.read(slice(start, stop)) if start < stop else self.first[:0]
         return x[:, *others] if others else x
+
+
+def joined_if_small(parts: Parts) -> Array:
+    is_small = parts.shape[0] * parts.entry_bytes <= _JOINED_BYTES
+    return parts[:] if is_small or len(parts.shape) < 2 else parts
 
 
 class Gathered(DataMatrix):

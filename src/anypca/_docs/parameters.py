@@ -111,7 +111,9 @@ TypeError
 X : array of shape (n_samples, n_features)
     The data, real or complex: an array of any supported library, a sparse
     matrix, a data frame, an xarray, a Dask array, or an array in an HDF5, zarr
-    or netCDF file. With `feature_axis` it may have more axes.
+    or netCDF file. With `feature_axis` it may have more axes. It may also be a
+    list of arrays, a nested, packed or distributed tensor, a column of vectors,
+    a safetensors slice or an AnnData.
 $y
 sample_weight : array of shape (n_samples,) or None, default=None
     $sample_weight_meaning
@@ -123,7 +125,8 @@ selects samples. If the weights sum to 1, use `ddof=0`.
 """,
     "y": """
 y : object, default=None
-    Ignored. It is accepted because scikit-learn's pipelines pass it.
+    Ignored. It is accepted because scikit-learn's pipelines pass it. Pass a
+    mask as `sample_weight`, not here.
 """,
     "samples": """
 X : array of shape (..., n_samples, n_features)

@@ -4,8 +4,7 @@ import sys
 from typing import Any
 
 from .._backends import HOST, Array, as_array, spec_of
-from .._data.parts import Parts
-from .given import joined_if_small
+from .._data.parts import Parts, joined_if_small
 from .items import concatenated
 
 # A shuffled data set has a chunk for each row. Up to this mean length, Arrow joins chunks

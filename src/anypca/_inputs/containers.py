@@ -5,11 +5,11 @@ from typing import Any
 
 from .._axes import Axis
 from .._backends import ArraySpec, library_of
-from .._data.parts import Parts
+from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
 from . import columns, items, tensors
-from .given import Input, joined_if_small, shape_of
+from .given import Input, shape_of
 
 # What to do with a container that is not an array, by its library and its class.
 _ADVICE = {
@@ -83,10 +83,15 @@ def _lazy_array(X: Any) -> Any:
     if kind.__name__ != "PySafeSlice":
         return None
     length, *others = X.get_shape()
-    if not length:
+    if not length or _is_mapped(X[:1], X[:1]):
         return X[:]
     read_columns = (lambda rows, some: X[rows, some]) if len(others) == 1 else None
     return joined_if_small(Parts(length, X.__getitem__, read_columns))
+
+
+def _is_mapped(rows: Any, again: Any) -> bool:
+    """Say whether two reads share their memory, so that reading copies nothing."""
+    return hasattr(rows, "data_ptr") and bool(rows.data_ptr() == again.data_ptr())
 
 
 def _objects(X: Any) -> list[Any] | None:

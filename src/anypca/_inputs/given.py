@@ -10,9 +10,6 @@ from .._data import DataMatrix, matrix_of
 from .._data.parts import Parts
 from .._labels import Labels
 
-# `Parts` of up to this many bytes are joined at once, as that is only a few blocks.
-_JOINED_BYTES = 2**23
-
 
 def _as_it_is(y: Any) -> Any:
     return y
@@ -44,11 +41,6 @@ class Input:
         data = matrix_of(self.x, self.axis, names, fitting=True, as_complex=as_complex)
         data = data.replace(precision=self.precision) if self.precision else data
         return data.weighted(self.weights)
-
-
-def joined_if_small(parts: Parts) -> Array:
-    is_small = parts.shape[0] * parts.entry_bytes <= _JOINED_BYTES
-    return parts[:] if is_small or len(parts.shape) < 2 else parts
 
 
 def shape_of(item: Any) -> tuple[int, ...]:

@@ -12,11 +12,11 @@ from typing import Any
 
 from .._axes import Axis, Shape, feature_positions
 from .._backends import HOST, Array, TorchSpec, as_array, library_of, spec_of
-from .._data.parts import Parts
+from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
 from .alignment import aligned
-from .given import Input, flat_values, joined_if_small, shape_of
+from .given import Input, flat_values, shape_of
 
 
 class Sequences(list[Any]):

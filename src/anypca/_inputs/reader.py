@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._axes import Axis, among_themselves, check_feature_shape, feature_positions
-from .._backends import HOST, Array, as_array, is_dask, spec_of
+from .._backends import HOST, Array, TorchSpec, as_array, is_dask, spec_of
 from .._data.parts import Parts
 from .._data.weights import check_shape
 from .._interop import frames, labelled, xarray
@@ -47,7 +47,8 @@ def read_to_fit(
     """
     if isinstance(X, Input):  # a drop-in has had scikit-learn read it
         return X
-    if sample_weight is None and _is_plain(X, axis, fitted):
+    is_plain = sample_weight is None and _is_plain(X, axis, fitted)
+    if is_plain and (X.ndim == 2 or all(other is None for other in others)):
         return Input(x=X, axis=axis)
     given = opened(X, axis, fitted, "fit")
     if sample_weight is None:
@@ -72,6 +73,8 @@ def read_to_fit(
 
 def read_stack(X: Any, sample_weight: Any) -> Input:
     """Read a matrix or a stack of them into memory, with weights as an array."""
+    if sample_weight is None and _is_plain(X, None, None):
+        return Input(x=X, axis=-1)
     given = opened(X, None, None, "stack")
     x = frames.read(given.x, stores=True)[0]
     if is_dask(x):
@@ -89,8 +92,16 @@ def read_stack(X: Any, sample_weight: Any) -> Input:
 
 def _is_plain(X: Any, axis: Axis, fitted: Labels | None) -> bool:
     """Say quickly whether this is the usual case, in which there is nothing to do."""
-    is_matrix = type(X) is HOST.xp.ndarray and X.ndim == 2 and X.dtype.char in "fd"
-    return is_matrix and axis is None and fitted is None
+    if fitted is not None or isinstance(axis, tuple):
+        return False
+    if type(X) is HOST.xp.ndarray:
+        return X.dtype.char in "fd"
+    return (
+        type(X).__name__ == "Tensor"
+        and TorchSpec.owns(X)
+        and not X.is_nested
+        and X.is_floating_point()
+    )
 
 
 def _matched(

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._axes import Axis
 from .._backends import Array, as_array, is_dask, to_numpy
+from .._data.parts import Parts, joined_if_small
 from .._labels import Labels, match
 from . import dask
 from .stores import is_store
@@ -76,6 +77,8 @@ def read(
             f"X has several columns named {twice!r}. Give each a unique name."
         )
     names = Labels.of(columns)
+    if (rows := _arrow_floats(X, len(columns))) is not None:
+        return joined_if_small(rows) if stores else rows[:], names
     if _mostly_zero(X):
         return _as_csr(X), names
     kinds = set(getattr(X, "dtypes", ())) if names else set()
@@ -106,6 +109,26 @@ def _columns(frame: Any) -> Any:
 def _is_index(name: Any) -> bool:
     """Say whether a column is an unnamed pandas index, as Arrow and Parquet carry it."""
     return isinstance(name, str) and name.startswith("__index_level_")
+
+
+def _arrow_floats(X: Any, width: int) -> Parts | None:
+    """Return an Arrow table or batch of one float type, which Arrow turns into rows."""
+    arrow = sys.modules.get("pyarrow")
+    if arrow is None or not isinstance(X, (arrow.Table, arrow.RecordBatch)):
+        return None
+    is_plain = set(X.schema.types) in ({arrow.float32()}, {arrow.float64()})
+    if not (is_plain and X.num_rows and X.num_columns == width):
+        return None
+
+    def of(part: Any) -> Array:
+        batches = part.to_batches() if isinstance(part, arrow.Table) else [part]
+        rows = [b.to_tensor(null_to_nan=True).to_numpy() for b in batches if b.num_rows]
+        return np.concatenate(rows) if rows[1:] else rows[0]
+
+    def read_columns(span: slice, some: slice) -> Array:
+        return of(X.select(range(width)[some])[span])
+
+    return Parts(X.num_rows, lambda span: of(X[span]), read_columns)
 
 
 def _through_narwhals(X: Any, names: Labels) -> tuple[Array, Labels | None]:

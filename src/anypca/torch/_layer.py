@@ -275,7 +275,7 @@ class PCALayer(WideModule):
         fits: str | None,
     ) -> Tensor:
         self._check_fitted()
-        check_tensor(x)
+        check_tensor(x, self.matrix)
         if x.dtype == torch.float16 and fits and not self._flags[fits]:
             raise ValueError(
                 "This PCALayer's results can overflow float16. Pass bfloat16 or "

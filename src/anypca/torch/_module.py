@@ -87,7 +87,7 @@ class WideModule(nn.Module):
         self._memory = {
             name: (buffer, buffer.data)
             for name, buffer in self._buffers.items()
-            if buffer is not None and is_readable(buffer) and not _is_narrow(buffer)
+            if type(buffer) is Tensor and is_readable(buffer) and not _is_narrow(buffer)
         }
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -162,7 +162,7 @@ def is_readable(x: Tensor) -> bool:
     return not recorded and not TorchSpec.is_traced(x)
 
 
-def check_tensor(x: Any) -> None:
+def check_tensor(x: Any, buffer: Tensor) -> None:
     if not isinstance(x, Tensor):
         remedy = "Convert it, as with torch.as_tensor(x)."
         if frames.is_frame(x):
@@ -174,11 +174,10 @@ def check_tensor(x: Any) -> None:
         raise TypeError(
             f"A layer takes a torch tensor; got {type(x).__name__}. {remedy}"
         )
-    if x.is_nested or hasattr(x, "to_local"):
-        kind, remedy = (
-            ("nested", "values") if x.is_nested else ("distributed", "to_local")
-        )
-        raise TypeError(f"A layer takes no {kind} tensor. Pass x.{remedy}().")
+    if x.is_nested and x.layout != torch.jagged:
+        raise TypeError("A layer takes a nested tensor only with layout=torch.jagged.")
+    if hasattr(x, "to_local") and not hasattr(buffer, "to_local"):
+        raise TypeError("This layer is not distributed, but x is. Pass x.to_local().")
 
 
 def along(

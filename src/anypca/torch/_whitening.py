@@ -188,7 +188,7 @@ class BatchWhitening(WideModule):
             precision, or in evaluation mode are not finite.
         """
         self._check_buffers("running_covariance")
-        check_tensor(x)
+        check_tensor(x, self.running_mean)
         function: Any = self._evaluate
         if self.training:
             function = partial(self._train_on, half=_HALF_TYPES.get(x.dtype))
@@ -208,6 +208,10 @@ class BatchWhitening(WideModule):
         return self.running_covariance, self.running_covariance_lo
 
     def _train_on(self, x: Tensor, half: str | None) -> Any:
+        if x.is_nested:
+            raise TypeError(
+                "BatchWhitening cannot train on a nested x. Pass x.values()."
+            )
         rows = x.reshape(-1, self.n_features)
         pooled = self.sync and dist.is_initialized() and dist.get_world_size() > 1
         if rows.shape[0] < 2 and not pooled:
