@@ -166,8 +166,29 @@ def test_the_first_item_of_a_labelled_batch(backend, others):
 @pytest.mark.parametrize("cuts", [2, [9], 3])
 @pytest.mark.parametrize("hold", [np.asarray, np.ndarray.tolist])
 def test_a_batch_that_could_be_either_is_refused(cuts, hold):
-    with pytest.raises(ValueError, match=r"batch\[0\] for batch.*for x in batch"):
+    with pytest.raises(ValueError, match=r"batch\[0\] for batch.*partial_fit"):
         IncrementalPCA(2).fit_batches([list(map(hold, np.split(X, cuts)))])
+
+
+@pytest.mark.parametrize(
+    ("batch", "axis"),
+    [
+        ([X[:9], X[9:20].astype(int), X[20:]], None),
+        ([X[:9], X[9:20, :5], X[20:]], None),
+        ([X[:9], None, X[9:]], None),
+        ([X[:20].reshape(6, 4, 5), X[20:50].reshape(6, 5, 6)], 1),
+    ],
+    ids=["kinds", "widths", "none", "maps"],
+)
+def test_an_odd_item_does_not_hide_the_other_sequences(batch, axis):
+    with pytest.raises(ValueError, match="may all be samples"):
+        IncrementalPCA(2, feature_axis=axis).fit_batches([batch])
+
+
+def test_maps_with_a_target_for_each_pixel():
+    maps = X.reshape(3, 4, 5, 6).transpose(0, 3, 1, 2)
+    stream = IncrementalPCA(2, feature_axis=1).fit_batches([(maps, maps[:, :1])])
+    assert_same_fit(stream, PCA(2).fit(X), 1e-5)
 
 
 @pytest.mark.parametrize("kind", [bool, np.int64, f4])

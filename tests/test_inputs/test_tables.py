@@ -59,6 +59,30 @@ def test_a_column_of_matrices():
         assert_same_fit(PCA(2, feature_axis=-1).fit(column), PCA(2).fit(X), 1e-5)
 
 
+def test_a_column_of_vectors_with_its_labels():
+    for vectors in (pa.array(X.tolist()), pd.Series(list(X))):
+        stream = IncrementalPCA(2).fit_batches([(vectors, np.arange(60))])
+        assert_same_fit(stream, PCA(2).fit(X), 1e-5)
+
+
+def test_a_data_set_is_read_in_its_own_format():
+    datasets, torch = pytest.importorskip("datasets"), pytest.importorskip("torch")
+    wide = datasets.Dataset.from_dict({"x": X.astype(float)})
+    assert PCA(2).fit(wide.with_format("numpy", dtype="f4")["x"]).mean_.dtype == "f4"
+    ragged = datasets.Dataset.from_dict({"x": [X[:9].tolist(), X[9:].tolist()]})
+    scores = PCA(2).fit_transform(ragged.with_format("torch")["x"])
+    assert_close_to_scale(torch.cat(scores), reference(X).scores(2), 1e-5)
+
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 3, 4), np.uint8)
+    images = list(map(pytest.importorskip("PIL.Image").fromarray, pixels))
+    images, right = (
+        datasets.Dataset.from_dict({"x": images}),
+        PCA(2).fit(pixels.reshape(9, -1)),
+    )
+    for each in (images, images.with_format("numpy")):
+        assert_same_fit(PCA(2, feature_axis=(1, 2)).fit(each["x"]), right, 1e-10)
+
+
 def test_anndata_has_labels():
     cells = pytest.importorskip("anndata").AnnData(
         pd.DataFrame(X, [f"cell{i}" for i in range(60)], list("abcd"))

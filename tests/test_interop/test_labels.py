@@ -400,7 +400,7 @@ def test_labels_of_another_dimension_go_by_position():
 
 @estimators
 @pytest.mark.parametrize("index", [None, [f"r{i}" for i in range(30)]])
-@pytest.mark.parametrize("share", [1, 2])
+@pytest.mark.parametrize("share", [0.1, 0.7, 1, 2])
 def test_resampled_rows_get_their_own_weights(estimator, index, share):
     table = pd.DataFrame(X, index)
     drawn = table.sample(frac=share, replace=True, random_state=0)
@@ -645,6 +645,51 @@ def test_series_that_are_the_columns_are_matched_by_their_rows():
     assert_close_to_scale(
         PCA(2, feature_axis=0).fit_transform(columns).T, SCORES, 1e-10
     )
+
+
+def test_default_numbers_are_labels_among_other_numbers():
+    table = pd.DataFrame(X)[[3, 1, 0, 2]]
+    rows = [row.sort_index() for _, row in table.iterrows()]
+    assert_close_to_scale(PCA(2).fit(table).transform(rows), SCORES, 1e-10)
+    turned = [row for _, row in table.iterrows()]
+    assert_close_to_scale(PCA(2).fit(pd.DataFrame(X)).transform(turned), SCORES, 1e-10)
+    fitted = PCA(2).fit([table[:9], table[9:].sort_index(axis=1)])
+    assert_close_to_scale(fitted.mean_, table.mean(), 1e-12)
+
+
+def test_windows_of_a_frame_keep_their_columns():
+    windows = [TABLE[at : at + 3] for at in range(27)]
+    right = PCA(2, feature_axis=(1, 2)).fit_transform(np.stack(windows))
+    stream = IncrementalPCA(2, feature_axis=(1, 2))
+    for window in windows:
+        stream.partial_fit([window])
+    for fitted in (PCA(2, feature_axis=(1, 2)).fit(windows), stream):
+        turned = [window.iloc[:, ::-1] for window in windows]
+        assert_close_to_scale(fitted.transform(turned), right, 1e-9)
+
+
+def test_lists_of_lists_of_rows_are_matched():
+    rows = [TABLE.iloc[0], *(row.sort_values() for _, row in TABLE[1:].iterrows())]
+    scores = PCA(2, feature_axis=-1).fit_transform([rows[:15], rows[15:]])
+    assert_close_to_scale(scores.reshape(30, 2), SCORES, 1e-10)
+
+
+def test_weights_are_matched_to_the_rows_of_a_list():
+    table = TABLE.set_axis([f"r{i}" for i in range(30)])
+    w, parts = table["a"].abs(), [table[:9], table[9:]]
+    for items, given in (
+        (parts, w[::-1]),
+        (parts, [w[:9][::-1], w[9:][::-1]]),
+        ([row for _, row in table.iterrows()], w[::-1]),
+    ):
+        fitted = PCA(2).fit(items, sample_weight=given)
+        assert_close_to_scale(fitted.mean_, w.values @ X / w.sum(), 1e-12)
+
+
+def test_default_numbers_for_a_frame_that_was_joined_are_refused():
+    joined = pd.concat([pd.DataFrame(X[:20]), pd.DataFrame(X[20:])])
+    with pytest.raises(ValueError, match="repeats the row numbers 0 to 19"):
+        PCA(2).fit(joined, sample_weight=pd.Series(np.arange(30.0)))
 
 
 def test_windows_of_a_series_go_by_position():

@@ -162,6 +162,12 @@ def test_half_buffers_of_unknown_origin_are_refused_until_they_are_loaded_again(
     assert_close_to_scale(layer(ROWS), WHITE, 1e-4)
 
 
+def test_a_buffer_can_become_a_parameter():
+    layer = fitted_layer()
+    layer.matrix = nn.Parameter(layer.matrix.clone())
+    assert_close_to_scale(through_a_state(layer.eval())(ROWS), WHITE, 1e-4)
+
+
 def test_new_values_that_arrive_through_data_are_kept():
     layer, other = PCALayer.from_pca(PCA(whiten="zca").fit(3 * ROWS)), fitted_layer()
     for ours, theirs in zip(layer.buffers(), other.buffers(), strict=True):

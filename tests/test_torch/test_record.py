@@ -15,7 +15,7 @@ from anypca import PCA, IncrementalPCA
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
-from anypca.torch import record  # noqa: E402
+from anypca.torch import BatchWhitening, record  # noqa: E402
 
 TOKENS = normal_rows(120, 5).reshape(3, 4, 10, 5).astype(f4)
 MASKS = normal_rows(12, 10, 1).reshape(3, 4, 10) > -0.5
@@ -26,6 +26,11 @@ def network():
         torch.manual_seed(0)
         rest = nn.ReLU(inplace=True), nn.Flatten(0, 1), nn.LSTM(8, 6)
         return nn.Sequential(nn.Linear(5, 8), *rest)
+
+
+class ChannelsLast(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x.mT).mT
 
 
 def has_hooks(model):
@@ -76,6 +81,12 @@ def test_the_first_of_a_tuple_and_a_named_axis():
         (lambda: nn.Conv2d(3, 16, 1), (3, 5, 7)),
         (lambda: nn.ConvTranspose3d(3, 16, 1), (2, 3, 2, 5, 7)),
         (lambda: nn.BatchNorm1d(16), (4, 16, 9)),
+        (lambda: nn.BatchNorm1d(16), (9, 16)),
+        (nn.LazyBatchNorm1d, (4, 16, 9)),
+        (lambda: nn.MaxPool1d(2), (4, 16, 9)),
+        (lambda: nn.InstanceNorm1d(16), (4, 16, 9)),
+        (lambda: BatchWhitening(16, whiten_eps=1.0, feature_axis=1), (4, 16, 9)),
+        (lambda: ChannelsLast(16), (4, 9, 16)),
     ],
 )
 def test_the_features_of_a_convolution_are_its_channels(layer, shape):

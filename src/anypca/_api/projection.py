@@ -7,7 +7,7 @@ from .._core.components import spans_all_rows
 from .._core.model import Model
 from .._docs import documented
 from .._fit.stack.results import Results, complex_form, projection_arrays, real_form
-from .._inputs import read_stack
+from .._inputs import is_array, read_stack
 from .._interop import labelled
 from .._io.labels import from_text, to_text
 from .._labels import Labels
@@ -91,7 +91,7 @@ class Projection(NamedTuple):
             "whiten_eps": whiten_eps, "whiten_power": whiten_power, "scores": False,
         }  # fmt: skip
         labels = None
-        if not _is_array(X):  # a compiler is spared the reader
+        if not is_array(X):  # a compiler is spared the reader
             given = read_stack(X, sample_weight)
             X, sample_weight, labels = given.x, given.weights, given.labels
             settings["feature_weight"] = labelled.for_features(
@@ -265,18 +265,9 @@ def to_model(projection: Projection) -> tuple[Model, Settings]:
 def applied(projection: Projection, X: Any, task: applying.Task) -> Array:
     arrays, stored = _unpacked(projection)
     # A compiler is spared the labels, as its input has none.
-    is_labelled = "labels" in projection.details and not _is_array(X)
+    is_labelled = "labels" in projection.details and not is_array(X)
     labels = _labels_of(projection) if is_labelled else None
     return applying.applied((stored, task, labels), X, arrays)
-
-
-def _is_array(X: Any) -> bool:
-    """Say whether `X` is an array of numbers, which has no labels."""
-    return (
-        hasattr(type(X), "__dlpack__")
-        and hasattr(X, "dtype")
-        and str(X.dtype) != "object"
-    )
 
 
 def feature_labels(projection: Projection) -> Labels | None:

@@ -1,7 +1,7 @@
 """The one reader: it turns whatever a user passes into rows, weights and labels."""
 
 from .batches import batches_of, features_of
-from .given import Input, flat_values
+from .given import Input, flat_values, is_array
 from .items import Sequences
 from .reader import read, read_stack, read_to_fit
 
@@ -11,6 +11,7 @@ __all__ = [
     "batches_of",
     "features_of",
     "flat_values",
+    "is_array",
     "read",
     "read_stack",
     "read_to_fit",

@@ -6,6 +6,7 @@ from typing import Any
 from .._axes import Axis
 from .._backends import TorchSpec, type_name
 from .._interop import frames
+from . import columns
 from .given import shape_of
 from .items import Sequences
 
@@ -54,22 +55,33 @@ def features_of(
         return _checked(batch), ()
     if after_sequences:
         return Sequences(batch), ()
-    if not (others and _are_alike(batch, axis)):
+    shapes = [
+        shape for shape in map(shape_of, batch) if len(shape) == len(shape_of(first))
+    ]
+    # Labels have an entry for each sample.
+    lengths_differ = len(shapes[0]) > 1 and len({shape[0] for shape in shapes}) > 1
+    are_alike = bool(others) and _are_alike(batch, axis)
+    if not (lengths_differ or are_alike):
         return _checked(first), tuple(others)
-    # Labels have an entry for each sample, and a pair may be a source and its target.
-    if others[1:] and len({shape_of(item)[0] for item in batch}) > 1:
+    if (
+        lengths_differ and are_alike and others[1:]
+    ):  # a pair may be a source and its target
         return Sequences(batch), ()
     raise ValueError(
-        f"A batch holds {len(batch)} arrays like one of shape {shape_of(first)}, which may "
-        "all be samples, or be samples and their targets. For the first alone, pass "
-        "(batch[0] for batch in loader). For all, pass (x for batch in loader for x in "
-        "batch)."
+        f"A batch holds {len(batch)} items, with shapes such as {shapes[0]} and "
+        f"{shapes[1]}. They may all be samples, or be samples and their targets. For the "
+        "first alone, pass (batch[0] for batch in loader). For all, call partial_fit with "
+        "each batch."
     )
 
 
 def _holds_samples(item: Any) -> bool:
-    is_lazy = hasattr(item, "get_shape") or hasattr(item, "column_name")
-    return is_lazy or len(shape_of(item)) > 1
+    if columns.is_arrow(item):
+        return columns.holds_vectors(item.type)
+    shape, kind = shape_of(item), str(getattr(item, "dtype", ""))
+    if len(shape) == 1 and shape[0] and kind.startswith(("object", "List", "Array")):
+        return bool(shape_of(next(iter(item))))  # a series of vectors
+    return len(shape) > 1 or hasattr(item, "get_shape") or hasattr(item, "column_name")
 
 
 def _are_alike(batch: Any, axis: Axis) -> bool:
@@ -81,17 +93,19 @@ def _are_alike(batch: Any, axis: Axis) -> bool:
         if hasattr(item, "dtype")
     }
     ndim = len(shapes[0])
-    if len(kinds) > 1 or any(len(shape) != ndim for shape in shapes):
+    if ndim < 2 or len(kinds) > 1 or any(len(shape) != ndim for shape in shapes):
         return False
     axes = axis if isinstance(axis, tuple) else (-1 if axis is None else axis,)
-    readings = [axes]
-    if batch[2:]:  # the list itself may be the first axis
-        readings.append(tuple(at - (at > 0) for at in axes))
-    return any(
-        len({tuple(shape[at] for at in each) for shape in shapes}) == 1
-        for each in readings
-        if all(-ndim <= at < ndim for at in each)
-    )
+
+    def agree_on(some: Iterable[int]) -> bool:
+        inside = [at for at in some if -ndim <= at < ndim]
+        return len({tuple(shape[at] for at in inside) for shape in shapes}) == 1
+
+    # The list itself may be the first axis. But a map and its target differ only in their
+    # channels.
+    sample_axes = (at for at in range(ndim) if at not in axes and at - ndim not in axes)
+    is_target = len(batch) == 2 and agree_on(sample_axes)
+    return agree_on(axes) or (not is_target and agree_on(at - (at > 0) for at in axes))
 
 
 def _checked(features: Any) -> Any:

@@ -3,8 +3,9 @@
 import sys
 from typing import Any
 
-from .._backends import HOST, Array, as_array, spec_of
+from .._backends import HOST, Array, as_array
 from .._data.parts import Parts, joined_if_small
+from .given import is_array, shape_of
 from .items import concatenated
 
 # A shuffled data set has a chunk for each row. Up to this mean length, Arrow joins chunks
@@ -23,12 +24,12 @@ def only_column(X: Any) -> Any:
     if arrow is None or not isinstance(X, (arrow.Table, arrow.RecordBatch)):
         return None
     return (
-        X.column(0) if X.num_columns == 1 and _holds_vectors(X.schema[0].type) else None
+        X.column(0) if X.num_columns == 1 and holds_vectors(X.schema[0].type) else None
     )
 
 
 def of_arrow(column: Any) -> Array:
-    if not _holds_vectors(column.type):
+    if not holds_vectors(column.type):
         return as_array(column.to_numpy(zero_copy_only=False))
     if not hasattr(column, "chunks") or not len(column):
         return _vectors(
@@ -57,20 +58,33 @@ def of_arrow(column: Any) -> Array:
 def of_dataset(column: Any) -> Array:
     """Read a column of Hugging Face's `datasets`, in the format that its data set has."""
     dataset = column.source
-    kind = dataset.format["type"] if hasattr(dataset, "format") else "nested"
-    if kind in (None, "numpy", "arrow", "pandas", "polars") or not len(column):
-        return of_arrow(dataset.with_format("arrow")[column.column_name])
+    form = getattr(dataset, "format", {"type": "nested"})
+    if (
+        form["type"] in (None, "numpy", "arrow", "pandas", "polars")
+        and not form["format_kwargs"]
+    ):
+        stored = dataset.with_format("arrow")[column.column_name]
+        if holds_vectors(stored.type) and "struct" not in str(
+            stored.type
+        ):  # not images
+            return of_arrow(stored)
+    rows = column[:_SHORT_CHUNK]
+    if not len(column) or (isinstance(rows, list) and is_array(rows[0])):
+        return column[:]  # sequences of different lengths
+
+    shape = tuple(as_array(rows).shape[1:])
 
     def read(span: slice) -> Array:
-        rows = column[span]
-        if isinstance(rows, list) and hasattr(rows[0], "__dlpack__"):
-            return spec_of(rows[0]).xp.stack(rows)
-        return as_array(rows)
+        found = column[span]
+        is_ragged = isinstance(found, list) and is_array(found[0])
+        if is_ragged or tuple((found := as_array(found)).shape[1:]) != shape:
+            raise _ragged(shape, next(s for s in map(shape_of, found) if s != shape))
+        return found
 
     return joined_if_small(Parts(len(column), read))
 
 
-def _holds_vectors(kind: Any) -> bool:
+def holds_vectors(kind: Any) -> bool:
     types, kind = sys.modules["pyarrow"].types, getattr(kind, "storage_type", kind)
     return bool(types.is_nested(kind) and hasattr(kind, "value_type"))
 
@@ -80,7 +94,7 @@ def _vectors(array: Any) -> Array:
     if hasattr(array, "to_numpy_ndarray") and not array.null_count:
         return array.to_numpy_ndarray()
     array = getattr(array, "storage", array)
-    if not _holds_vectors(array.type):
+    if not holds_vectors(array.type):
         return as_array(array.to_numpy(zero_copy_only=False))
     present = array.drop_null() if array.null_count else array
     lengths = present.value_lengths().to_numpy()

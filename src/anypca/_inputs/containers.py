@@ -52,10 +52,15 @@ def opened(X: Any, axis: Axis, expected: Labels | None, mode: str) -> Input:
                 "X is a list of mappings. Pass their features, as in [row[key] for row in "
                 "X], or a data frame of them."
             )
-        return items.opened(X, axis, expected, mode) if X else Input(x=X, axis=axis)
+        if not X:
+            return Input(x=X, axis=axis)
+        _check_kind(X[0])
+        return items.opened(X, axis, expected, mode)
     else:
         _check_kind(getattr(X, "_meta", X))
-        if (x := _lazy_array(X)) is not None:
+        if isinstance(x := _lazy_array(X), list):
+            return items.opened(x, axis, expected, mode)
+        if x is not None:
             return Input(x=x, axis=axis)
     if (listed := _objects(X)) is not None:
         return items.opened(listed, axis, expected, mode)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._axes import Axis
-from .._backends import Array, ArraySpec, Precision, as_array, spec_of
+from .._backends import HOST, Array, ArraySpec, Precision, as_array, spec_of
 from .._data import DataMatrix, matrix_of
 from .._data.parts import Parts
 from .._labels import Labels
@@ -50,6 +50,12 @@ def shape_of(item: Any) -> tuple[int, ...]:
     if getattr(item, "is_nested", False):
         return item.size(0), *[0] * (item.ndim - 2), item.size(-1)
     return tuple(getattr(item, "shape", ()))
+
+
+def is_array(X: Any) -> bool:
+    """Say whether `X` is a dense array of numbers, which has no labels."""
+    has_type = hasattr(type(X), "__dlpack__") and hasattr(X, "dtype")
+    return has_type and (type(X) is not HOST.xp.ndarray or X.dtype.kind != "O")
 
 
 def has_no_padding(x: Any) -> bool:

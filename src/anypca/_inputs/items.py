@@ -25,10 +25,13 @@ class Sequences(list[Any]):
 
 def opened(X: Sequence[Any], axis: Axis, expected: Labels | None, mode: str) -> Input:
     """Read a list. In the `mode` "stack", its items are matrices to be kept apart."""
-    if library_of(X[0]).is_sparse(X[0]):
-        raise TypeError("X is a list of sparse matrices. Join them, as with vstack.")
     has_rows = isinstance(X, Sequences) or all(map(frames.is_frame, X))
     listed, labels = aligned(X, axis, expected)
+    if library_of(listed[0]).is_sparse(listed[0]) or hasattr(listed[0], "to_local"):
+        raise TypeError(
+            "X is a list of sparse or distributed matrices. Join them into one, or pass "
+            "the list to IncrementalPCA.fit_batches."
+        )
     if not (items := _arrays(listed)):
         return Input(x=as_array(listed), axis=axis, labels=labels)
     shapes, first = set(map(attrgetter("shape"), items)), tuple(items[0].shape)

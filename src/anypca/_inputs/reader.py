@@ -11,6 +11,7 @@ from .._data.weights import check_shape
 from .._interop import frames, labelled, xarray
 from .._interop.stores import is_store
 from .._labels import Dimension, Labels, match
+from .alignment import weights_for
 from .containers import opened
 from .given import Input, flat_values, has_no_padding, shape_of
 
@@ -54,7 +55,7 @@ def read_to_fit(
     if sample_weight is None:
         for other in others:
             _check_no_mask(X, given, axis, other)
-    x, axis, dims = given.x, given.axis, ()
+    x, own_axis, axis, dims = given.x, axis, given.axis, ()
     if xarray.is_labelled(x) and x.ndim > 1:
         X, dims = _with_features(x, axis, fitted)
         x, labels = _from_xarray(X, dims, axis, fitted)
@@ -63,8 +64,14 @@ def read_to_fit(
         labels = given.labels if labels is None else labels
         if isinstance(axis, tuple):
             labels = _of_shape(x.shape, axis, fitted, labels)
-    weights = labelled.for_samples(sample_weight, X, dims, "sample_weight")
-    weights = weights if weights is None else given.flatten(weights)
+    if (weights := sample_weight) is not None:
+        if isinstance(X, list | tuple) and X and not has_no_padding(X):
+            weights = weights_for(X, own_axis, weights)
+        weights = given.flatten(labelled.for_samples(weights, X, dims, "sample_weight"))
+        if hasattr(weights, "to_local"):
+            raise TypeError(
+                "sample_weight is a DTensor, but X is not. Pass its to_local()."
+            )
     if isinstance(x, Parts):
         positions = feature_positions(x.shape, axis)
         x = x[:] if 0 in positions or x.entry_bytes > _LONGEST_ENTRY else x
@@ -84,6 +91,7 @@ def read_stack(X: Any, sample_weight: Any) -> Input:
     x = as_array(x[:]) if is_store(x) else x
     labels = labelled.own_labels(given.x) if given.labels is None else given.labels
     if (w := sample_weight) is not None and x.ndim > 1:
+        w = weights_for(X, None, w) if isinstance(X, list | tuple) else w
         w = labelled.for_rows(w, X, None, None, "sample_weight")
         w = as_array(opened(w, None, None, "stack").x, "sample_weight")
         check_shape(w, tuple(x.shape[:-1]), "sample_weight")

@@ -17,6 +17,8 @@ from .._labels import Labels, match
 from . import dask
 from .stores import is_store
 
+# Each block of a wider Arrow table would cost more to slice than to multiply.
+_MOST_COLUMNS = 1024
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -78,7 +80,7 @@ def read(
         )
     names = Labels.of(columns)
     if (rows := _arrow_floats(X, len(columns))) is not None:
-        return joined_if_small(rows) if stores else rows[:], names
+        return rows if stores else rows[:], names
     if _mostly_zero(X):
         return _as_csr(X), names
     kinds = set(getattr(X, "dtypes", ())) if names else set()
@@ -111,24 +113,26 @@ def _is_index(name: Any) -> bool:
     return isinstance(name, str) and name.startswith("__index_level_")
 
 
-def _arrow_floats(X: Any, width: int) -> Parts | None:
-    """Return an Arrow table or batch of one float type, which Arrow turns into rows."""
+def _arrow_floats(X: Any, width: int) -> Array | None:
+    """Return the rows of an Arrow table or batch of one float type, by Arrow's own code."""
     arrow = sys.modules.get("pyarrow")
     if arrow is None or not isinstance(X, (arrow.Table, arrow.RecordBatch)):
         return None
-    is_plain = set(X.schema.types) in ({arrow.float32()}, {arrow.float64()})
-    if not (is_plain and X.num_rows and X.num_columns == width):
+    kind, *others = set(X.schema.types) or {arrow.null()}
+    is_plain = not others and arrow.types.is_floating(kind) and X.num_columns == width
+    if not (is_plain and X.num_rows):
         return None
+    if kind == arrow.float16():  # `to_tensor` cannot fill in its nulls
+        return np.stack([c.to_numpy(zero_copy_only=False) for c in X.columns], axis=1)
 
-    def of(part: Any) -> Array:
-        batches = part.to_batches() if isinstance(part, arrow.Table) else [part]
+    def read(span: slice) -> Array:
+        batches = X[span].to_batches() if isinstance(X, arrow.Table) else [X[span]]
         rows = [b.to_tensor(null_to_nan=True).to_numpy() for b in batches if b.num_rows]
         return np.concatenate(rows) if rows[1:] else rows[0]
 
-    def read_columns(span: slice, some: slice) -> Array:
-        return of(X.select(range(width)[some])[span])
-
-    return Parts(X.num_rows, lambda span: of(X[span]), read_columns)
+    if width > _MOST_COLUMNS:
+        return read(slice(None))
+    return joined_if_small(Parts(X.num_rows, read))
 
 
 def _through_narwhals(X: Any, names: Labels) -> tuple[Array, Labels | None]:

@@ -170,6 +170,8 @@ def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:
         values = values if xarray.is_labelled(values) else _as_xarray(values)
     if xarray.is_labelled(values):
         return _with_samples_first(values, samples, what)
+    if len(values) > len(samples) and samples and not samples.flat.is_numbered:
+        values = values[values.index.isin(samples.flat.to_pandas())]  # X is a subset
     found = Labels.of(values.index)
     (order,) = match(found, samples, what)
     return values if order is None else values.iloc[order]

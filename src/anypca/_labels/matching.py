@@ -107,10 +107,23 @@ def _order(found: Dimension, expected: Dimension, what: str, reorder: bool) -> O
         # Rows that were drawn with replacement repeat some labels, and lack others.
         is_resampled = len(set(theirs)) < len(theirs) and places.keys() >= set(theirs)
         if reorder and is_resampled and len(places) == len(ours):
+            _check_no_reset(found, expected, what)
             return [places[label] for label in theirs]
     if found.size == expected.size and _by_position(found, expected, what, reorder):
         return None
     raise _refusal(found, expected, what, reorder, shuffled=False)
+
+
+def _check_no_reset(found: Dimension, expected: Dimension, what: str) -> None:
+    """Refuse default numbers for rows whose own may be left from joining several tables."""
+    numbers = set(map(int, expected.text)) if found.is_numbered else set()
+    is_run = numbers and max(numbers) - min(numbers) < len(numbers)
+    if is_run and found.size == expected.size:
+        raise ValueError(
+            f"X repeats the row numbers {min(numbers)} to {max(numbers)}, so {what} could "
+            f"go with them or go by position. Pass {what}.loc[X.index] for the first, or "
+            "a plain array for the second."
+        )
 
 
 def _by_position(

@@ -281,10 +281,14 @@ class PCALayer(WideModule):
                 "This PCALayer's results can overflow float16. Pass bfloat16 or "
                 "float32, or fit on data in smaller units."
             )
-        chosen = self.feature_axis
-        if chosen is None and self._flags["has_axis"]:
-            chosen = self._flags["axis"]
-        return along(chosen, function, x, self.matrix.dtype, (width, "PCALayer", what))
+        return along(
+            self._axis, function, x, self.matrix.dtype, (width, "PCALayer", what)
+        )
+
+    @property
+    def _axis(self) -> int | None:
+        is_of_fit = self.feature_axis is None and self._flags["has_axis"]
+        return self._flags["axis"] if is_of_fit else self.feature_axis
 
     def _check_fitted(self) -> None:
         if not self._flags["format"]:

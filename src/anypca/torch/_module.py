@@ -76,7 +76,7 @@ class WideModule(nn.Module):
 
     def _undo_casts(self) -> None:
         for name, (buffer, memory) in self._memory.items():
-            is_ours = self._buffers[name] is buffer and is_readable(buffer)
+            is_ours = self._buffers.get(name) is buffer and is_readable(buffer)
             if is_ours and memory.data_ptr() != buffer.data_ptr():
                 wide = memory.to(buffer.device)
                 if _is_rounding_of(buffer, wide):
@@ -176,7 +176,7 @@ def check_tensor(x: Any, buffer: Tensor) -> None:
         )
     if x.is_nested and x.layout != torch.jagged:
         raise TypeError("A layer takes a nested tensor only with layout=torch.jagged.")
-    if hasattr(x, "to_local") and not hasattr(buffer, "to_local"):
+    if type(x).__name__ == "DTensor" != type(buffer).__name__:
         raise TypeError("This layer is not distributed, but x is. Pass x.to_local().")
 
 

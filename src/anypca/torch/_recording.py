@@ -9,21 +9,11 @@ from difflib import get_close_matches
 from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .._api.incremental import IncrementalPCA
 from .._errors import warn
-
-_CONVOLUTIONS = (
-    nn.Conv1d, nn.Conv2d, nn.Conv3d,
-    nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d,
-)  # fmt: skip
-# The layers whose kind says where their features are.
-_CHANNELS_FIRST = (
-    *_CONVOLUTIONS, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm,
-    nn.GroupNorm,
-)  # fmt: skip
-_FEATURES_LAST = nn.Linear, nn.Embedding
+from ._outputs import first_tensor, is_packed, with_feature_axis
 
 
 class Fits(dict[str, IncrementalPCA]):
@@ -63,8 +53,8 @@ def record(
         returns a tuple or a mapping, its first item is used.
     estimator : IncrementalPCA
         Each layer gets an unfitted copy of it. Unless it has a `feature_axis`, the
-        features of a convolution, a `BatchNorm` or a `GroupNorm` are its channels, and
-        those of other layers are on the last axis.
+        features of a convolution, a pooling layer or a batch, instance or group
+        normalisation are its channels. Those of other layers are on the last axis.
 
     Yields
     ------
@@ -105,7 +95,7 @@ def record(
         )
     estimator._options()
     modules = _named(model, [layers] if isinstance(layers, str) else list(layers))
-    fits = Fits({name: _clone(estimator, each) for name, each in modules.items()})
+    fits = Fits({name: _clone(estimator) for name in modules})
     with _without_compiled_graphs(), ExitStack() as hooks:
         for name, module in modules.items():
             hook = module.register_forward_hook(
@@ -142,11 +132,11 @@ def _named(model: nn.Module, names: list[Any]) -> dict[str, nn.Module]:
     return {name: known[name] for name in names}
 
 
-def _clone(estimator: IncrementalPCA, module: nn.Module) -> IncrementalPCA:
+def _clone(estimator: IncrementalPCA) -> IncrementalPCA:
     stream = copy.copy(estimator)
     stream._state = None
     if stream.feature_axis is None:
-        stream.feature_axis = 1 if isinstance(module, _CHANNELS_FIRST) else -1
+        stream.feature_axis = -1
     return stream
 
 
@@ -199,52 +189,18 @@ def _without_compiled_graphs() -> AbstractContextManager[Any]:
 def _add(fits: Fits, name: str, module: nn.Module, axis: Any, output: Any) -> None:
     if torch._C._current_graph_task_id() != -1:
         return  # checkpointing repeats the forward pass during the backward one
-    x, weights = _first_tensor(name, output), fits.sample_weight
-    if _is_packed(x):
+    x, weights, stream = first_tensor(name, output), fits.sample_weight, fits[name]
+    if is_packed(x):
         x = type(x)(x.data.detach(), *x[1:])
     elif not x.is_nested:
-        x = _with_sample_axis(name, module, x.detach(), has_axis=axis is not None)
+        if not x.ndim:
+            raise ValueError(
+                f"The layer {name!r} returned a single number, which has no features. Name "
+                "a layer before it."
+            )
+        x = x.detach()[None] if x.ndim == 1 else x.detach()
+        if axis is None:
+            x, stream.feature_axis = with_feature_axis(name, module, x)
         if x.ndim == 2 and getattr(weights, "ndim", 0) > 1:  # it has joined the tokens
             weights = weights.reshape(-1)
-    fits[name]._add(f"this call of the layer {name!r}", x, weights)
-
-
-def _with_sample_axis(
-    name: str, module: nn.Module, x: Tensor, has_axis: bool
-) -> Tensor:
-    """Give a single sample its axis, and refuse an output whose features are in doubt."""
-    if not x.ndim:
-        raise ValueError(
-            f"The layer {name!r} returned a single number, which has no features. Name a "
-            "layer before it."
-        )
-    if x.ndim == 1:
-        return x[None]
-    if has_axis:
-        return x
-    if isinstance(module, _CONVOLUTIONS):
-        return x[None] if x.ndim == len(module.kernel_size) + 1 else x
-    if x.ndim > 3 and not isinstance(module, _CHANNELS_FIRST + _FEATURES_LAST):
-        raise ValueError(
-            f"The layer {name!r} returned the shape {tuple(x.shape)}, whose features may "
-            "be on any axis. Give the estimator a feature_axis: 1 for NCHW maps, or -1 "
-            "for the last."
-        )
-    return x
-
-
-def _is_packed(x: Any) -> bool:
-    return isinstance(x, nn.utils.rnn.PackedSequence)
-
-
-def _first_tensor(name: str, output: Any) -> Any:
-    if isinstance(output, Mapping):
-        output = list(output.values())
-    if isinstance(output, tuple | list) and not _is_packed(output):
-        output = output[0] if output else output
-    if not (isinstance(output, Tensor) or _is_packed(output)):
-        raise TypeError(
-            f"The layer {name!r} returned a {type(output).__name__}, not a tensor. Name "
-            "a layer inside it."
-        )
-    return output
+    stream._add(f"this call of the layer {name!r}", x, weights)

@@ -26,7 +26,7 @@ from ..._core.model import Model
 from ..._data import DataMatrix, Dense
 from ..._fit.project import checked, transform, transform_small
 from ..._fit.stack.results import Results
-from ..._inputs import read
+from ..._inputs import is_array, read
 from ..._interop import labelled, xarray
 from ..._interop.stores import is_store
 from ..._io.labels import from_text
@@ -124,7 +124,7 @@ def _check_rows(x: Array, stack: Shape) -> None:
 
 def _small_scores(found: Known, X: Any) -> Array | None:
     model, whitening = found.model, found.settings.whitening
-    if found.settings.axis not in (None, -1) or not hasattr(X, "device"):
+    if found.settings.axis not in (None, -1) or not is_array(X):
         return None
     if X.ndim != 1:
         return transform_small(model, whitening, X)
