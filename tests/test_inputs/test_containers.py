@@ -131,6 +131,7 @@ def x(request, container, tmp_path, monkeypatch):
     if request.param == "in parts":
         request.getfixturevalue("small_blocks")
         monkeypatch.setattr("anypca._data.parts._JOINED_BYTES", 0)
+        monkeypatch.setattr("anypca._inputs.items._WORTH_A_VIEW", 10)
         monkeypatch.setattr("anypca._inputs.columns._SHORT_CHUNK", 8)
         monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 400)
         monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)

@@ -25,6 +25,7 @@ RIGHT = reference(X)
 def _either_way(request, monkeypatch):
     if request.param == "in parts":
         monkeypatch.setattr("anypca._data.parts._JOINED_BYTES", 0)
+        monkeypatch.setattr("anypca._inputs.items._WORTH_A_VIEW", 0)
         monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)
 
 

@@ -59,14 +59,11 @@ def of_dataset(column: Any) -> Array:
     """Read a column of Hugging Face's `datasets`, in the format that its data set has."""
     dataset = column.source
     form = getattr(dataset, "format", {"type": "nested"})
-    if (
-        form["type"] in (None, "numpy", "arrow", "pandas", "polars")
-        and not form["format_kwargs"]
-    ):
+    is_plain = form["type"] in (None, "numpy", "arrow", "pandas", "polars")
+    if is_plain and not form["format_kwargs"]:
         stored = dataset.with_format("arrow")[column.column_name]
-        if holds_vectors(stored.type) and "struct" not in str(
-            stored.type
-        ):  # not images
+        needs_decoding = "struct" in str(stored.type)  # as images do
+        if holds_vectors(stored.type) and not needs_decoding:
             return of_arrow(stored)
     rows = column[:_SHORT_CHUNK]
     if not len(column) or (isinstance(rows, list) and is_array(rows[0])):
@@ -105,11 +102,8 @@ def _vectors(array: Any) -> Array:
     x = values.reshape(len(present), width, *values.shape[1:])
     if present is array:
         return x
-    whole = HOST.xp.full(
-        (len(array), *x.shape[1:]),
-        HOST.xp.nan,
-        x.dtype if x.dtype.kind == "f" else float,
-    )
+    kind = x.dtype if x.dtype.kind == "f" else float
+    whole = HOST.xp.full((len(array), *x.shape[1:]), HOST.xp.nan, kind)
     whole[array.is_valid().to_numpy(zero_copy_only=False)] = x
     return whole
 

@@ -9,36 +9,29 @@ from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
 from . import columns, items, tensors
-from .given import Input, shape_of
+from .given import Input, Mode, shape_of
 
 # What to do with a container that is not an array, by its library and its class.
+_AS_BATCHES = "Pass it to IncrementalPCA.fit_batches."
+_BY_ITER = "Pass (batch[name] for batch in dataset.iter(1024)) to fit_batches."
 _ADVICE = {
-    ("datasets", "Dataset"): "Pass one column of vectors, as in X['embedding'].",
-    ("datasets", "IterableDataset"): "Pass (batch[name] for batch in X.iter(1024)) to "
-    "IncrementalPCA.fit_batches.",
-    (
-        "datasets",
-        "IterableColumn",
-    ): "Pass (batch[name] for batch in dataset.iter(1024)) to "
-    "IncrementalPCA.fit_batches.",
-    ("pyarrow", "ParquetFile"): "Pass it to IncrementalPCA.fit_batches.",
-    ("pyarrow", "Dataset"): "Pass it to IncrementalPCA.fit_batches.",
-    ("pyarrow", "RecordBatchReader"): "Pass it to IncrementalPCA.fit_batches.",
-    ("builtins", "safe_open"): "Pass one of its tensors, as in X.get_slice(name).",
-    ("torch", "Dataset"): "Pass a DataLoader of it to IncrementalPCA.fit_batches.",
-    (
-        "sparse",
-        "SparseArray",
-    ): "Convert it with X.asformat('coo').tocsr(), or a Dask array "
-    "of them with X.map_blocks(lambda chunk: chunk.asformat('coo').tocsr()).",
+    "datasets.Dataset": "Pass one column of vectors, as in X['embedding'].",
+    "datasets.IterableDataset": _BY_ITER,
+    "datasets.IterableColumn": _BY_ITER,
+    "pyarrow.ParquetFile": _AS_BATCHES,
+    "pyarrow.Dataset": _AS_BATCHES,
+    "pyarrow.RecordBatchReader": _AS_BATCHES,
+    "builtins.safe_open": "Pass one of its tensors, as in X.get_slice(name).",
+    "torch.Dataset": "Pass a DataLoader of it to IncrementalPCA.fit_batches.",
+    "sparse.SparseArray": (
+        "Convert it with X.asformat('coo').tocsr(), or a Dask array of them with "
+        "X.map_blocks(lambda chunk: chunk.asformat('coo').tocsr())."
+    ),
 }
 
 
-def opened(X: Any, axis: Axis, expected: Labels | None, mode: str) -> Input:
-    """Return the array, frame or xarray that `X` holds.
-
-    The `mode` is "fit", "apply", or "stack" if the leading axes hold separate matrices.
-    """
+def opened(X: Any, axis: Axis, expected: Labels | None, mode: Mode) -> Input:
+    """Return the array, frame or xarray that `X` holds."""
     if library_of(X) is not ArraySpec:
         if getattr(X, "is_nested", False):
             return tensors.nested(X, axis, mode)
@@ -70,7 +63,7 @@ def opened(X: Any, axis: Axis, expected: Labels | None, mode: str) -> Input:
 def _check_kind(X: Any) -> None:
     for kind in type(X).__mro__:
         library = kind.__module__.partition(".")[0]
-        if advice := _ADVICE.get((library, kind.__name__)):
+        if advice := _ADVICE.get(f"{library}.{kind.__name__}"):
             name = f"{library}.{type(X).__name__}".removeprefix("builtins.")
             raise TypeError(
                 f"X is a {name}, which cannot be read as one array. {advice}"
@@ -107,8 +100,5 @@ def _objects(X: Any) -> list[Any] | None:
         X = X.to_numpy().reshape(-1)
     if getattr(X, "ndim", 0) != 1 or str(getattr(X, "dtype", "")) != "object":
         return None
-    return (
-        list(X)
-        if library_of(X) is not ArraySpec and len(X) and shape_of(X[0])
-        else None
-    )
+    holds_arrays = library_of(X) is not ArraySpec and len(X) and shape_of(X[0])
+    return list(X) if holds_arrays else None

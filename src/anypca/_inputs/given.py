@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from .._axes import Axis
 from .._backends import HOST, Array, ArraySpec, Precision, as_array, spec_of
 from .._data import DataMatrix, matrix_of
 from .._data.parts import Parts
 from .._labels import Labels
+
+# What the input is read for. In a "stack", the leading axes hold separate matrices.
+Mode = Literal["fit", "apply", "stack"]
 
 
 def _as_it_is(y: Any) -> Any:

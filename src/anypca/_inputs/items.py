@@ -5,26 +5,37 @@ The list counts as the first axis, so `feature_axis` is that of the stacked item
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
 from .._axes import Axis, Shape, feature_positions
-from .._backends import HOST, Array, TorchSpec, as_array, library_of, spec_of
+from .._backends import (
+    HOST,
+    Array,
+    TorchSpec,
+    as_array,
+    is_complex,
+    library_of,
+    spec_of,
+)
 from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
 from .alignment import aligned
-from .given import Input, flat_values, shape_of
+from .given import Input, Mode, flat_values, shape_of
+
+# Viewing a tensor in NumPy takes about as long as copying this many entries.
+_WORTH_A_VIEW = 4096
 
 
 class Sequences(list[Any]):
     """Matrices that are known to hold rows, even if all have the same length."""
 
 
-def opened(X: Sequence[Any], axis: Axis, expected: Labels | None, mode: str) -> Input:
-    """Read a list. In the `mode` "stack", its items are matrices to be kept apart."""
+def opened(X: Sequence[Any], axis: Axis, expected: Labels | None, mode: Mode) -> Input:
+    """Read a list as the stacked array, or as the rows of all its items."""
     has_rows = isinstance(X, Sequences) or all(map(frames.is_frame, X))
     listed, labels = aligned(X, axis, expected)
     if library_of(listed[0]).is_sparse(listed[0]) or hasattr(listed[0], "to_local"):
@@ -88,7 +99,7 @@ def _is_ragged(items: Sequence[Any]) -> bool:
     return len(shape_of(items[0])) > 1 and len(set(map(shape_of, items))) > 1
 
 
-def _check_ragged(shapes: set[Shape], axis: Axis, mode: str) -> None:
+def _check_ragged(shapes: set[Shape], axis: Axis, mode: Mode) -> None:
     one, other, *_ = sorted(map(tuple, shapes), key=lambda shape: (len(shape), shape))
     found = f"X holds items of different shapes, such as {one} and {other}."
     if len(one) < 2 or len(set(map(len, shapes))) > 1:
@@ -112,7 +123,7 @@ def ragged_in_a_stack(found: str) -> str:
     )
 
 
-def _is_joined_whole(items: Sequence[Array], mode: str) -> bool:
+def _is_joined_whole(items: Sequence[Array], mode: Mode) -> bool:
     """Say whether the rows are needed at once: for a stack, a tracer or gradients."""
     spec = spec_of(items[0])
     # JAX would compile each block's concatenation by itself.
@@ -122,23 +133,27 @@ def _is_joined_whole(items: Sequence[Array], mode: str) -> bool:
     return mode != "fit" and isinstance(spec, TorchSpec) and any(map(is_tracked, items))
 
 
-def _stacked(items: Sequence[Array], mode: str) -> Array:
+def _stacked(items: Sequence[Array], mode: Mode) -> Array:
     xp, shape = spec_of(items[0]).xp, tuple(items[0].shape)
+    if _is_joined_whole(items, mode):  # `stack` would first give each item a new axis
+        return xp.reshape(xp.concat(items), (len(items), *shape))
+    items, join = _quick_to_join(items)
 
-    def read(span: slice) -> Array:  # `stack` would first give each item a new axis
-        return xp.reshape(xp.concat(items[span]), (span.stop - span.start, *shape))
+    def read(span: slice) -> Array:
+        return xp.reshape(join(items[span]), (span.stop - span.start, *shape))
 
     def read_columns(span: slice, columns: slice) -> Array:
-        return xp.stack([row[columns] for row in items[span]])
+        joined = join([row[columns] for row in items[span]])
+        return xp.reshape(joined, (span.stop - span.start, -1))
 
-    if _is_joined_whole(items, mode):
-        return read(slice(0, len(items)))
     return joined_if_small(Parts(len(items), read, None if shape[1:] else read_columns))
 
 
-def _concatenated(matrices: Sequence[Array], mode: str) -> Array:
-    xp = spec_of(matrices[0]).xp
+def _concatenated(matrices: Sequence[Array], mode: Mode) -> Array:
     starts = [0, *accumulate(x.shape[0] for x in matrices)]
+    if not starts[-1] or _is_joined_whole(matrices, mode):
+        return spec_of(matrices[0]).xp.concat(matrices)
+    matrices, join = _quick_to_join(matrices)
 
     def overlapping(span: slice) -> list[Array]:
         first, last = bisect(starts, span.start) - 1, bisect(starts, span.stop - 1) - 1
@@ -147,16 +162,34 @@ def _concatenated(matrices: Sequence[Array], mode: str) -> Array:
         found[0] = found[0][span.start - starts[first] :]
         return found
 
-    def read(span: slice) -> Array:
-        found = overlapping(span)
-        return xp.concat(found) if found[1:] else found[0]
-
     def read_columns(span: slice, columns: slice) -> Array:
-        return xp.concat([x[:, columns] for x in overlapping(span)])
+        return join([x[:, columns] for x in overlapping(span)])
 
-    if not starts[-1] or _is_joined_whole(matrices, mode):
-        return xp.concat(matrices)
-    return joined_if_small(Parts(starts[-1], read, read_columns))
+    parts = Parts(starts[-1], lambda span: join(overlapping(span)), read_columns)
+    return joined_if_small(parts)
+
+
+def _quick_to_join(
+    items: Sequence[Array],
+) -> tuple[Sequence[Array], Callable[[Sequence[Array]], Array]]:
+    """Return the items, as NumPy's views if that pays, and a function that joins some.
+
+    torch's threads would compete with those of the BLAS that multiplies each block.
+    """
+    spec, first = spec_of(items[0]), items[0]
+    is_viewed = (
+        math.prod(first.shape) >= _WORTH_A_VIEW
+        and spec_of(spec.fastest_view(first)) is not spec
+        and not is_complex(first)  # some may be lazy conjugates, which have no view
+    )
+    items = list(map(spec.fastest_view, items)) if is_viewed else items
+    xp = spec_of(items[0]).xp
+
+    def join(some: Sequence[Array]) -> Array:
+        joined = xp.concat(some) if some[1:] else some[0]
+        return spec.from_numpy(joined) if is_viewed else joined
+
+    return items, join
 
 
 def concatenated(matrices: Sequence[Array]) -> Array:

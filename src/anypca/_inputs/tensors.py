@@ -7,10 +7,10 @@ from typing import Any
 from .._axes import Axis, feature_positions
 from .._backends import Array
 from . import items
-from .given import Input
+from .given import Input, Mode
 
 
-def nested(X: Any, axis: Axis, mode: str) -> Input:
+def nested(X: Any, axis: Axis, mode: Mode) -> Input:
     torch = sys.modules["torch"]
     if mode == "stack":
         raise ValueError(items.ragged_in_a_stack("X is a nested tensor."))
@@ -31,14 +31,13 @@ def nested(X: Any, axis: Axis, mode: str) -> Input:
         return torch.nested.nested_tensor_from_jagged(y, X.offsets())
 
     def flatten(values: Any) -> Array:
-        return items.opened(items.Sequences(X.unbind()), -1, None, "fit").flatten(
-            values
-        )
+        listed = items.opened(items.Sequences(X.unbind()), -1, None, "fit")
+        return listed.flatten(values)
 
     return Input(x=X.values(), axis=axis and -1, restore=restore, flatten=flatten)
 
 
-def packed(X: Any, axis: Axis, mode: str) -> Input:
+def packed(X: Any, axis: Axis, mode: Mode) -> Input:
     if mode == "stack":
         raise ValueError(items.ragged_in_a_stack("X is a PackedSequence."))
     if axis not in (None, -1, X.data.ndim):
@@ -63,7 +62,7 @@ def packed(X: Any, axis: Axis, mode: str) -> Input:
     return Input(x=X.data, axis=axis and -1, restore=restore, flatten=flatten)
 
 
-def distributed(X: Any, axis: Axis, mode: str) -> Input:
+def distributed(X: Any, axis: Axis, mode: Mode) -> Input:
     """Read this rank's rows of a DTensor."""
     if mode == "stack":
         raise TypeError(

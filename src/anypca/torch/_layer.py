@@ -318,7 +318,7 @@ class PCALayer(WideModule):
 
     def _unset(self) -> list[str]:
         buffers = (
-            (name, self.get_buffer(name)) for name in _state.names_in(_state.FORMAT)
+            (name, getattr(self, name)) for name in _state.names_in(_state.FORMAT)
         )
         return [name for name, x in buffers if x.is_meta or x.isnan().any()]
 

@@ -144,6 +144,8 @@ class WideModule(nn.Module):
 def _is_rounding_of(x: Tensor, wide: Tensor) -> bool:
     if x.shape != wide.shape or not wide.is_floating_point():
         return False
+    if x.dtype == wide.dtype and x.equal(wide):  # it has only moved, and lost nothing
+        return False
     rounded = (wide.to(half).to(x.dtype) for half in (torch.bfloat16, torch.float16))
     return any(each.allclose(x, 0, 0, equal_nan=True) for each in rounded)
 
