@@ -388,7 +388,7 @@ def test_a_note_says_that_arrows_are_left_out(plt):
             assert ax.get_title("left") == note
 
 
-def test_selected_components_keep_their_numbers():
+def test_selected_components_keep_their_numbers(plt):
     x = np.random.default_rng(0).random((30, 5))
     chosen = PCA(4).fit(x).select([3, 1])
     assert plot.scores(chosen, x).get_xlabel().startswith("PC4 ")
