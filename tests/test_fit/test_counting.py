@@ -1,7 +1,6 @@
 """Every row of a stream counts once, whatever was copied, merged or interrupted."""
 
 import copy
-import io
 import os
 import pickle
 import signal
@@ -12,16 +11,12 @@ import numpy as np
 import pytest
 from answers import assert_close_to_scale, assert_same_fit, falling, normal_rows
 from processes import in_a_process
+from stored import through_a_file
 
 from anypca import PCA, IncrementalPCA, load
 
 X = falling(300, 6)
 SAVED = Path(__file__).parents[1] / "saved"
-
-
-def through_a_file(stream):
-    stream.save(file := io.BytesIO())
-    return load(io.BytesIO(file.getvalue()))
 
 
 COPIES = {

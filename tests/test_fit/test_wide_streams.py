@@ -1,6 +1,5 @@
 """A stream of many features is exact, or refuses. It is approximate only on request."""
 
-import io
 import pickle
 
 import numpy as np
@@ -15,16 +14,12 @@ from answers import (
     normal_rows,
     reference,
 )
+from stored import through_a_file
 
-from anypca import PCA, IncrementalPCA, load
+from anypca import PCA, IncrementalPCA
 
 X = falling(90, 60, float) + 5
 VERY_WIDE = normal_rows(30, 40_000) * np.geomspace(1, 10, 30)[:, None]
-
-
-def through_a_file(stream):
-    stream.save(file := io.BytesIO())
-    return load(io.BytesIO(file.getvalue()))
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from answers import assert_close_to_scale, f4, falling, normal_rows, reference
+from stored import through_a_file
 
 from anypca import PCA, IncrementalPCA, Projection, load, pca, plot, stats
 from anypca._io import files
@@ -54,11 +55,6 @@ INDEXES = {
 }
 
 
-def saved(fitted):
-    fitted.save(file := io.BytesIO())
-    return load(io.BytesIO(file.getvalue()))
-
-
 def pickled(fitted):
     return pickle.loads(pickle.dumps(fitted))
 
@@ -83,7 +79,7 @@ def along(x, labels, dim="band"):
 )
 def test_dates_with_a_custom_step_come_back(step):
     table = pd.DataFrame(X, columns=pd.date_range("2024-01-02", periods=4, freq=step))
-    fitted = saved(PCA(whiten="zca").fit(table)).set_output(transform="pandas")
+    fitted = through_a_file(PCA(whiten="zca").fit(table)).set_output(transform="pandas")
     assert list(fitted.transform(table).columns) == list(table.columns)
 
 
@@ -94,7 +90,7 @@ def test_columns_come_back_as_they_were(estimator, kind):
         X, pd.period_range("2001", periods=30, freq="M"), INDEXES[kind]
     )
     first = estimator().set_output(transform="pandas", inverse_transform="pandas")
-    for fitted in (first.fit(table), saved(first), pickled(first)):
+    for fitted in (first.fit(table), through_a_file(first), pickled(first)):
         rows = fitted.inverse_transform(fitted.transform(table))
         pd.testing.assert_frame_equal(rows, table, check_column_type=True)
         assert list(map(type, rows.columns)) == list(map(type, table.columns))
@@ -113,7 +109,7 @@ def test_coordinates_come_back_as_they_were(kind):
     labels = list("abcd") if kind == "text" else INDEXES[kind]
     field = along(X, labels).rename("wind").assign_attrs(units="m/s")
     first = PCA().set_output(transform="xarray", inverse_transform="xarray")
-    for fitted in (first.fit(field), saved(first), pickled(first)):
+    for fitted in (first.fit(field), through_a_file(first), pickled(first)):
         rows = fitted.inverse_transform(fitted.transform(field[:, ::-1]))
         assert_close_to_scale(rows.values, X, 1e-12)
         xr.testing.assert_identical(rows.copy(data=X), field)
@@ -133,9 +129,11 @@ CONTAINERS = {
 }
 ROUTES = {
     "fit": lambda x: PCA(2).fit(x),
-    "saved": lambda x: saved(PCA(2).fit(x)),
+    "saved": lambda x: through_a_file(PCA(2).fit(x)),
     "pickled stream": lambda x: pickled(IncrementalPCA(2).partial_fit(x)),
-    "merged": lambda x: IncrementalPCA(2).merge(saved(IncrementalPCA().fit(x))),
+    "merged": lambda x: IncrementalPCA(2).merge(
+        through_a_file(IncrementalPCA().fit(x))
+    ),
     "projection": lambda x: pickled(PCA(2).fit(x).to_projection().to(X)),
 }
 
@@ -269,7 +267,11 @@ def curvilinear(x=X):
 def test_a_curvilinear_grid(estimator):
     field = curvilinear()
     first = estimator().set_output(transform="xarray", inverse_transform="xarray")
-    for fitted in (first.fit(field), pickled(first), from_file := saved(first)):
+    for fitted in (
+        first.fit(field),
+        pickled(first),
+        from_file := through_a_file(first),
+    ):
         if fitted is from_file:
             del field.attrs["fill"]  # which is not a CF attribute
         scores = fitted.transform(field.transpose("x", "y", "time")[::-1])
@@ -394,7 +396,7 @@ def test_labels_of_another_dimension_go_by_position():
     for first, second in ((table, field), (field, table)):
         with pytest.warns(UserWarning, match="another dimension.*by position"):
             assert_close_to_scale(
-                saved(PCA(2).fit(first)).transform(second), SCORES, 1e-9
+                through_a_file(PCA(2).fit(first)).transform(second), SCORES, 1e-9
             )
 
 
@@ -440,7 +442,7 @@ def test_a_feature_weight_of_nan_over_masked_land():
     right = reference((X * W**0.5)[:, [0, 2, 3]]).scores(2)
     for weights in (area[::-1], np.ma.masked_invalid(area.values)):
         fitted = PCA(2, missing="em", feature_weight=weights).fit(sea)
-        assert_close_to_scale(saved(fitted).transform(sea), right, 1e-9)
+        assert_close_to_scale(through_a_file(fitted).transform(sea), right, 1e-9)
         with pytest.raises(ValueError, match="NaN for 1 feature.*first for 'b'"):
             fitted.fit(field)
         assert_close_to_scale(fitted.transform(sea), right, 1e-9)
@@ -464,7 +466,7 @@ def test_a_type_that_no_file_can_hold_is_named():
     with pytest.warns(
         UserWarning, match=r"type [\w.]*Colour, so they are saved as text"
     ):
-        loaded = saved(fitted)
+        loaded = through_a_file(fitted)
     assert list(loaded.residual(table)) == list(map(str, Colour))
     assert_close_to_scale(fitted.to_projection().transform(table), SCORES, 1e-9)
     with pytest.raises(ValueError, match="same order"):
@@ -494,7 +496,10 @@ def opened(name):
 @pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
 def test_labels_that_were_saved_as_text_still_match(suffix):
     right = reference(ROWS).scores(2)
-    for fitted in (opened(f"dates-1.{suffix}"), saved(opened(f"dates-1.{suffix}"))):
+    for fitted in (
+        opened(f"dates-1.{suffix}"),
+        through_a_file(opened(f"dates-1.{suffix}")),
+    ):
         assert fitted.feature_names_in_[0] == "2020-01-01 00:00:00"
         for x in (pd.DataFrame(ROWS, columns=DAYS), along(ROWS, DAYS)[:, ::-1]):
             assert_close_to_scale(fitted.transform(x), right, 1e-9)
@@ -541,7 +546,7 @@ def test_dask_values_for_features_are_matched(one_row):
     fitted = PCA(2, feature_weight=values).fit(TABLE)
     right = reference(X * W**0.5).scores(2)
     assert_close_to_scale(fitted.transform(X), right, 1e-10)
-    assert_close_to_scale(saved(fitted).fit_transform(TABLE), right, 1e-10)
+    assert_close_to_scale(through_a_file(fitted).fit_transform(TABLE), right, 1e-10)
     assert (PCA(2).fit_covariance(TABLE.cov(), 30, values).mean_ == W).all()
 
 

@@ -15,9 +15,9 @@ from .._backends import (
     ArraySpec,
     ArrayT,
     NDArray,
-    as_array,
     is_complex,
     is_dask,
+    is_dtensor,
     library_of,
     reshaped,
     spec_like,
@@ -36,7 +36,7 @@ from .._inputs import Input, flat_values, read, read_to_fit
 from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
-from .._interop.stores import is_store
+from .._interop.stores import in_memory
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
 from .._labels import Labels
@@ -288,8 +288,7 @@ class Estimator(Attributes, NoPytree, ABC):
             x = labelled.in_order(x, theirs, self._labels, "reference")
         else:
             reference = getattr(reference, "components_", reference)
-            x = read(reference, None, self._labels, stack=True).x
-            x = as_array(x[:]) if is_store(x) else x
+            x = in_memory(read(reference, None, self._labels, stack=True).x)
         if x.ndim != 2 or x.shape[1] != model.n_features:
             raise ValueError(
                 f"reference has shape {tuple(x.shape)}, not (k, {model.n_features})."
@@ -400,10 +399,10 @@ class Estimator(Attributes, NoPytree, ABC):
         """Return scores of any form as one array in memory, and its axis of components."""
         if is_dask(scores):
             scores = scores.compute()
-        elif hasattr(scores, "full_tensor"):
+        elif is_dtensor(scores):
             scores = scores.full_tensor()
         given = read(scores, self._axis, None)
-        x = given.x[:] if is_store(given.x) else given.x
+        x = in_memory(given.x)
         return x, feature_positions(tuple(x.shape), given.axis, 1)[0]
 
     def _settings(self) -> Settings:

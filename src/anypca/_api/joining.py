@@ -21,10 +21,8 @@ def described(
     stream: Stream | None, options: Options, axis: Axis, half_life: float | None
 ) -> Description:
     labels: Any = stream and stream.names
-    shape, is_blank = (
-        () if labels is None else labels.shape,
-        not stream and axis is None,
-    )
+    shape = () if labels is None else labels.shape
+    is_blank = not stream and axis is None
     return {
         "center": options.center,
         "standardize": options.standardize,

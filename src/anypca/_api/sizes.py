@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from .._backends import HOST, Array, ArraySpec, library_of, memory, spec_of, type_name
+from .._backends import (
+    HOST,
+    Array,
+    ArraySpec,
+    is_dtensor,
+    library_of,
+    memory,
+    spec_of,
+    type_name,
+)
 from .._fit.stack.results import Job
 from .._interop import xarray
 from .._interop.stores import is_store
@@ -30,7 +39,7 @@ def require_results(x: Array, job: Job, copies: int) -> None:
 
 def require_scores(X: Any, n_components: object) -> None:
     """Raise if the scores of a matrix, which may be sparse or in a file, cannot fit."""
-    if getattr(X, "is_nested", False) or hasattr(X, "to_local"):
+    if getattr(X, "is_nested", False) or is_dtensor(X):
         return
     if library_of(X) is not ArraySpec:
         spec = spec_of(X)

@@ -6,6 +6,8 @@ from .arrays import (
     float_type,
     is_complex,
     is_dask,
+    is_dtensor,
+    is_packed,
     read,
     reshaped,
     spec_like,

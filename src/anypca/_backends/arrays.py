@@ -92,6 +92,15 @@ def is_dask(x: object) -> bool:
     return library_of(x) is ArraySpec and bool(compat.is_dask_array(x))
 
 
+def is_dtensor(x: object) -> bool:
+    return hasattr(type(x), "to_local")
+
+
+def is_packed(x: object) -> bool:
+    """Say whether `x` is torch's `PackedSequence`, which is also a tuple."""
+    return hasattr(type(x), "batch_sizes")
+
+
 def as_array(x: Any, name: str = "X") -> Array:
     """Return `x` as a dense or sparse array in its own library. Only X may be complex."""
     if type(x) is np.ndarray and x.dtype in _USUAL:

@@ -13,8 +13,8 @@ _HALVES = {"float16": (5, 10), "bfloat16": (8, 7)}
 # Data in float32 has usually been computed in float32, and carries a few roundings of it.
 _FLOAT32_EPS, _FLOAT32_ROUNDINGS = 2.0**-23, 8
 # Rounding once to a narrow type adds a variance of 1/48 to 1/12 of (eps x)², and 1/22 on
-# average. This share covers about three roundings. The smallest real components of
-# language models' activations are 1.5 times (eps x)², in bfloat16.
+# average. This share covers about three roundings. In 4,096 rows of language models'
+# bfloat16 activations, the smallest real components were about 1.5 times (eps x)².
 _NARROW_SHARE = 1 / 8
 
 

@@ -13,7 +13,9 @@ _JOINED_BYTES = 2**23
 
 
 class Parts:
-    """It is sliced as an array in a file is, but so quickly that a fit can do so often.
+    """A list or table in memory that is sliced like one array.
+
+    Unlike an array in a file, it is quick enough to slice that a fit can make many passes.
 
     `read` returns a span of the first axis. For a matrix, `read_columns` may be a quicker
     way to a few columns of many rows.

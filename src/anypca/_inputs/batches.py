@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._axes import Axis
-from .._backends import TorchSpec, type_name
+from .._backends import TorchSpec, is_packed, type_name
 from .._interop import frames
 from . import columns
 from .given import shape_of
@@ -44,11 +44,7 @@ def features_of(
             f"A batch is a mapping with keys {list(batch)}. Pass the features alone, as "
             "in fit_batches(batch[key] for batch in loader)."
         )
-    if (
-        not isinstance(batch, tuple | list)
-        or not batch
-        or hasattr(batch, "batch_sizes")
-    ):
+    if not isinstance(batch, tuple | list) or not batch or is_packed(batch):
         return batch, ()
     first, *others = batch
     if not _holds_samples(first):  # so it is a row itself
@@ -63,9 +59,8 @@ def features_of(
     are_alike = bool(others) and _are_alike(batch, axis)
     if not (lengths_differ or are_alike):
         return _checked(first), tuple(others)
-    if (
-        lengths_differ and are_alike and others[1:]
-    ):  # a pair may be a source and its target
+    # Two such items may still be a source and its target.
+    if lengths_differ and are_alike and others[1:]:
         return Sequences(batch), ()
     raise ValueError(
         f"A batch holds {len(batch)} items, with shapes such as {shapes[0]} and "

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._axes import Axis
-from .._backends import ArraySpec, library_of
+from .._backends import ArraySpec, is_dtensor, is_packed, library_of
 from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
@@ -35,10 +35,10 @@ def opened(X: Any, axis: Axis, expected: Labels | None, mode: Mode) -> Input:
     if library_of(X) is not ArraySpec:
         if getattr(X, "is_nested", False):
             return tensors.nested(X, axis, mode)
-        if hasattr(type(X), "to_local"):
+        if is_dtensor(X):
             return tensors.distributed(X, axis, mode)
     elif isinstance(X, list | tuple):
-        if hasattr(X, "batch_sizes"):
+        if is_packed(X):
             return tensors.packed(X, axis, mode)
         if X and isinstance(X[0], Mapping):
             raise TypeError(

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._axes import Axis
-from .._backends import HOST, Array, ArraySpec, Precision, as_array, spec_of
+from .._backends import (
+    HOST,
+    Array,
+    ArraySpec,
+    Precision,
+    as_array,
+    is_dtensor,
+    is_packed,
+    spec_of,
+)
 from .._data import DataMatrix, matrix_of
 from .._data.parts import Parts
 from .._labels import Labels
@@ -23,9 +32,8 @@ class Input:
     """An array, a sparse matrix, `Parts`, an array in a file or a Dask array."""
 
     x: Array
-    axis: (
-        Axis  # of the features in `x`, which may have fewer axes than the user's input
-    )
+    # The feature axis of `x`, which may have fewer axes than the user's input.
+    axis: Axis
     labels: Labels | None = None
     weights: Any = None
     precision: Precision | None = None  # if `x` has been widened
@@ -63,14 +71,14 @@ def is_array(X: Any) -> bool:
 
 def has_no_padding(x: Any) -> bool:
     """Say whether `x` is a nested tensor or a `PackedSequence`."""
-    return bool(getattr(x, "is_nested", False) or hasattr(x, "batch_sizes"))
+    return bool(getattr(x, "is_nested", False) or is_packed(x))
 
 
 def flat_values(y: Any) -> Array:
     """Return one number for each sample, in any form of the input, as one array."""
-    if hasattr(y, "batch_sizes"):
+    if is_packed(y):
         return y.data
-    if hasattr(y, "full_tensor"):
+    if is_dtensor(y):
         return y.full_tensor()
     if getattr(y, "is_nested", False):
         y = y.unbind()

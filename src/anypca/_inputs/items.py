@@ -17,6 +17,7 @@ from .._backends import (
     TorchSpec,
     as_array,
     is_complex,
+    is_dtensor,
     library_of,
     spec_of,
 )
@@ -38,7 +39,7 @@ def opened(X: Sequence[Any], axis: Axis, expected: Labels | None, mode: Mode) ->
     """Read a list as the stacked array, or as the rows of all its items."""
     has_rows = isinstance(X, Sequences) or all(map(frames.is_frame, X))
     listed, labels = aligned(X, axis, expected)
-    if library_of(listed[0]).is_sparse(listed[0]) or hasattr(listed[0], "to_local"):
+    if library_of(listed[0]).is_sparse(listed[0]) or is_dtensor(listed[0]):
         raise TypeError(
             "X is a list of sparse or distributed matrices. Join them into one, or pass "
             "the list to IncrementalPCA.fit_batches."

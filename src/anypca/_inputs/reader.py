@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from .._axes import Axis, among_themselves, check_feature_shape, feature_positions
-from .._backends import HOST, Array, TorchSpec, as_array, is_dask, spec_of
+from .._backends import HOST, Array, TorchSpec, as_array, is_dask, is_dtensor, spec_of
 from .._data.parts import Parts
 from .._data.weights import check_shape
 from .._interop import frames, labelled, xarray
-from .._interop.stores import is_store
+from .._interop.stores import in_memory
 from .._labels import Dimension, Labels, match
 from .alignment import weights_for
 from .containers import opened
@@ -68,7 +68,7 @@ def read_to_fit(
         if isinstance(X, list | tuple) and X and not has_no_padding(X):
             weights = weights_for(X, own_axis, weights)
         weights = given.flatten(labelled.for_samples(weights, X, dims, "sample_weight"))
-        if hasattr(weights, "to_local"):
+        if is_dtensor(weights):
             raise TypeError(
                 "sample_weight is a DTensor, but X is not. Pass its to_local()."
             )
@@ -88,7 +88,7 @@ def read_stack(X: Any, sample_weight: Any) -> Input:
         raise TypeError(
             "This function needs an array in memory. Use PCA for a Dask array."
         )
-    x = as_array(x[:]) if is_store(x) else x
+    x = in_memory(x)
     labels = labelled.own_labels(given.x) if given.labels is None else given.labels
     if (w := sample_weight) is not None and x.ndim > 1:
         w = weights_for(X, None, w) if isinstance(X, list | tuple) else w

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._axes import Axis, feature_positions
-from .._backends import Array
+from .._backends import Array, is_dtensor, is_packed
 from . import items
 from .given import Input, Mode
 
@@ -46,7 +46,7 @@ def packed(X: Any, axis: Axis, mode: Mode) -> Input:
         )
 
     def flatten(values: Any) -> Array:
-        if not hasattr(values, "batch_sizes"):
+        if not is_packed(values):
             return values
         orders = (each.sorted_indices for each in (X, values))
         ours, theirs = (order if order is None else order.tolist() for order in orders)
@@ -92,7 +92,7 @@ def distributed(X: Any, axis: Axis, mode: Mode) -> Input:
         )
 
     def flatten(values: Any) -> Array:
-        if not hasattr(values, "to_local"):
+        if not is_dtensor(values):
             return values
         samples = [dim for dim in range(X.ndim) if dim not in features]
         shards = [type(p)(samples.index(p.dim % X.ndim)) for p in placements]

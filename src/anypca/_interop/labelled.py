@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from .._axes import Axis, feature_positions
-from .._backends import HOST, Array, as_array, spec_of
+from .._backends import HOST, Array, as_array, is_dtensor, spec_of
 from .._labels import Labels, match, overlap
 from . import dask, frames, xarray
 
@@ -201,11 +201,7 @@ def write(
     axis: Axis,
 ) -> Any:
     """Label results. Sample labels come from `source`, whose features were `inputs`."""
-    if (
-        not hasattr(y, "ndim")
-        or getattr(y, "is_nested", False)
-        or hasattr(y, "to_local")
-    ):
+    if not hasattr(y, "ndim") or getattr(y, "is_nested", False) or is_dtensor(y):
         raise TypeError(
             f"The results for a {type(source).__name__} of sequences or shards cannot be "
             f"given to {library}. Use set_output(transform='default'), or pass one array."

@@ -37,6 +37,11 @@ def is_store(x: Any) -> bool:
     return sliced and not is_dask(x) and not getattr(x, "_in_memory", False)
 
 
+def in_memory(x: Any) -> Array:
+    """Read a store whole, and return anything else as it is."""
+    return as_array(x[:]) if is_store(x) else x
+
+
 class Store:
     """A `Source` that is sliced along one axis of samples."""
 

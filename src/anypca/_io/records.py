@@ -180,9 +180,8 @@ def format_of(header: Header) -> int:
     """Return the oldest format that can hold a header."""
     params = header["params"]
     keeps_rows = any(key.endswith("_sketch") for key in header)
-    if (keeps_rows and "sketch_size" not in header) or "final" in header.get(
-        "stream", ()
-    ):
+    is_final = "final" in header.get("stream", ())
+    if is_final or (keeps_rows and "sketch_size" not in header):
         return 6
     if "complex" in header:
         return 5

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._axes import feature_position
-from .._backends import TorchSpec
+from .._backends import TorchSpec, is_packed
 from .._errors import check_width
 from .._interop import frames
 
@@ -171,13 +171,14 @@ def check_tensor(x: Any, buffer: Tensor) -> None:
             remedy = (
                 "Pass torch.tensor(x.to_numpy()), with the columns in the fit's order."
             )
-        elif hasattr(x, "batch_sizes"):
+        elif is_packed(x):
             remedy = "Pass its data."
         raise TypeError(
             f"A layer takes a torch tensor; got {type(x).__name__}. {remedy}"
         )
     if x.is_nested and x.layout != torch.jagged:
         raise TypeError("A layer takes a nested tensor only with layout=torch.jagged.")
+    # By name, as torch 2.4 cannot compile the `hasattr` in `is_dtensor`.
     if type(x).__name__ == "DTensor" != type(buffer).__name__:
         raise TypeError("This layer is not distributed, but x is. Pass x.to_local().")
 

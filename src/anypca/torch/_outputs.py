@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .._backends import is_packed
 from ._layer import PCALayer
 from ._whitening import BatchWhitening
 
@@ -23,12 +24,7 @@ def with_feature_axis(name: str, module: nn.Module, x: Tensor) -> tuple[Tensor, 
         return x, -1 if module._axis is None else module._axis
     if isinstance(module, BatchWhitening):
         return x, -1 if module.feature_axis is None else module.feature_axis
-    own = (
-        each for each in type(module).__mro__ if each.__module__.startswith("torch.")
-    )
-    if kind := next(
-        filter(None, (_CHANNELS_FIRST.fullmatch(c.__name__) for c in own)), None
-    ):
+    if kind := _channels_first(module):
         is_single = (
             kind[1] and x.ndim == int(kind[1]) + 1 and "BatchNorm" not in kind[0]
         )
@@ -51,8 +47,13 @@ def with_feature_axis(name: str, module: nn.Module, x: Tensor) -> tuple[Tensor, 
     )
 
 
-def is_packed(x: Any) -> bool:
-    return isinstance(x, nn.utils.rnn.PackedSequence)
+def _channels_first(module: nn.Module) -> re.Match[str] | None:
+    """Match the name of the torch layer that a module is, or is derived from."""
+    for each in type(module).__mro__:
+        kind = _CHANNELS_FIRST.fullmatch(each.__name__)
+        if kind and each.__module__.startswith("torch."):
+            return kind
+    return None
 
 
 def first_tensor(name: str, output: Any) -> Any:

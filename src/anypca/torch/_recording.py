@@ -12,8 +12,9 @@ import torch
 from torch import nn
 
 from .._api.incremental import IncrementalPCA
+from .._backends import is_packed
 from .._errors import warn
-from ._outputs import first_tensor, is_packed, with_feature_axis
+from ._outputs import first_tensor, with_feature_axis
 
 
 class Fits(dict[str, IncrementalPCA]):

@@ -48,9 +48,8 @@ def names_in(number: int) -> list[str]:
 def flags_of(settings: Tensor, k: int) -> dict[str, int]:
     """Read the settings of a layer that should have k components."""
     flags = dict(zip(SETTINGS, map(int, settings.tolist()), strict=False))
-    if (
-        flags["format"] > 1 and flags["n_components"] == k - 1
-    ):  # averaging has lowered it
+    # Averaging the weights of models can round this integer down by one.
+    if flags["format"] > 1 and flags["n_components"] == k - 1:
         flags["n_components"] = k
     return flags
 

@@ -28,7 +28,7 @@ from ..._fit.project import checked, transform, transform_small
 from ..._fit.stack.results import Results
 from ..._inputs import is_array, read
 from ..._interop import labelled, xarray
-from ..._interop.stores import is_store
+from ..._interop.stores import in_memory
 from ..._io.labels import from_text
 from ..._labels import Labels
 from ..._options import Whitening
@@ -83,7 +83,7 @@ def applied(
     else:
         traced = traced or any(map(own.is_traced, arrays.values()))
         function = partial(_by_arrays, arrays, settings, task, traced)
-        x = as_array(x[:] if is_store(x) else x)
+        x = as_array(in_memory(x))
         _check_rows(x, stack if settings.axis is None else ())
         if spec_of(x).xp is not own.xp and not library_of(x).is_traced(x):
             real = own.asarray(spec_of(x).as_real(x) if is_complex(x) else x)

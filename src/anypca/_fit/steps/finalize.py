@@ -159,6 +159,7 @@ def _coarse_rounding(problem: Problem, along_kept: NDArray) -> float:
     if problem.moments.precision.of_mean <= problem.output.eps:
         return 0.0
     outside = problem.columns.input_rounding - HOST.row_sum(along_kept)
+    # It stays above 0, as 0 would say that the input's type is not narrow.
     return max(highest(outside), HOST.tiny)
 
 

@@ -38,9 +38,8 @@ class Stream:
     # The mean is so large that any batch might cause an overflow and have to be refused. So
     # batches are measured at once, and are not buffered.
     extreme: bool = False
-    local_origins: Origins = field(
-        default_factory=lambda: origins.NONE
-    )  # also `waiting`'s
+    # The local origins cover the rows that are waiting too.
+    local_origins: Origins = field(default_factory=lambda: origins.NONE)
     shared_origins: Origins = field(default_factory=lambda: origins.NONE)
     # The covariance would not fit in memory, so there are no moments, only one solution.
     is_final: bool = False

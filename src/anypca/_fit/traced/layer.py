@@ -17,9 +17,8 @@ class Rounding:
 
     products: Array  # a number, or an array of no axes
     rows: float
-    halves: (
-        Array | None
-    )  # the variance that a half type's rounding may give each column
+    # The variance that a half type's rounding may give each column.
+    halves: Array | None
 
 
 def axes_of(
