@@ -121,6 +121,10 @@ MUTANTS = (
     ("pairing", "_core/components.py", "pairs.one_of_each_pair(spec, vectors)", "vectors[..., ::2, :]", "complex"),
     ("phase slope", "_fit/traced/gradients.py", "angle = angle - spec.detach(angle)", "angle = 0 * angle", "complex"),
     ("joint scale", "_core/scaling.py", "pairs.pair_sums(spec, moments.variances))", "2 * moments.variances)", "complex"),
+    ("saved lossy", "_io/records.py", ', "lossy": "lossy"}', "}", "saving"),
+    ("file weights", "_interop/stores.py", "_along(self.sample_axis, span), ...", "_along(self.along, span), ...", "stores"),
+    ("limits ddof", "stats.py", "(n - model.ddof)", "(n - 1)", "stats"),
+    ("faded count", "_fit/stream/fading.py", "max(2 * half_life", "max(half_life", "starting_points"),
 )  # fmt: skip
 
 
@@ -136,7 +140,7 @@ def noticed(file: str, old: str, new: str, tests: str) -> bool:
             "-m",
             "pytest",
             "-x",
-            *ROOT.glob(f"tests/*/test_{tests}.py"),
+            *ROOT.glob(f"tests/**/test_{tests}.py"),
         ]
         run = subprocess.run(
             [*command, "--backends", "numpy,torch-cpu,torch-as-h100,torch-as-rtx"],

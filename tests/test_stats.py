@@ -209,3 +209,15 @@ def test_a_rotation_that_does_not_converge_is_refused(monkeypatch):
     monkeypatch.setattr(stats, "_ROTATION_STEPS", 3)
     with pytest.raises(ValueError, match="did not settle in 3 steps"):
         stats.varimax(PCA(4).fit(np.random.default_rng(0).random((50, 8))))
+
+
+@pytest.mark.parametrize("ddof", [0, 5])
+def test_control_limits_flag_the_same_rows_whatever_ddof(ddof):
+    x = normal_rows(20, 6) * [9, 5, 1, 1, 1, 1]
+
+    def shares(fitted):
+        limits = stats.control_limits(fitted)
+        t2, q = stats.hotelling_t2(fitted, x), stats.q_residuals(fitted, x)
+        return t2 / limits.t2, q / limits.q
+
+    assert_each_close(shares(PCA(2, ddof=ddof).fit(x)), shares(PCA(2).fit(x)), 1e-9)

@@ -1,6 +1,7 @@
 """Feature weights, a given covariance, fading streams, signs, and the rules for k."""
 
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -234,3 +235,11 @@ def test_a_float32_covariance_keeps_its_small_columns(backend):
     x = (falling(200, 6) * np.geomspace(1, 1e-6, 6)).astype(f4)
     fitted = PCA("rank").fit_covariance(backend(np.cov(x.T).astype(f4)), 200)
     assert_each_close(fitted.explained_variance_[:4], reference(x).variances[:4], 1e-4)
+
+
+def test_faded_rows_count_as_their_effective_number():
+    x = falling(3000, 6)
+    stream = IncrementalPCA(2, half_life=100).fit_batches(np.split(x, 3))
+    w = 0.5 ** (np.arange(3000) / 100)
+    header = json.loads(stream.state_dict()["anypca"])
+    assert header["local"]["live"] == pytest.approx(w.sum() ** 2 / (w @ w), abs=1)

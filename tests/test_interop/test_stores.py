@@ -206,3 +206,9 @@ def test_a_lazily_transposed_file_is_read_like_any_other(
         scores, rows = fitted.transform(lazy), lazy.values.reshape(len(lazy), -1)
     assert_same_fit(fitted, right := PCA(3).fit(rows), 1e-5)
     assert_close_to_scale(scores, right.transform(rows), 1e-5)
+
+
+def test_weights_of_a_file_whose_features_come_first(stored):
+    w = np.arange(300.0) % 4
+    fitted = PCA(3, feature_axis=0).fit(stored(X.T.copy(), 12), sample_weight=w)
+    assert_each_close(fitted.explained_variance_, reference(X, w).variances[:3], 1e-5)

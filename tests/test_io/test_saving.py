@@ -15,8 +15,9 @@ import pytest
 from answers import assert_close_to_scale, assert_same_fit, f4, falling, reference
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from stored import through_a_file
 
-from anypca import PCA, IncrementalPCA, load
+from anypca import PCA, IncrementalPCA, Projection, load
 from anypca._io import files
 
 X = falling(80, 5) + 3
@@ -317,3 +318,42 @@ def test_a_saved_selection_whose_header_is_a_tensor():
     right = reference(ROWS).scores(3)[:, [2, 0]]
     assert_close_to_scale(fitted.transform(ROWS), right, 1e-10)
     assert "PC3" in str(fitted.summary())
+
+
+def test_an_equinox_checkpoint_of_projections():
+    eqx, jnp = pytest.importorskip("equinox"), pytest.importorskip("jax.numpy")
+    other = jnp.asarray(falling(len(ROWS), 4))
+    masked = {"whiten": "zca", "whiten_eps": 0.1, "sample_weight": jnp.ones(len(ROWS))}
+    template = (
+        PCA(2, whiten=True).fit(other).to_projection(),
+        Projection.from_data(other, 2, whiten="zca", standardize=True),
+        Projection.from_data(other, 3, **masked),  # saved with only three rows unmasked
+    )
+    values, vectors = np.linalg.eigh(np.cov(ROWS[:3].T))
+    right = (
+        reference(ROWS).scores(2, True),
+        reference(ROWS, standardize=True).scores(2, "zca"),
+        (ROWS - ROWS[:3].mean(axis=0)) @ (vectors * (values + 0.1) ** -0.5) @ vectors.T,
+    )
+    loaded = eqx.tree_deserialise_leaves(SAVED / "projections-1.eqx", template)
+    for frozen, scores in zip(loaded, right, strict=True):
+        for run in (Projection.transform, eqx.filter_jit(Projection.transform)):
+            assert_close_to_scale(run(frozen, jnp.asarray(ROWS, f4)), scores, 1e-4)
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pickle"])
+@pytest.mark.parametrize("name", ["ignored-2", "ignored-stream-1"])
+def test_a_saved_fit_with_arguments_that_had_no_effect(name, suffix):
+    path = SAVED / f"{name}.{suffix}"
+    fitted = pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
+    assert_close_to_scale(fitted.transform(ROWS), reference(ROWS).scores(2), 1e-10)
+
+
+def test_a_saved_sketch_knows_that_it_dropped_variance():
+    x = falling(400, 30, float)
+    stream = IncrementalPCA(2, sketch_size=4).fit_batches(np.split(x, 8))
+    loaded = through_a_file(stream)
+    rest = x.var(axis=0, ddof=1).sum() - loaded.explained_variance_.sum()
+    assert loaded.noise_variance_ == pytest.approx(rest / 28, rel=1e-10)
+    with pytest.raises(ValueError, match="larger sketch_size"):
+        loaded.set_params(n_components=0.99).transform(x)
