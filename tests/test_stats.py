@@ -14,7 +14,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, stats
-from anypca._analysis import quantiles
+from anypca._model import quantiles
 
 X = falling(80, 6) * np.arange(1, 7, dtype=f4)
 

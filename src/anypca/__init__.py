@@ -10,14 +10,15 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._analysis import summary as _summary
 from ._api import function as _functional
 from ._api.batch import PCA
-from ._api.function import pca
+from ._api.function import PCAResult, SVDResult, pca
 from ._api.incremental import IncrementalPCA
 from ._api.load import load
 from ._api.projection import Projection
 from ._api.svd import svd
+from ._errors import NotFittedError
+from ._model import summary as _summary
 
 if TYPE_CHECKING:
     from . import plot as plot
@@ -25,7 +26,17 @@ if TYPE_CHECKING:
     from . import stats as stats
     from . import torch as torch
 
-__all__ = ["PCA", "IncrementalPCA", "Projection", "load", "pca", "svd"]
+__all__ = [
+    "PCA",
+    "IncrementalPCA",
+    "NotFittedError",
+    "PCAResult",
+    "Projection",
+    "SVDResult",
+    "load",
+    "pca",
+    "svd",
+]
 __version__ = "0.1.0"
 
 # Pickled results of `pca` and `summary` name these modules.

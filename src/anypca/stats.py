@@ -14,22 +14,22 @@ from functools import partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from ._analysis import quantiles
-from ._analysis.likelihood import count_real, map_parts, on_device
 from ._api.estimator import Estimator, checked_model
 from ._api.projection import Projection, applied
-from ._axes import Shape
 from ._backends import HOST, Array, ArraySpec, noise, spec_of
-from ._core import affine
 from ._core.accuracy import PRODUCT_ERROR
-from ._core.affine import RowParts, squared_length
 from ._core.eigen import safe_divisor
-from ._core.model import Model
 from ._data import matrix_of
 from ._docs import documented
 from ._fit.steps.moments_pass import moments_of
 from ._interop import frames, labelled
+from ._model import likelihood, maps, quantiles
+from ._model.apply import map_parts, projector
+from ._model.likelihood import count_real
+from ._model.maps import RowParts, squared_length
+from ._model.model import Model
 from ._options import one_of
+from ._shapes import Shape
 
 __all__ = [
     "contributions",
@@ -193,7 +193,7 @@ def hotelling_t2(fitted: Estimator | Projection, X: Any) -> Array:
     """
     if isinstance(fitted, Projection):
         return applied(fitted, X, "t2")
-    return _of_rows(fitted, X, affine.hotelling_t2, ())
+    return _of_rows(fitted, X, maps.hotelling_t2, ())
 
 
 @documented
@@ -228,7 +228,7 @@ def q_residuals(fitted: Estimator | Projection, X: Any) -> Array:
     """
     if isinstance(fitted, Projection):
         return applied(fitted, X, "q")
-    return _of_rows(fitted, X, affine.q_residuals, (), as_if_complete=True)
+    return _of_rows(fitted, X, maps.q_residuals, (), as_if_complete=True)
 
 
 @documented
@@ -250,7 +250,7 @@ def t2_contributions(fitted: Estimator, X: Any) -> Array:
     model = checked_model(fitted, "t2_contributions")
 
     def each(rows: RowParts) -> Array:
-        fit = on_device(model, spec_of(rows.scores))
+        fit = projector(model, spec_of(rows.scores))
         z = rows.scores @ fit.components + rows.residuals
         return z * ((rows.whitened * fit.inv_deviations) @ fit.components)
 
@@ -541,12 +541,7 @@ def _of_rows(
     as_if_complete: bool = False,
 ) -> Array:
     """Squares would overflow float16, so only results that ask for `halves` get them."""
-    each = partial(
-        map_parts,
-        checked_model(fitted, None),
-        function,
-        math.prod(gives) if gives else None,
-        halves,
-        as_if_complete=as_if_complete,
-    )
+    model, width = checked_model(fitted, None), math.prod(gives) if gives else None
+    adjust = partial(likelihood.as_if_complete, model) if as_if_complete else None
+    each = partial(map_parts, model, function, width, halves, adjust=adjust)
     return fitted._map(each, X, gives, halves=halves)

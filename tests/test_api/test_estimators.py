@@ -252,7 +252,10 @@ def test_public_surface():
     assert anypca.__all__ == [
         "PCA",
         "IncrementalPCA",
+        "NotFittedError",
+        "PCAResult",
         "Projection",
+        "SVDResult",
         "load",
         "pca",
         "svd",

@@ -1,15 +1,15 @@
-"""A `Projection` serves wherever a fit does, and derives its maps once."""
+"""A `Projection` serves wherever a fit does."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
 from answers import assert_close_to_scale, f4, falling, normal_rows, reference
 from backends import host
+from sliced import Sliced
 
 from anypca import PCA, IncrementalPCA, Projection, pca, stats
-from anypca._api.frozen import models
-from anypca._core import affine
 
 X = falling(40, 8) + f4(100)
 
@@ -63,18 +63,6 @@ def test_an_estimator_has_an_affine_map(backend, estimator):
     assert_close_to_scale(scores, reference(X).scores(3, True), 1e-4)
 
 
-def test_the_maps_are_derived_once(backend, monkeypatch):
-    if backend.library == "dpnp":
-        pytest.skip("the cache needs a weak reference to an array")
-    x, calls, maps = backend(X), [], affine.maps
-    frozen = PCA(whiten="zca").fit(x).to_projection()
-    monkeypatch.setattr(affine, "maps", lambda *a: calls.append(1) or maps(*a))
-    for _ in range(3):
-        frozen.transform(x[:1, :])
-        frozen.transform(x[0, :])
-    assert len(calls) == 1
-
-
 @pytest.mark.only("numpy", "torch", "cupy")
 def test_a_change_to_the_arrays_is_seen(backend):
     x = backend(X)
@@ -91,7 +79,9 @@ def test_a_change_to_the_arrays_is_seen(backend):
 
 
 @pytest.mark.only("numpy", "torch-cpu", "cupy")
-@pytest.mark.parametrize("part", [np.s_[2], np.s_[:, 5], np.s_[1:, 3:]], ids=str)
+@pytest.mark.parametrize(
+    "part", [np.s_[2], np.s_[:, 5], np.s_[1:, 3:], np.s_[1, 3]], ids=str
+)
 def test_a_write_is_seen_beside_a_constant_column(backend, part):
     x = backend(X * (np.arange(8) > 0).astype(f4))
     frozen = PCA(3).fit(x).to_projection()
@@ -120,16 +110,15 @@ def test_a_plain_number_may_replace_the_mean():
     assert_close_to_scale(frozen.transform(X), X @ frozen.components.T, 1e-5)
 
 
+@pytest.mark.only("numpy", "torch", "cupy", "jax")
 @pytest.mark.parametrize("whiten", [False, "zca"])
 def test_nothing_outlives_the_projection(backend, whiten):
-    gc.collect()
-    before = set(models._KNOWN)
     frozen = Projection.from_data(backend(X), 3, whiten=whiten)
     frozen.transform(backend(X))
-    assert (set(models._KNOWN) > before) == (backend.library != "dpnp")
+    alive = weakref.ref(frozen.components)
     del frozen
     gc.collect()
-    assert set(models._KNOWN) == before
+    assert alive() is None
 
 
 @pytest.mark.parametrize("rows", [1, 2])
@@ -214,3 +203,65 @@ def test_wide_zca_restores_a_feature_of_no_weight_as_its_mean(backend):
         white = host(each.transform(backend(new))).astype(f4)
         white[:, 2] = 0.01
         assert_close_to_scale(each.inverse_transform(backend(white)), right, 1e-5)
+
+
+@pytest.mark.only("numpy", "torch-cpu", "cupy")
+@pytest.mark.parametrize("rows", [1, 40_000])
+@pytest.mark.parametrize("whiten", [False, "zca"])
+def test_a_write_to_one_entry_counts(backend, whiten, rows):
+    frozen = Projection.from_data(backend(X), 3, whiten=whiten)
+    x = backend(normal_rows(rows, 8).astype(f4) + f4(100))
+    frozen.transform(x)
+    frozen.components[1, 3] = 5
+    v, gains = host(frozen.components), host(frozen.explained_variance) ** -0.5
+    right = (host(x) - reference(X).mean) @ v.T
+    assert_close_to_scale(
+        frozen.transform(x), right * gains @ v if whiten else right, 1e-5
+    )
+
+
+@pytest.mark.only("jax")
+def test_replaced_components_count_under_jit(backend):
+    import jax
+
+    frozen = Projection.from_data(x := backend(X), 3, whiten="zca")
+    doubled = frozen._replace(components=2 * frozen.components)
+    found = jax.jit(Projection.transform)(doubled, x)
+    assert_close_to_scale(found, 4 * reference(X).scores(3, "zca"), 1e-4)
+
+
+def test_a_stack_gives_results_where_the_rows_are(backend):
+    stack = Projection.from_data(np.stack([X, 2 * X]), 2)
+    assert backend.holds(stack.transform(backend(X)), f4)
+    assert type(stack.to(backend(X)).transform(X)) is np.ndarray
+
+
+@pytest.mark.only("torch")
+def test_a_numpy_stack_passes_the_gradient_of_tensors(backend):
+    stack = Projection.from_data(np.stack([X, X[:, ::-1]]), 2)
+    x = backend(X).requires_grad_()
+    (stack.transform(x).sum() + x.sum()).backward()
+    assert_close_to_scale(
+        x.grad, np.tile(1 + stack.components.sum((0, 1)), (40, 1)), 1e-5
+    )
+
+
+@pytest.mark.parametrize("holder", ["file", "sparse"])
+@pytest.mark.parametrize("kind", ["stack", "gradients"])
+def test_files_and_sparse_rows(kind, holder, monkeypatch, small_blocks):
+    monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 2**9)
+    rows = falling(1500, 8).clip(0)
+    given = Sliced(rows, 100)
+    if holder == "sparse":
+        given = pytest.importorskip("scipy.sparse").csr_array(rows)
+    x = np.stack([rows, 2 * rows]) if kind == "stack" else rows
+    if kind == "gradients":
+        x = pytest.importorskip("torch").tensor(rows, requires_grad=True)
+    frozen = Projection.from_data(x, 2)
+    for apply in (Projection.transform, Projection.residual, stats.q_residuals):
+        assert_close_to_scale(apply(frozen, given), apply(frozen, rows), 1e-5)
+    scores = frozen.transform(given)
+    assert_close_to_scale(
+        scores[0] if kind == "stack" else scores, reference(rows).scores(2), 1e-4
+    )
+    assert kind == "stack" or scores.requires_grad

@@ -17,7 +17,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, Projection, pca
-from anypca._fit.stack import eager
+from anypca._fit import stacks
 
 in_torch = pytest.mark.only("torch")
 
@@ -40,7 +40,7 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
 
 @pytest.mark.parametrize("largest", [1, 2**23], ids=["one by one", "together"])
 def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, largest):
-    monkeypatch.setattr(eager, "_LARGEST_MATRIX", largest)
+    monkeypatch.setattr(stacks, "_LARGEST_MATRIX", largest)
     x, new = normal_rows(6, 20).astype(f4), normal_rows(3, 20, 1).astype(f4)
     covariance = np.cov(x.T, fweights=np.full(6, 2))
     values, vectors = np.linalg.eigh(covariance + 0.1 * np.eye(20))
@@ -52,7 +52,7 @@ def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, larges
 
 @pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_MOST_MATRICES", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
-    monkeypatch.setattr(eager, limit, 1)
+    monkeypatch.setattr(stacks, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
     assert_close_to_scale(
         pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4
@@ -211,3 +211,107 @@ def test_many_tiny_matrices_agree_with_one_at_a_time(backend):
         alone = pca(x[index].astype(np.float32), 3)
         assert_close_to_scale(host(found.components)[index], alone.components, 1e-4)
         assert_close_to_scale(host(found.scores)[index], alone.scores, 1e-4)
+
+
+@in_torch
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"whiten": "zca", "standardize": True, "feature_weight": [1, 2, 0, 3]},
+        {"whiten": True, "center": False},
+    ],
+    ids=["plain", "zca", "uncentred"],
+)
+def test_fit_transform_has_the_gradient_of_its_fit(wide_backend, estimator, options):
+    import torch
+
+    def scores(x, w):
+        return estimator(2, feature_axis=1, **options).fit_transform(x, sample_weight=w)
+
+    x = wide_backend(normal_rows(8, 4).reshape(2, 4, 4)).requires_grad_()
+    w = wide_backend(np.arange(1.0, 9).reshape(2, 4)).requires_grad_()
+    assert torch.autograd.gradcheck(scores, (x, w), fast_mode=True)
+    assert torch.autograd.gradgradcheck(scores, (x, w), fast_mode=True)
+
+
+@pytest.mark.only("torch-cpu")
+def test_fit_transform_of_other_forms_has_that_gradient(backend):
+    import torch
+
+    x, rows = backend(normal_rows(6, 4)).requires_grad_(), backend(normal_rows(6, 4, 1))
+    for scores in (
+        PCA(1).fit_transform,
+        PCA(1, missing="em").fit_transform,
+        IncrementalPCA(2, half_life=3).fit_transform,
+        lambda x: PCA(1).fit_transform(torch.complex(x[:, :2], x[:, 2:])),
+        lambda x: tuple(PCA(2, feature_axis=-1).fit_transform([x[:2], x[2:]])),
+        lambda x: PCA(2, feature_axis=(1, 2)).fit_transform(x.reshape(6, 2, 2)),
+        lambda w: PCA(2).fit_transform(rows, sample_weight=w[:, 0] ** 2 + 1),
+    ):
+        assert torch.autograd.gradcheck(scores, x)
+    fitted = PCA(2)
+    fitted.fit_transform(x)
+    assert not fitted.transform(x.detach()).requires_grad
+
+
+@pytest.mark.only("jax")
+def test_fit_transform_under_jax_grad(backend):
+    import jax
+
+    x, probe = backend(falling(20, 4)), normal_rows(20, 2).astype(f4)
+    found = jax.grad(lambda x: (PCA(2).fit_transform(x) * probe).sum())(x)
+    right = jax.grad(lambda x: (pca(x, 2).scores * probe).sum())(x)
+    assert_close_to_scale(found, right, 1e-4)
+
+
+class Logged(PCA):
+    def fit(self, X, y=None):
+        return super().fit(X.exp())
+
+
+@pytest.mark.only("torch-cpu")
+@pytest.mark.parametrize(
+    ("estimator", "cause"),
+    [
+        (PCA(1, missing="em"), "missing values"),
+        (IncrementalPCA(1, sketch_size=2), "a sketch"),
+        (Logged(1), "a subclass"),
+    ],
+    ids=["em", "sketch", "subclass"],
+)
+def test_a_fit_without_a_derivative_refuses_the_backward_pass(
+    backend, estimator, cause
+):
+    rows = falling(30, 5, float)
+    rows[0, 0] = np.nan if cause == "missing values" else 1
+    scores = estimator.fit_transform(x := backend(rows).requires_grad_())
+    assert_close_to_scale(scores, estimator.transform(x.detach()), 1e-10)
+    with pytest.raises(ValueError, match=rf"{cause}.*fit\(X\).transform\(X\)"):
+        scores.sum().backward()
+
+
+@pytest.mark.only("torch-cpu")
+def test_a_gradient_costs_nothing_until_it_is_asked_for(backend):
+    import torch
+
+    def products(x):
+        with torch.profiler.profile() as profile:
+            found = pca(x, 2, whiten="zca")
+        return found, [e.name for e in profile.events() if "mm" in e.name]
+
+    x = backend(falling(200, 8))
+    (plain, needed), (tracked, made) = products(x), products(x.clone().requires_grad_())
+    assert made == needed
+    assert all(
+        y.requires_grad and y.equal(z) for y, z in zip(tracked, plain, strict=True)
+    )
+
+
+@pytest.mark.only("torch-cpu")
+def test_a_result_may_be_changed_before_the_backward_pass(backend):
+    x, y = (backend(normal_rows(9, 4)).requires_grad_() for _ in "xy")
+    pca(x, 2).components.mul_(2).sum().backward()
+    pca(y, 2).components.sum().backward()
+    assert_close_to_scale(x.grad, 2 * y.grad, 1e-12)

@@ -80,7 +80,7 @@ def test_results_with_masks(backend, dtype, shape, options, request):
 
 @pytest.mark.parametrize("shape", [(200, 8), (9, 200)], ids=str)
 def test_small_variances_beside_a_large_mean(backend, dtype, shape):
-    reach = 1e-7 if dtype is f8 else 1e-4 if backend.has_float64 else 1e-2
+    reach = 1e-7 if dtype is f8 else 1e-4
     x = (planted(*shape, np.geomspace(1, 1.1 * reach, 8)) + 30).astype(dtype)
     found = tracers(backend)[0](lambda x: pca(x, 8))(backend(x[None]))
     assert_each_close(
@@ -335,3 +335,36 @@ def test_none_under_a_tracer_gives_null_components_for_masked_rows(backend):
     traced = tracers(backend)[0](lambda x, w: pca(x, None, sample_weight=w))
     found = traced(backend(x[None]), backend(w[None])).explained_variance
     assert_close_to_scale(found[0], reference(x, w).variances, 1e-5)
+
+
+@pytest.mark.parametrize("k", [4, 64])
+def test_one_huge_row(backend, k):
+    x = normal_rows(2000, 64).astype(f4)
+    x[7] *= 3e4
+    found = tracers(backend)[0](lambda x: pca(x, k))(backend(x[None]))
+    assert backend.holds(found.explained_variance, f4)
+    assert_each_close(found.explained_variance[0], reference(x).variances[:k], 1e-4)
+
+
+@in_jax
+def test_the_derivative_of_a_function_that_is_jitted_already(backend):
+    import jax
+
+    def first(x):
+        return pca(x, 1).explained_variance[0]
+
+    x, right = falling(30, 4), reference(falling(30, 4))
+    slope = 2 / 29 * right.scores(1) @ right.components[:1]
+    assert_close_to_scale(jax.grad(jax.jit(first))(backend(x)), slope, 1e-5)
+    both = jax.vmap(jax.grad(jax.jit(first)))(backend(np.stack([x, x])))
+    assert_close_to_scale(both[1], slope, 1e-5)
+    w = backend(np.ones((2, 30), f4))
+    weighted = jax.vmap(jax.jit(lambda x, w: pca(x, 2, sample_weight=w).scores))
+    assert_close_to_scale(
+        weighted(backend(np.stack([x, x])), w)[1], right.scores(2), 1e-5
+    )
+    assert_close_to_scale(jax.grad(jax.checkpoint(first))(backend(x)), slope, 1e-5)
+    assert_close_to_scale(jax.grad(first)(backend(x)), slope, 1e-5)
+    _, looped = jax.lax.scan(lambda _, x: (0, first(x)), 0, backend(x[None]))
+    assert_each_close(looped, right.variances[:1], 1e-5)
+    assert not jax.config.jax_enable_x64

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._backends import Array, ArraySpec
-from .._core.model import Model
 from .._errors import NotFittedError
 from .._interop import frames, xarray
 from .._interop.sklearn import Protocol
 from .._labels import Dimension, Labels
+from .._model.model import Model
 
 if TYPE_CHECKING:
     fitted = property

@@ -4,10 +4,7 @@ import copy
 from functools import partial
 from typing import Any, Literal, Self, cast
 
-from .._analysis import imputation
-from .._axes import Axis
 from .._backends import HOST, ArraySpec, as_array, is_complex, seed_from, spec_of
-from .._core.model import Model
 from .._data import DataMatrix
 from .._data.chunked import Chunked
 from .._docs import documented
@@ -16,8 +13,7 @@ from .._fit import pipeline
 from .._fit.chunked import in_pieces_or_whole
 from .._fit.given import moments_from
 from .._fit.missing import fit as missing
-from .._fit.move import moved
-from .._fit.project import check_whitening
+from .._fit.missing import imputation
 from .._fit.steps.plan import KnownMoments
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
@@ -26,7 +22,10 @@ from .._interop import frames, labelled
 from .._interop.sources import source_of
 from .._io import records
 from .._labels import Labels
+from .._model.apply import check_whitening
+from .._model.model import Model
 from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
+from .._shapes import Axis
 from .attributes import fitted
 from .estimator import Estimator
 from .joining import described
@@ -339,7 +338,7 @@ class PCA(Estimator):
         return other
 
     def _moved(self, spec: ArraySpec) -> Model:
-        return moved(self._model(), spec)
+        return self._model().to(spec.with_bits(self._model().spec.bits))
 
     def _record(self) -> records.Record:
         header, arrays = records.from_model(self._model())

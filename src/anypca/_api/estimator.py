@@ -7,14 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self, overload
 
-from .._analysis import imputation, likelihood
-from .._analysis.summary import Summary, summarise
-from .._axes import Axis, Shape, feature_positions
 from .._backends import (
     Array,
     ArraySpec,
     ArrayT,
     NDArray,
+    as_array,
     is_complex,
     is_dask,
     is_dtensor,
@@ -24,15 +22,14 @@ from .._backends import (
     spec_of,
     to_numpy,
 )
-from .._core.affine import Direction
-from .._core.model import Model
-from .._data import DataMatrix
+from .._data import DataMatrix, matrix_of
 from .._data.matrix import ProgressBar
 from .._docs import documented
 from .._errors import needs_real
-from .._fit.project import check_whitening, transform, transform_small
-from .._fit.selection import selected
+from .._fit.derivatives import with_derivatives
+from .._fit.missing import imputation
 from .._inputs import Input, flat_values, read, read_to_fit
+from .._inputs.given import has_derivative
 from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
@@ -40,6 +37,11 @@ from .._interop.stores import in_memory
 from .._io import files, records
 from .._io.records import Arrays, Header, Record
 from .._labels import Labels
+from .._model import likelihood
+from .._model.apply import check_whitening, transform, transform_small
+from .._model.maps import Direction
+from .._model.model import Model
+from .._model.summary import Summary, summarise
 from .._options import (
     Count,
     Options,
@@ -50,10 +52,11 @@ from .._options import (
     flag,
     weights_of,
 )
+from .._shapes import Axis, Shape, feature_positions
 from . import saving
 from .attributes import Attributes
-from .frozen.state import Settings
 from .projection import Projection, feature_labels, of_model
+from .results import Settings
 from .rows import RowMap, over_input
 from .sizes import require_scores
 
@@ -111,7 +114,9 @@ class Estimator(Attributes, NoPytree, ABC):
         try:
             # A subclass's `fit` may take no weights.
             self.fit(*((X, y) if sample_weight is None else (X, y, sample_weight)))
-            return self.transform(X)
+            if not has_derivative((X, sample_weight)):
+                return self.transform(X)
+            return self._as_function_of(X, sample_weight).transform(X)
         except BaseException:
             self._state = before
             raise
@@ -322,13 +327,56 @@ class Estimator(Attributes, NoPytree, ABC):
         """
         return self.to_projection().affine()
 
+    def _as_function_of(self, X: Any, sample_weight: Any) -> Self:
+        """Return a copy whose fit has its derivatives in what it was fitted to."""
+        model, whitening = self._model(), self._whitening()
+        given = self._read(X, self._labels)
+        if library_of(given.x).is_sparse(
+            given.x
+        ):  # no gradient reaches a sparse matrix
+            return self
+        spec, x = model.spec, in_memory(given.x)
+        with spec.exact():
+            data = matrix_of(x, given.axis, fitting=False, as_complex=model.is_complex)
+            x, w = data.read(slice(0, data.n)), None
+            x = x if library_of(x) is type(spec) else spec.asarray(x)
+            if sample_weight is not None:
+                w = self._read_to_fit(X, None, sample_weight, ()).weights
+                w = spec.accumulation.asarray(as_array(w, "sample_weight"))
+                w = spec.xp.reshape(w, (-1,))
+            cause = "a DTensor" if is_dtensor(X) else self._lacks_derivative()
+            refusal = cause and (
+                f"No gradient can pass through the fit of {cause}. To treat the fit as a "
+                "constant, call fit(X).transform(X)."
+            )
+            w = self._weights_in_fit(w, data.n)
+            live = with_derivatives(model, x, w, self._options(), whitening, refusal)
+        live.cache[whitening] = True  # the fit has given any warning
+        other = copy.copy(self)
+        other._state = self._with_model(live)
+        return other
+
+    def _lacks_derivative(self) -> str | None:
+        """Name what keeps the fit from being the plain PCA of the given rows, if any."""
+        model = self._model()
+        if type(self).fit.__module__.partition(".")[0] != "anypca":
+            return "a subclass with its own fit"
+        if model.solver == "sketch":
+            return "a sketch"
+        has_gaps = model.solver == "em" or model.absent is not None
+        return "data with missing values" if has_gaps else None
+
+    def _weights_in_fit(self, w: Array | None, n: int) -> Array | None:
+        """Return the weights that `fit` gives to n rows, which came with the weights w."""
+        return w
+
     def _selected(self, components: Any) -> Any:
         model = self._model()
         indices = component_indices(
             labelled.for_components(components), model.n_components
         )
         with model.spec.exact():
-            other = self._holding(selected(model, indices))
+            other = self._holding(model.selected(indices))
         other.n_components = len(indices)
         return other
 
@@ -409,7 +457,7 @@ class Estimator(Attributes, NoPytree, ABC):
         whitening, axis = self._whitening(), self._axis
         return Settings(
             whitening=whitening,
-            spans_rows=whitening.kind == "zca" and self._model().spans_rows,
+            spans_rows=whitening.kind == "zca" and self._model().spans_rows is not None,
             axis=axis,
             shape=self._feature_shape() if isinstance(axis, tuple) else None,
         )
@@ -498,6 +546,7 @@ class Estimator(Attributes, NoPytree, ABC):
     ) -> Array:
         """Apply a function to rows like the fitted ones; it `gives` each this shape."""
         takes, given = self._feature_shape(), self._read(X, self._labels)
+        is_live = self._model().is_live
         if fill and self._takes_missing:
             model = self._real_model("missing='em'")
             function = partial(imputation.filling, model, function)
@@ -508,9 +557,9 @@ class Estimator(Attributes, NoPytree, ABC):
             owner=self._name,
             halves=halves,
             is_complex=self._fitted().is_complex,
-            only_projects=only_projects and not self._takes_missing,
+            only_projects=only_projects and not (self._takes_missing or is_live),
         )
-        return over_input(how, given)
+        return over_input(how, given, view=not is_live)
 
     def _progress(
         self, unit: str, total: int | None = None

@@ -11,18 +11,20 @@ from .._backends import (
     spec_of,
 )
 from .._backends.tracing import one_op
+from .._core.components import spans_all_rows
 from .._core.moments import RowCounts
 from .._data import DataMatrix, matrix_of
 from .._docs import documented
 from .._errors import check_enough
-from .._fit.project import warn_of_silence
-from .._fit.stack.eager import fit_eagerly
-from .._fit.stack.results import NAMES, Job, Results, complex_form
-from .._fit.stack.under_tracer import fit_traced
+from .._fit.stacks import fit_eagerly
 from .._fit.steps.n_components import known_count
+from .._fit.traced import Job, fit_traced
 from .._inputs import read_stack
 from .._interop import labelled
+from .._labels import Labels
+from .._model.apply import warn_of_silence
 from .._options import Count, Options, Whiten, Whitening, weights_of
+from .results import Results, as_list, from_list, public_results, results_of
 from .sizes import require_results
 
 
@@ -57,7 +59,7 @@ class SVDResult(NamedTuple, Generic[ArrayT]):
 
 
 # The name that pickles record.
-PCAResult.__module__ = SVDResult.__module__ = "anypca._functional"
+PCAResult.__module__ = SVDResult.__module__ = "anypca"
 
 
 # fmt: off
@@ -124,55 +126,77 @@ def pca(
     >>> result.scores.shape, result.components.shape
     ((8, 196, 3), (8, 3, 64))
     """
-    settings = {
-        "n_components": n_components, "center": center, "standardize": standardize,
-        "ddof": ddof, "feature_weight": feature_weight, "whiten": whiten,
-        "whiten_eps": whiten_eps, "whiten_power": whiten_power, "scores": True,
-    }  # fmt: skip
-    results = fitted(X, sample_weight, settings)
+    request = Request(
+        n_components=n_components,
+        whiten=whiten,
+        whiten_eps=whiten_eps,
+        whiten_power=whiten_power,
+        center=center,
+        standardize=standardize,
+        ddof=ddof,
+        feature_weight=feature_weight,
+    )
+    results = fitted(X, sample_weight, request)
     return PCAResult(
-        scores=results["scores"],
-        components=results["components"],
-        explained_variance=results["variances"],
-        explained_variance_ratio=results["ratios"],
-        mean=results["mean"],
+        scores=results.scores,
+        components=results.components,
+        explained_variance=results.variances,
+        explained_variance_ratio=results.ratios,
+        mean=results.mean,
     )
 
 
-def fitted(X: Any, sample_weight: Any, settings: dict[str, Any]) -> Results:
-    """Return the arrays of a fit by name, given the arguments as users gave them."""
+class Request(NamedTuple):
+    """The arguments of `pca` as users gave them, in a form that a compiler can carry."""
+
+    n_components: Count
+    whiten: Whiten = False
+    whiten_eps: float = 0.0
+    whiten_power: float = 0.5
+    center: bool = True
+    standardize: bool = False
+    ddof: float = 1
+    feature_weight: Any = None
+    scores: bool = True  # return scores, rather than the arrays of a `Projection`
+    halves: bool = True  # half-precision rows give half-precision scores
+    copies: int = 1  # of the scores, that the caller will hold
+
+
+def fitted(X: Any, sample_weight: Any, request: Request) -> Results:
     arrays = (X,) if sample_weight is None else (X, sample_weight)
-    asked, weights = settings["n_components"], settings["feature_weight"]
+    asked, weights = request.n_components, request.feature_weight
     # A compiler must break its graph for a rule, or for feature weights in an array.
     counted = asked is None or isinstance(asked, int)
     if not (counted and (weights is None or isinstance(weights, (list, tuple)))):
-        return _fitted(False, settings, *arrays)
-    listed = zip(NAMES, _listed(settings, *arrays), strict=True)
-    return {name: y for name, y in listed if not isinstance(y, list)}
+        return _fitted(False, request, *arrays)
+    return from_list(_listed(tuple(request), *arrays))
+
+
+def usually_spans(request: Request, n: int, k: int, d: int) -> bool:
+    """Say whether k components span all of n rows of d features, if none has a weight."""
+    n_samples = k if request.n_components is None else n
+    spans = spans_all_rows(k=k, dimension=d, n_samples=n_samples, discarded=0)
+    return request.whiten == "zca" and bool(spans)
 
 
 @one_op
-def _listed(traced: bool, settings: dict[str, Any], *arrays: Any) -> list[Array]:
-    results = _fitted(traced, settings, *arrays)
-    return [results.get(name, []) for name in NAMES]
+def _listed(compiled: bool, request: tuple[Any, ...], *arrays: Any) -> list[Array]:
+    return as_list(_fitted(compiled, Request(*request), *arrays))
 
 
-def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Results:
+def _fitted(compiled: bool, request: Request, X: Any, w: Any = None) -> Results:
     given = read_stack(X, w)
-    x, w, weights = given.x, given.weights, settings["feature_weight"]
-    if weights is not None:
-        weights = labelled.for_features(weights, given.labels, "feature_weight")
-    options = _options(settings, weights).for_data(is_complex(x))
+    x, w, output = given.x, given.weights, spec_of(given.x)
+    options = _options(request, given.labels).for_data(is_complex(x))
     whitening = Whitening.checked(
-        settings["whiten"], settings["whiten_eps"], settings["whiten_power"]
+        request.whiten, request.whiten_eps, request.whiten_power
     )
-    output = spec_of(x)
     job = Job(
         options=options,
         whitening=whitening,
         output=output,
-        scores=settings["scores"],
-        halves=settings.get("halves", True),
+        scores=request.scores,
+        halves=request.halves,
     )
     with output.exact():
         whole, (*stack, n, _) = matrix_of(x, -1, fitting=True, view=False), x.shape
@@ -180,7 +204,11 @@ def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Re
             w = output.accumulation.asarray(w)
         if w is None or not whole.n:
             check_enough(n if whole.n else 0, n, options.ddof)
-        traced = traced or any(v is not None and output.is_traced(v) for v in (x, w))
+        # Under JAX's `grad` alone, the values can be read once they are detached.
+        detached = (
+            output.detach(v) for v in (x, w) if v is not None and output.is_traced(v)
+        )
+        traced = compiled or any(map(output.is_traced, detached))
         if stack or traced:
             if not isinstance(options.n_components, int | None):
                 raise ValueError(
@@ -191,16 +219,20 @@ def _fitted(traced: bool, settings: dict[str, Any], X: Any, w: Any = None) -> Re
             known_count(options, RowCounts.unweighted(n), whole.d)
         if traced:
             output.check_traceable()
-            return _as_given(fit_traced(x, w, job), options)
-        require_results(x, job, settings.get("copies", 1))
-        try:
-            fit = fit_eagerly(x, w, job)
-        except ValueError as error:
-            # This names the row in the whole stack.
-            raise _bad_value(whole, w, job) or error from None
-        results = _as_given(fit.results, options)
-        warn_of_silence(fit.n_silent // options.parts, results["components"].shape[-2])
-        return results
+            fit = fit_traced(output.as_real(x) if options.is_complex else x, w, job)
+        else:
+            require_results(x, job, request.copies)
+            try:
+                outcome = fit_eagerly(x, w, job)
+            except ValueError as error:
+                # This names the row in the whole stack.
+                raise _bad_value(whole, w, job) or error from None
+            fit = outcome.fitted
+            warn_of_silence(outcome.n_silent // options.parts, fit.n_components)
+        if request.scores:
+            return public_results(fit)
+        usual = usually_spans(request, n, fit.n_components, fit.n_features)
+        return results_of(fit, whitening, usual)
 
 
 def _bad_value(rows: DataMatrix, w: Array | None, job: Job) -> ValueError | None:
@@ -217,13 +249,9 @@ def _bad_value(rows: DataMatrix, w: Array | None, job: Job) -> ValueError | None
     )
 
 
-def _as_given(results: Results, options: Options) -> Results:
-    results = complex_form(results) if options.is_complex else results
-    return {name: spec_of(y).contiguous(y) for name, y in results.items()}
-
-
-def _options(settings: dict[str, Any], weights: Any) -> Options:
-    if weights is not None:
+def _options(request: Request, labels: Labels | None) -> Options:
+    if (weights := request.feature_weight) is not None:
+        weights = labelled.for_features(weights, labels, "feature_weight")
         library = library_of(weights)
         if library.is_traced(weights) or library.tracks_gradient(weights):
             raise TypeError(
@@ -231,10 +259,5 @@ def _options(settings: dict[str, Any], weights: Any) -> Options:
                 "Pass it as a list, or multiply X by its square root yourself."
             )
         weights = weights_of(weights)
-    return Options.checked(
-        settings["n_components"],
-        settings["center"],
-        settings["standardize"],
-        settings["ddof"],
-        feature_weight=weights,
-    )
+    asked = request.n_components, request.center, request.standardize, request.ddof
+    return Options.checked(*asked, feature_weight=weights)

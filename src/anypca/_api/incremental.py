@@ -10,15 +10,12 @@ from threading import RLock
 from typing import Any, Literal, Self, cast
 from weakref import WeakKeyDictionary
 
-from .._axes import Axis
-from .._backends import ArraySpec, is_complex, memory
+from .._backends import Array, ArraySpec, is_complex, memory
 from .._core.accuracy import PROMISES
-from .._core.model import Model
 from .._data.matrix import ProgressBar
 from .._docs import documented
 from .._errors import NotFittedError, check_enough, check_width
-from .._fit.move import host_spectrum
-from .._fit.project import check_whitening
+from .._fit.stream.fading import faded_weights
 from .._fit.stream.pieces import with_pieces
 from .._fit.stream.solving import error_bound
 from .._fit.stream.state import Stream, start
@@ -27,7 +24,10 @@ from .._inputs import Input, Sequences, batches_of, features_of
 from .._interop.sources import source_of
 from .._io import records
 from .._labels import Labels, fuller
+from .._model.apply import check_whitening
+from .._model.model import Model
 from .._options import Count, Options, Whiten, amount, count, product_bits
+from .._shapes import Axis
 from .attributes import fitted
 from .batch import PCA
 from .estimator import Estimator
@@ -301,7 +301,7 @@ class IncrementalPCA(Estimator):
         """An upper bound on the absolute error of each explained variance."""
         model, stream = self._model(), self._settled()
         if stream.is_final:
-            first = float(host_spectrum(model).variances[0])
+            first = float(model.spectrum.variances[0])
             return PROMISES[model.spec.bits].tolerance * first
         with stream.output.exact():
             return error_bound(stream.moments(), model)
@@ -465,6 +465,12 @@ class IncrementalPCA(Estimator):
         except ValueError as error:
             raise NotFittedError(f"The stream cannot be solved yet. {error}") from None
         return stream.model(options)
+
+    def _weights_in_fit(self, w: Array | None, n: int) -> Array | None:
+        if not self.half_life:
+            return w
+        spec = self._model().spec.accumulation
+        return faded_weights(spec, spec.ones(n) if w is None else w, self.half_life)
 
     def _with_model(self, model: Model) -> Stream:
         stream = replace(self._settled())

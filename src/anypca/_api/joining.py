@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from .._axes import Axis, among_themselves
 from .._fit.stream.state import Stream
 from .._labels import match
 from .._options import Options
+from .._shapes import Axis, among_themselves
 
 Description = dict[str, Any]
 

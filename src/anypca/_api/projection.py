@@ -2,21 +2,20 @@
 
 from typing import Any, NamedTuple, cast, overload
 
-from .._backends import Array, ArrayT, NDArray, is_complex, spec_like, spec_of
-from .._core.components import spans_all_rows
-from .._core.model import Model
+from .._backends import Array, ArrayT, NDArray, spec_like, spec_of
 from .._docs import documented
-from .._fit.stack.results import Results, complex_form, projection_arrays, real_form
 from .._inputs import is_array, read_stack
 from .._interop import labelled
 from .._io.labels import from_text, to_text
 from .._labels import Labels
+from .._model.axes import Axes
+from .._model.model import Model, fitted_of
 from .._options import Count, Whiten, component_indices, flag
-from .frozen import applying, models, state
-from .frozen.state import Settings, Stored
-from .function import fitted
+from . import frozen
+from .function import Request, fitted, usually_spans
+from .results import Results, Settings, Stored, axes_of, from_list, results_of
 
-_PUBLIC = "components", "variances", "ratios", "mean"
+_DETAILS = Results._fields[Results._fields.index("scores") + 1 :]
 
 
 @documented
@@ -85,34 +84,28 @@ class Projection(NamedTuple):
         ------
         $stack_errors
         """
-        settings = {
-            "n_components": n_components, "center": center, "standardize": standardize,
-            "ddof": ddof, "feature_weight": feature_weight, "whiten": whiten,
-            "whiten_eps": whiten_eps, "whiten_power": whiten_power, "scores": False,
-        }  # fmt: skip
         labels = None
         if not is_array(X):  # a compiler is spared the reader
             given = read_stack(X, sample_weight)
             X, sample_weight, labels = given.x, given.weights, given.labels
-            settings["feature_weight"] = labelled.for_features(
+            feature_weight = labelled.for_features(
                 feature_weight, labels, "feature_weight"
             )
-        arrays = fitted(X, sample_weight, settings)
-        usual = False
-        if "spans_rows" in arrays:
-            spans_rows, (k, d) = (
-                arrays.pop("spans_rows"),
-                arrays["components"].shape[-2:],
-            )
-            n = k if n_components is None else X.shape[-2]
-            usual = bool(spans_all_rows(k=k, dimension=d, n_samples=n, discarded=0))
-            if sample_weight is not None and whiten_eps:
-                floor = arrays["noise_floor"]
-                arrays["noise_floor"] = state.with_exceptions(
-                    (usual,), floor, spans_rows
-                )
+        request = Request(
+            n_components=n_components,
+            whiten=whiten,
+            whiten_eps=whiten_eps,
+            whiten_power=whiten_power,
+            center=center,
+            standardize=standardize,
+            ddof=ddof,
+            feature_weight=feature_weight,
+            scores=False,
+        )
+        results = fitted(X, sample_weight, request)
+        usual = usually_spans(request, X.shape[-2], *results.components.shape[-2:])
         stored = whiten, whiten_eps, whiten_power, usual, None
-        return _packed(arrays, stored, _as_text(labels))
+        return _packed(results, stored, _as_text(labels))
 
     @overload
     def transform(self, X: NDArray) -> NDArray: ...
@@ -197,11 +190,13 @@ class Projection(NamedTuple):
         TypeError
             If `components` is a traced array, as it decides the shape of the result.
         """
-        indices = component_indices(
-            labelled.for_components(components), self.components.shape[-2]
+        k, stored = self.components.shape[-2], _stored(self)
+        indices = component_indices(labelled.for_components(components), k)
+        usual = stored[3] and len(indices) == k
+        arrays = frozen.selected((stored, indices, usual), self.mean, _listed(self))
+        return _packed(
+            from_list(arrays), (*stored[:3], usual, stored[4]), _labels_of(self)
         )
-        arrays, stored = state.selected(*_unpacked(self), indices)
-        return _packed(arrays, stored, _labels_of(self))
 
     @documented
     def affine(self) -> tuple[Array, Array]:
@@ -214,8 +209,7 @@ class Projection(NamedTuple):
         For a stack of fits, `A` has the shape (..., n_features, n_components) and `b`
         has the shape (..., 1, n_components).
         """
-        arrays, settings = _unpacked(self)
-        matrix, bias = applying.folded(settings, self.mean, arrays)
+        matrix, bias = frozen.folded(_stored(self), self.components, _listed(self))
         return matrix, bias
 
     @documented
@@ -224,50 +218,31 @@ class Projection(NamedTuple):
 
         $to
         """
-        arrays, settings = _unpacked(self)
-        own, arrays = spec_of(self.mean), real_form(arrays)
-        spec = spec_like(like).with_bits(own.bits)
-        with spec.exact():
-            moved = {name: spec.copy(x) for name, x in arrays.items()}
-            if spec.bits < own.bits:  # keep the digits that the mean loses
-                lost = arrays["mean"] - own.asarray(moved["mean"]) + arrays["mean_lo"]
-                moved["mean_lo"] = spec.copy(lost)
-        moved = complex_form(moved) if is_complex(self.components) else moved
-        return _packed(moved, settings, _labels_of(self))
+        results = frozen.moved(_stored(self), _listed(self), spec_like(like))
+        return _packed(results, _stored(self), _labels_of(self))
 
 
 Projection.__module__ = "anypca"  # the name that pickles record
 
 
 def of_model(model: Model, settings: Settings, labels: Labels | None) -> Projection:
-    spec = model.spec
-    with spec.exact():
-        arrays = projection_arrays(model.axes, model.ratios, settings.whitening)
-        arrays = {name: spec.copy(x) for name, x in arrays.items()}
-    arrays = complex_form(arrays) if model.is_complex else arrays
-    return _packed(arrays, settings.stored(), _as_text(labels))
+    with model.spec.exact():
+        copy = fitted_of(model).to(model.spec)
+        results = results_of(copy, settings.whitening, settings.spans_rows)
+    return _packed(results, settings.stored(), _as_text(labels))
 
 
-def to_model(projection: Projection) -> tuple[Model, Settings]:
-    """Return a single projection as a model, without its gradients."""
-    arrays, stored = _unpacked(projection)
-    if projection.components.ndim > 2:
-        raise ValueError(
-            f"This Projection is a stack, with components of shape "
-            f"{tuple(projection.components.shape)}. Pass one that was fitted to a single "
-            "matrix."
-        )
-    spec, settings = spec_of(projection.components), Settings.of(stored)
-    arrays = {name: spec.detach(x) for name, x in arrays.items()}
-    return models.model_of(arrays, settings), settings
+def opened(projection: Projection) -> tuple[Axes, Settings]:
+    settings = Settings.of(_stored(projection))
+    with spec_of(projection.components).exact():
+        return axes_of(from_list(_listed(projection)), settings), settings
 
 
-def applied(projection: Projection, X: Any, task: applying.Task) -> Array:
-    arrays, stored = _unpacked(projection)
+def applied(projection: Projection, X: Any, task: frozen.Task) -> Array:
     # A compiler is spared the labels, as its input has none.
     is_labelled = "labels" in projection.details and not is_array(X)
     labels = _labels_of(projection) if is_labelled else None
-    return applying.applied((stored, task, labels), X, arrays)
+    return frozen.applied((_stored(projection), task, labels), X, _listed(projection))
 
 
 def feature_labels(projection: Projection) -> Labels | None:
@@ -284,29 +259,28 @@ def _labels_of(projection: Projection) -> str | None:
     return cast(str | None, text)
 
 
-def _packed(arrays: Results, settings: Stored, labels: str | None) -> Projection:
-    details = {name: arrays[name] for name in sorted(arrays) if name not in _PUBLIC}
+def _packed(results: Results, settings: Stored, labels: str | None) -> Projection:
+    named = zip(_DETAILS, results[-len(_DETAILS) :], strict=True)
+    details = {name: x for name, x in named if x is not None}
     # As a key with no leaf, the options are static to every tracer.
     details["settings"] = {settings: ()}
     if labels is not None:
         details["labels"] = {labels: ()}
     return Projection(
-        components=arrays["components"],
-        explained_variance=arrays["variances"],
-        explained_variance_ratio=arrays["ratios"],
-        mean=arrays["mean"],
+        components=results.components,
+        explained_variance=results.variances,
+        explained_variance_ratio=results.ratios,
+        mean=results.mean,
         details=details,
     )
 
 
-def _unpacked(projection: Projection) -> tuple[Results, Stored]:
-    arrays = {
-        "components": projection.components,
-        "variances": projection.explained_variance,
-        "ratios": projection.explained_variance_ratio,
-        "mean": projection.mean,
-        **projection.details,
-    }
-    (settings,) = arrays.pop("settings")
-    arrays.pop("labels", None)
-    return arrays, settings
+def _stored(projection: Projection) -> Stored:
+    (settings,) = projection.details["settings"]
+    return cast(Stored, settings)
+
+
+def _listed(projection: Projection) -> list[Array]:
+    """Return the arrays as `as_list` does."""
+    details = [projection.details.get(name, []) for name in _DETAILS]
+    return [*projection[:4], [], *details]

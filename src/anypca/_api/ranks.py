@@ -15,7 +15,6 @@ from typing import TypeAlias
 import torch
 import torch.distributed as dist
 
-from .._axes import Axis
 from .._backends import HOST, ArraySpec, Precision, TorchSpec, spec_of
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch
@@ -24,6 +23,7 @@ from .._fit.stream import origins
 from .._fit.stream.origins import Origins
 from .._fit.stream.state import Stream, start
 from .._labels import fuller
+from .._shapes import Axis
 from .joining import Description, check_match
 
 Group: TypeAlias = "dist.ProcessGroup | None"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._axes import Axis, Shape, check_feature_shape, feature_positions, last_axes
 from .._backends import Array, is_complex, is_dask, spec_of
 from .._data import DataMatrix, matrix_of
 from .._errors import check_width
@@ -14,6 +13,7 @@ from .._inputs import Input
 from .._interop import dask
 from .._interop.stores import Store, is_store
 from .._options import Names
+from .._shapes import Axis, Shape, check_feature_shape, feature_positions, last_axes
 
 # From this size on, a CPU tensor gains more from NumPy's threads than the switch costs.
 _VIEWED = 2**22
@@ -58,7 +58,8 @@ def over_rows(
         )
     if is_store(x):
         store = Store(x, source, None, fitting=False)
-        return store.map(partial(over_rows, how, axis, names), target)
+        each = partial(over_rows, how, axis, names, view=view)
+        return store.map(each, target, n_axes)
     # Counted from the end, as a stack of fits adds axes at the front.
     target = tuple(at - n_axes for at in target)
     if is_dask(x):
@@ -72,6 +73,7 @@ def over_rows(
         data = data.for_products(width if how.only_projects else None)
         y = how.function(data)
         y = y if data.spec.single is spec.single else spec.from_numpy(y)
+        spec = spec_of(y)  # a fit with derivatives gives results in its own library
         y = spec.as_complex(y) if how.is_complex and width else y
         return spec.contiguous(_placed(spec.xp, y, how.gives, target))
 

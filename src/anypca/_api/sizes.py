@@ -12,7 +12,7 @@ from .._backends import (
     spec_of,
     type_name,
 )
-from .._fit.stack.results import Job
+from .._fit.traced import Job
 from .._interop import xarray
 from .._interop.stores import is_store
 
@@ -32,9 +32,6 @@ def require_results(x: Array, job: Job, copies: int) -> None:
         share = 0.5 if job.halves and type_name(x).endswith("float16") else 1
         each = parts * share * max(joined, copies)
         memory.require_result(spec, (*stack, n, width), _REMEDY, copies=each)
-    if spec.tracks_gradient(x) and not spec.is_sparse(x):
-        remedy = "Gradients hold the whole input, twice. Detach it, or pass fewer rows."
-        memory.require_result(spec.accumulation, x.shape, remedy, copies=2 * parts)
 
 
 def require_scores(X: Any, n_components: object) -> None:

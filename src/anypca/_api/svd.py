@@ -11,7 +11,7 @@ from .._core.components import with_null_directions
 from .._core.eigen import orthonormal
 from .._docs import documented
 from .._options import count
-from .function import SVDResult, fitted
+from .function import Request, SVDResult, fitted
 
 # Left vectors are nearly orthonormal from the start, which Cholesky needs, if their
 # singular values exceed the rounding error of the largest by this factor.
@@ -62,15 +62,11 @@ def svd(X: Any, k: int) -> SVDResult[Any]:
             f"k={k} is more than the {min(shape[-2:])} singular values of a matrix of "
             f"shape {tuple(shape[-2:])}."
         )
-    settings = {
-        "n_components": k, "center": False, "standardize": False, "ddof": 0,
-        "feature_weight": None, "whiten": False, "whiten_eps": 0.0, "whiten_power": 0.5,
-        "scores": True, "halves": False,
-        "copies": 3,  # the scores, the same at unit length, and the left vectors
-    }  # fmt: skip
-    results = fitted(X, None, settings)
-    left, values = _left_and_values((), results["scores"], results["variances"])
-    return SVDResult(U=left, S=values, Vh=results["components"])
+    # It holds the scores, the same at unit length, and the left vectors.
+    request = Request(n_components=k, center=False, ddof=0, halves=False, copies=3)
+    results = fitted(X, None, request)
+    left, values = _left_and_values((), results.scores, results.variances)
+    return SVDResult(U=left, S=values, Vh=results.components)
 
 
 @one_op

@@ -1,7 +1,7 @@
 """JAX."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from .hardware import Hardware
 from .lazy import lazy
-from .portable import Array, ArraySpec, NDArray, Unchanged, library_of
+from .portable import Array, ArraySpec, Rule, library_of
 
 
 def _jax() -> Any:
@@ -36,6 +36,28 @@ class JaxSpec(ArraySpec):
     def is_traced(x: Array) -> bool:
         return isinstance(x, _jax().core.Tracer)
 
+    may_have_derivative = is_traced
+
+    @staticmethod
+    def with_derivatives(
+        rule: Rule, values: list[Array], constants: list[Array], inputs: list[Array]
+    ) -> list[Array]:
+        jax = _jax()
+
+        def forward_mode(primals: Any, tangents: Any) -> Any:
+            values, constants = jax.lax.stop_gradient(primals[:2])
+
+            def results(inputs: list[Array]) -> list[Array]:
+                changes = (y - JaxSpec.detach(y) for y in rule(2, constants, inputs))
+                both = zip(values, changes, strict=True)
+                return [x + change.astype(x.dtype) for x, change in both]
+
+            return jax.jvp(results, primals[2:], tangents[2:])
+
+        attached = jax.custom_jvp(lambda values, *_: values)
+        attached.defjvp(forward_mode)
+        return list(attached(values, constants, inputs))
+
     @staticmethod
     def detach(x: Array) -> Array:
         return _jax().lax.stop_gradient(x) if JaxSpec.is_traced(x) else x
@@ -60,6 +82,34 @@ class JaxSpec(ArraySpec):
         with super().exact(), _jax().default_matmul_precision("highest"):
             yield
 
+    def with_float64(
+        self, function: Callable[..., dict[str, Array]], *arrays: Array
+    ) -> dict[str, Array]:
+        jax = _jax()
+        if self.accumulation.bits == 64 or jax.default_backend() not in ("cpu", "gpu"):
+            return function(*arrays)
+
+        def widened(*arrays: Array) -> dict[str, Array]:
+            with jax.enable_x64(True), self.exact():
+                return function(*arrays)
+
+        if not any(map(self.is_traced, arrays)):
+            return widened(*arrays)
+        # JAX would round to float32 if it later mapped or ran the recorded operations one
+        # by one. So they are compiled together, and `vmap` records them again for a stack.
+        sealed = jax.custom_batching.custom_vmap(jax.jit(widened))
+
+        @sealed.def_vmap  # type: ignore[untyped-decorator]
+        def _(size: int, is_mapped: list[bool], *arrays: Array) -> Any:
+            stacks = (
+                x if has_axis else self.xp.broadcast_to(x, (size, *x.shape))
+                for x, has_axis in zip(arrays, is_mapped, strict=True)
+            )
+            results = self.with_float64(function, *stacks)
+            return results, dict.fromkeys(results, True)
+
+        return dict(sealed(*arrays))
+
     def asarray(self, x: Array) -> Array:
         # A tracer has no device: it goes wherever the computation does.
         if library_of(x) is JaxSpec and (self.device is None or self.is_traced(x)):
@@ -77,8 +127,16 @@ class JaxSpec(ArraySpec):
         viewable = whole and self.hardware.on_host and x.dtype.name in kinds
         return np.asarray(x) if viewable else self.detach(x)
 
-    def watch(self, matrix: Array, at: NDArray, vectors: list[Array]) -> Unchanged:
-        return lambda _: True  # JAX arrays are immutable
+    # JAX compiles a traced function outside `with_float64`, where 64-bit indices are an
+    # error. So these two use none.
+
+    def first_where(self, x: Array, mask: Array) -> Array:
+        is_first = mask & (self.xp.cumsum(mask, axis=-1, dtype="int32") == 1)
+        return self.xp.where(is_first, x, 0).sum(-1, x.dtype, keepdims=True)
+
+    def descending_eigh(self, matrix: Array) -> tuple[Array, Array]:
+        values, vectors = self.eigh(matrix)
+        return self.xp.flip(values, axis=-1), self.xp.flip(vectors.mT, axis=-2)
 
     def true_indices(self, mask: Array) -> Array:
         # JAX's `nonzero` refuses an array on a mesh with explicit axes.

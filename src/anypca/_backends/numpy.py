@@ -7,15 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from .hardware import Hardware
-from .portable import (
-    Array,
-    ArraySpec,
-    NDArray,
-    Unchanged,
-    ViewsComplex,
-    library_of,
-    unchanged,
-)
+from .portable import Array, ArraySpec, ViewsComplex, library_of
 from .sums import Buffer
 
 # NumPy starts an inner loop for each row, which is slow for short rows. With 8 columns,
@@ -94,16 +86,6 @@ class NumPySpec(ViewsComplex, ArraySpec):
 
     def probe(self, y: Array) -> Array:
         return np.vdot(y, y) if y.dtype == self.dtype else super().probe(y)
-
-    def watch(self, matrix: Array, at: NDArray, vectors: list[Array]) -> Unchanged:
-        # Copying the first row whole is 8 times faster than taking its entries.
-        later = at[at >= matrix.shape[1]]
-
-        def stamp(matrix: Array) -> object:
-            parts = matrix[0], matrix.take(later), *vectors
-            return list(map(np.ndarray.tobytes, parts))
-
-        return unchanged(stamp, matrix)
 
     def for_checkpoint(self, x: Array) -> Array:
         return x.copy().view(_Checkpointable)

@@ -25,7 +25,8 @@ Array: TypeAlias = Any
 # a NumPy array may change.
 ArrayT = TypeVar("ArrayT", bound=_Exchangeable)
 NDArray: TypeAlias = np.ndarray[Any, Any]
-Unchanged: TypeAlias = Callable[[Array], bool]
+# Takes the highest order of derivative that is needed, some constants, and some inputs.
+Rule: TypeAlias = Callable[[int, list[Array], list[Array]], list[Array]]
 # The bits of a float32 that TF32 keeps: the sign, the exponent and ten more.
 TF32_MASK = -(2**13)
 
@@ -89,6 +90,21 @@ class ArraySpec:
         return False
 
     @staticmethod
+    def may_have_derivative(x: Array) -> bool:
+        """Say whether `x` tracks a gradient, or is a tracer that may come to."""
+        return False
+
+    @staticmethod
+    def with_derivatives(
+        rule: Rule, values: list[Array], constants: list[Array], inputs: list[Array]
+    ) -> list[Array]:
+        """Return `values`, with the derivatives that the rule's results have in `inputs`.
+
+        A library runs the rule only once a derivative is asked for, if it can.
+        """
+        return values
+
+    @staticmethod
     def detach(x: Array) -> Array:
         return x
 
@@ -145,6 +161,15 @@ class ArraySpec:
         NumPy's error state may be left unchanged.
         """
         return np.errstate(all="ignore")  # callers check the results for overflow
+
+    def with_float64(
+        self, function: Callable[..., dict[str, Array]], *arrays: Array
+    ) -> dict[str, Array]:
+        """Call a function of stacks with float64, if only a setting denies that type.
+
+        Neither the arrays nor the results may be float64, or have derivatives.
+        """
+        return function(*arrays)
 
     # Making and moving arrays.
 
@@ -233,22 +258,6 @@ class ArraySpec:
     def checksum(self, x: Array) -> int:
         """Return a number that changes with the entries of `x`."""
         return zlib.crc32(np.ascontiguousarray(self.to_numpy(x)).data)
-
-    def watch(self, matrix: Array, at: NDArray, vectors: list[Array]) -> Unchanged:
-        """Return a function that tells whether these arrays still hold the same values.
-
-        It reads the vectors whole, and the flat positions `at` of the matrix. It is given
-        the matrix at each call, so that it does not keep the matrix alive.
-        """
-        xp = self.xp
-
-        def stamp(matrix: Array) -> list[bytes]:
-            with self.exact():
-                positions = xp.asarray(at, device=self.device)
-                entries = xp.take(xp.reshape(matrix, (-1,)), positions)
-                return [self.to_numpy(x).tobytes() for x in (entries, *vectors)]
-
-        return unchanged(stamp, matrix)
 
     def for_checkpoint(self, x: Array) -> Array:
         """Return a copy for a `state_dict` of an array on this device or on the host."""
@@ -382,12 +391,6 @@ class ViewsComplex:
 
 
 _LIBRARIES: dict[type, type[ArraySpec]] = {}
-
-
-def unchanged(stamp: Callable[[Array], object], matrix: Array) -> Unchanged:
-    """Return a function that tells whether the stamp of a matrix is what it is now."""
-    before = stamp(matrix)
-    return lambda again: stamp(again) == before
 
 
 def library_of(x: object) -> type[ArraySpec]:

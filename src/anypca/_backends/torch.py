@@ -1,5 +1,6 @@
 """PyTorch."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,16 +9,10 @@ from typing import Any
 
 import array_api_compat as compat
 
+from .arrays import spec_of
 from .hardware import Hardware, MatmulType, amd, nvidia
 from .lazy import lazy
-from .portable import (
-    Array,
-    ArraySpec,
-    NDArray,
-    Unchanged,
-    library_of,
-    unchanged,
-)
+from .portable import Array, ArraySpec, Rule, library_of
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
 from .tracing import tracing_anypca_needs_torch_2_9
@@ -56,12 +51,25 @@ class TorchSpec(ArraySpec):
     def is_traced(x: Array) -> bool:
         if type(x).__name__ in ("FakeTensor", "FunctionalTensor") or x.is_meta:
             return True
-        return bool(_torch()._C._functorch.is_functorch_wrapped_tensor(x))
+        return _is_wrapped(x)
 
     @staticmethod
     def tracks_gradient(x: Array) -> bool:
-        dual = _torch().autograd.forward_ad.unpack_dual
-        return bool(x.requires_grad) or dual(x).tangent is not None
+        return bool(x.requires_grad) or _has_tangent(x)
+
+    @staticmethod
+    def may_have_derivative(x: Array) -> bool:
+        # A tensor inside `vmap` does not show the gradient of the one that it wraps.
+        return TorchSpec.tracks_gradient(x) or _is_wrapped(x)
+
+    @staticmethod
+    def with_derivatives(
+        rule: Rule, values: list[Array], constants: list[Array], inputs: list[Array]
+    ) -> list[Array]:
+        if not any(TorchSpec.is_traced(x) or _has_tangent(x) for x in inputs):
+            return list(_deferred().apply(lambda: (rule, values, constants), *inputs))
+        both = zip(values, rule(2, constants, inputs), strict=True)
+        return [x + (y - y.detach()).to(x.dtype) for x, y in both]
 
     @staticmethod
     def detach(x: Array) -> Array:
@@ -181,28 +189,6 @@ class TorchSpec(ArraySpec):
         y = y.detach() if y.requires_grad else y
         return (y.sum() if y.itemsize > 2 else super().probe(y)).item()
 
-    def watch(self, matrix: Array, at: NDArray, vectors: list[Array]) -> Unchanged:
-        has_versions = not any(x.is_inference() for x in (matrix, *vectors))
-
-        def stamp(matrix: Array) -> object:
-            arrays = matrix, *vectors
-            return [
-                (x.data_ptr(), x.requires_grad, has_versions and x._version)
-                for x in arrays
-            ]
-
-        same_tensors = unchanged(stamp, matrix)
-        if self.kind == "cpu" and all(map(_known_to_numpy, (matrix, *vectors))):
-            # A version misses writes through `.data`, so the values are read too. These
-            # views are valid while the addresses stay the same, which is checked first.
-            view, *views = (x.numpy(force=True) for x in (matrix, *vectors))
-            same_views = self.host.watch(view, at, views)
-            return lambda again: same_tensors(again) and same_views(view)
-        if has_versions:  # reading the values would make a GPU wait
-            return same_tensors
-        same_values = super().watch(matrix, at, vectors)
-        return lambda again: same_tensors(again) and same_values(again)
-
     def for_checkpoint(self, x: Array) -> Array:
         # `torch.load` refuses NumPy arrays, and a fit on MPS keeps its float64 moments in
         # NumPy.
@@ -232,8 +218,7 @@ class TorchSpec(ArraySpec):
 
     def eigh(self, matrix: Array) -> Array:
         # `vmap` hides its matrices from the shape, but a function's own rule sees them.
-        is_wrapped = _torch()._C._functorch.is_functorch_wrapped_tensor
-        if self.hardware.eighs_at_once and is_wrapped(matrix):
+        if self.hardware.eighs_at_once and _is_wrapped(matrix):
             return _mapped_eigh().apply(matrix, self)
         return super().eigh(matrix)
 
@@ -271,6 +256,54 @@ class TorchSpec(ArraySpec):
     def column_sums(self, columns: Array, entries: Array, width: int) -> Array:
         # Unlike a weighted bincount, this has a deterministic form on CUDA.
         return self.zeros(width).index_add_(0, columns, entries)
+
+
+def _is_wrapped(x: Array) -> bool:
+    return bool(_torch()._C._functorch.is_functorch_wrapped_tensor(x))
+
+
+def _has_tangent(x: Array) -> bool:
+    return _torch().autograd.forward_ad.unpack_dual(x).tangent is not None
+
+
+@cache
+def _deferred() -> Any:
+    """Return the function that runs a `Rule` in the backward pass, and not before."""
+    torch = _torch()
+
+    class Deferred(torch.autograd.Function):  # type: ignore[misc,name-defined]
+        @staticmethod
+        def forward(context: Any, given: Any, *inputs: Array) -> tuple[Array, ...]:
+            context.rule, values, constants = given()
+            # Users may write to the results, which share their memory with the constants.
+            context.save_for_backward(*inputs, *(x.clone() for x in constants))
+            context.set_materialize_grads(False)
+            return tuple(x.detach() for x in values)
+
+        @staticmethod
+        def backward(context: Any, *grads: Array) -> tuple[Array, ...]:
+            needed, saved = context.needs_input_grad[1:], context.saved_tensors
+            is_nested, count = torch.is_grad_enabled(), len(needed)
+            with torch.enable_grad():
+                # A view keeps one input's gradient apart from another that it depends on.
+                inputs = [x.view_as(x) for x in saved[:count]]
+                results = context.rule(1 + is_nested, list(saved[count:]), inputs)
+            both = zip(results, grads, strict=True)
+            used = [(y, g) for y, g in both if g is not None and y.requires_grad]
+            if not used:
+                return (None,) * (1 + count)
+            with spec_of(inputs[0]).exact():
+                found = torch.autograd.grad(
+                    [y for y, _ in used],
+                    list(itertools.compress(inputs, needed)),
+                    [g.to(y.dtype) for y, g in used],
+                    create_graph=is_nested,
+                    allow_unused=True,
+                )
+            each = iter(found)
+            return None, *(next(each) if is_needed else None for is_needed in needed)
+
+    return Deferred
 
 
 @cache

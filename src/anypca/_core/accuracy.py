@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from .._backends import Array, ArraySpec
-from .eigen import Eigen, safe_divisor
+from .eigen import Eigen, eigenpairs, safe_divisor, unit_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,3 +157,26 @@ def may_break_promise(values: Array, errors: Array, bits: int) -> Array:
     promise = PROMISES[bits]
     smallest = max(promise.smallest_variance, _ONE_PASS_NOISE) * values[..., :1]
     return (errors > promise.tolerance * values) & (values + errors > smallest)
+
+
+def eigenpairs_with_errors(
+    spec: ArraySpec, matrix: Array, eps: float
+) -> tuple[Eigen, Array]:
+    """Decompose a matrix whose products had precision `eps`."""
+    eigen = eigenpairs(spec, matrix)
+    errors = product_errors(spec, matrix, eigen, eps) + eigh_error(spec, eigen.values)
+    return eigen, errors
+
+
+def eigenpairs_of_rows(spec: ArraySpec, z: Array) -> tuple[Eigen, Array]:
+    """Return the eigenpairs of `z.mT @ z` and their errors, by the smaller product."""
+    is_tall = z.shape[-2] >= z.shape[-1]
+    matrix = z.mT @ z if is_tall else z @ z.mT
+    # A tracer cannot be moved to the host.
+    float64 = spec if spec.is_traced(z) else spec.factorization
+    eigen, errors = eigenpairs_with_errors(float64, float64.asarray(matrix), spec.eps)
+    vectors = spec.asarray(eigen.vectors)
+    vectors = vectors if is_tall else unit_rows(spec, vectors @ z)
+    return Eigen(values=spec.asarray(eigen.values), vectors=vectors), spec.asarray(
+        errors
+    )

@@ -1,8 +1,8 @@
 """Input as a `DataMatrix`: one file for each way of holding it."""
 
-from .._axes import Axis, feature_positions, last_axes
 from .._backends import Array, is_complex, spec_of
 from .._options import Names
+from .._shapes import Axis, feature_positions, last_axes
 from .dense import Dense
 from .joined import joined
 from .matrix import DataMatrix

@@ -2,9 +2,9 @@
 
 import math
 
-from .._axes import last_axes
 from .._backends import Array, ArraySpec
 from .._options import Names
+from .._shapes import last_axes
 from .dense import Dense, flat_slice
 from .matrix import DataMatrix
 

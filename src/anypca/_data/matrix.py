@@ -440,21 +440,16 @@ class DataMatrix:
         tf32 = spec.hardware.slow_float64 and spec.for_products() is not spec
 
         def part(data: Self, span: slice, buffer: Buffer | None, out: Array) -> Array:
-            x = data.read(span)
-            x = spec.asarray(x) if shift is None else x
-            return apply(spec, steps, x, buffer, out, under_tf32=tf32)
+            return apply(spec, steps, data.read(span), buffer, out, under_tf32=tf32)
 
-        cheap = shift is None and len(steps) == 1 and not tf32
+        cheap = shift is None and len(steps) == 1 and not tf32 and last.factors is None
         return self.map(part, last.matrix.shape[-1], cheap=cheap)
 
     def map_spans(self, cheap: bool) -> list[slice]:
         """Cut the rows for `map`, or return no spans if they are best taken at once."""
         # The gradient of each slice would be as large as the whole input.
-        return (
-            []
-            if self.spec.tracks_gradient(self.x)
-            else self.spans(least=_PROJECTION_LINES)
-        )
+        is_whole = self.spec.may_have_derivative(self.x)
+        return [] if is_whole else self.spans(least=_PROJECTION_LINES)
 
     def map(
         self, part: Part, width: int | None, *, cheap: bool = False, halves: bool = True

@@ -4,8 +4,8 @@ from .._backends import ArraySpec, threads
 from .._core.scaling import column_scaling
 from .._errors import ExplainedFailures
 from .._options import Options
+from .finish import Fit, finalize
 from .steps import fallbacks
-from .steps.finalize import Fit, finalize
 from .steps.moments import compute_moments
 from .steps.plan import Data, make_plan
 from .steps.problem import make_problem

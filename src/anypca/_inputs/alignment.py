@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._axes import Axis, feature_positions
 from .._backends import Array, as_array, spec_of
 from .._interop import frames, labelled, xarray
 from .._labels import Dimension, Labels, Order, match, overlap
+from .._shapes import Axis, feature_positions
 from .given import shape_of
 
 _ITEM = "an item of X"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._axes import Axis
 from .._backends import TorchSpec, is_packed, type_name
 from .._interop import frames
+from .._shapes import Axis
 from . import columns
 from .given import shape_of
 from .items import Sequences

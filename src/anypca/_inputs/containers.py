@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._axes import Axis
 from .._backends import ArraySpec, is_dtensor, is_packed, library_of
 from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
+from .._shapes import Axis
 from . import columns, items, tensors
 from .given import Input, Mode, shape_of
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Literal
 
-from .._axes import Axis
 from .._backends import (
     HOST,
     Array,
@@ -13,11 +13,13 @@ from .._backends import (
     as_array,
     is_dtensor,
     is_packed,
+    library_of,
     spec_of,
 )
 from .._data import DataMatrix, matrix_of
 from .._data.parts import Parts
 from .._labels import Labels
+from .._shapes import Axis
 
 # What the input is read for. In a "stack", the leading axes hold separate matrices.
 Mode = Literal["fit", "apply", "stack"]
@@ -86,3 +88,10 @@ def flat_values(y: Any) -> Array:
         return y
     xp = spec_of(as_array(y[0])).xp
     return xp.concat([xp.reshape(as_array(each), (-1,)) for each in y])
+
+
+def has_derivative(X: Any) -> bool:
+    """Say whether an array, or any array in nested lists, may have a derivative."""
+    if isinstance(X, list | tuple):
+        return bool(X) and not isinstance(X[0], Number) and any(map(has_derivative, X))
+    return library_of(X).may_have_derivative(X)

@@ -10,7 +10,6 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
-from .._axes import Axis, Shape, feature_positions
 from .._backends import (
     HOST,
     Array,
@@ -24,6 +23,7 @@ from .._backends import (
 from .._data.parts import Parts, joined_if_small
 from .._interop import frames
 from .._labels import Labels
+from .._shapes import Axis, Shape, feature_positions
 from .alignment import aligned
 from .given import Input, Mode, flat_values, shape_of
 

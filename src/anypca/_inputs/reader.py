@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._axes import Axis, among_themselves, check_feature_shape, feature_positions
 from .._backends import HOST, Array, TorchSpec, as_array, is_dask, is_dtensor, spec_of
 from .._data.parts import Parts
 from .._data.weights import check_shape
 from .._interop import frames, labelled, xarray
 from .._interop.stores import in_memory
 from .._labels import Dimension, Labels, match
+from .._shapes import Axis, among_themselves, check_feature_shape, feature_positions
 from .alignment import weights_for
 from .containers import opened
 from .given import Input, flat_values, has_no_padding, shape_of

@@ -4,8 +4,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from .._axes import Axis, feature_positions
 from .._backends import Array, is_dtensor, is_packed
+from .._shapes import Axis, feature_positions
 from . import items
 from .given import Input, Mode
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axis, feature_positions, last_axes
 from .._backends import (
     HOST,
     Array,
@@ -22,6 +21,7 @@ from .._backends import (
 from .._data import DataMatrix, matrix_of
 from .._data.chunked import Result, Tick
 from .._errors import within
+from .._shapes import Axis, feature_positions, last_axes
 
 _FAN_IN = 4
 

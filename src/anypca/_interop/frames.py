@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axis
 from .._backends import Array, as_array, is_dask, to_numpy
 from .._data.parts import Parts, joined_if_small
 from .._labels import Labels, match
+from .._shapes import Axis
 from . import dask
 from .stores import is_store
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._axes import Axis, feature_positions
 from .._backends import HOST, Array, as_array, is_dtensor, spec_of
 from .._labels import Labels, match, overlap
+from .._shapes import Axis, feature_positions
 from . import dask, frames, xarray
 
 

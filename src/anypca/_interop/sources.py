@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._axes import Axis
 from .._backends import ArraySpec, is_dask, library_of
 from .._data.chunked import Source
 from .._data.parts import Parts
+from .._shapes import Axis
 from .dask import Graph
 from .stores import Store, is_store
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from .._axes import Axis, feature_positions
 from .._backends import (
     Array,
     as_array,
@@ -20,6 +19,7 @@ from .._data.blocks import cut
 from .._data.chunked import Result, Tick
 from .._data.weights import check_shape
 from .._errors import within
+from .._shapes import Axis, feature_positions
 from .transposed import Index, reader
 
 # A *piece*, which is read at once, is a whole number of the file's chunks and has about
@@ -116,17 +116,26 @@ class Store:
     def counted(self) -> "Store":
         return self
 
-    def map(self, function: Callable[[Array], Array], target: tuple[int, ...]) -> Array:
-        """Join a function's results, which have their features on the `target` axes."""
-        axes = range(self.sample_axis + len(target) + 1)
-        along, whole = [at for at in axes if at not in target][self.sample_axis], None
+    def map(
+        self, function: Callable[[Array], Array], target: tuple[int, ...], n_axes: int
+    ) -> Array:
+        """Join a function's results, which have their features on the `target` axes.
+
+        A stack of fits may put more axes in front of those `n_axes`.
+        """
+        along = [at for at in range(n_axes) if at not in target][self.sample_axis]
+        whole, parts = None, []
         for span in self.spans:
             with _counted_from(span):
                 y = function(self.read(span))
+            spec, axis = spec_of(y), along + y.ndim - n_axes
+            if not spec.mutable or spec.may_have_derivative(y):
+                parts.append(y)
+                continue
             if whole is None:
-                whole = _empty(y, along, self.spans[-1].stop)
-            whole[_along(along, span)] = y
-        return whole
+                whole = _empty(y, axis, self.spans[-1].stop)
+            whole[_along(axis, span)] = y
+        return spec.xp.concat(parts, axis=axis) if parts else whole
 
 
 def _empty(y: Array, axis: int, length: int) -> Array:

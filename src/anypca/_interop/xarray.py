@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axis, feature_positions, interleaved
 from .._backends import Array, as_array, is_dask, reshaped, to_numpy
 from .._labels import Coordinate, Dimension, Labels, match
 from .._labels.plain import plain, restored
+from .._shapes import Axis, feature_positions, interleaved
 from .stores import chunk_shape, is_store
 from .transposed import Index, reader
 

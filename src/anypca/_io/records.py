@@ -10,11 +10,12 @@ from typing import Any
 
 from .._backends import HOST, Array, Precision, library_of, spec_of
 from .._backends.tracing import outside_trace
-from .._core.model import Discarded, Model
+from .._core.components import spans_all_rows
 from .._core.moments import Moments, RowCounts
 from .._core.sketch import Sketch, anonymous
 from .._fit.stream import origins
 from .._fit.stream.state import Stream
+from .._model.model import Discarded, Model
 from .._options import Names, Options, product_bits
 from . import labels
 
@@ -113,7 +114,16 @@ def _to_solution(header: Header, arrays: Arrays, names: Names | None) -> Model:
     totals = HOST.ones(1) * parts.pop("total")
     later["selection"] = tuple(later["selection"] or ())
     later["is_complex"] = _parts(header) > 1
-    return Model(**parts, **later, names=names, totals=totals, discarded=discarded)
+    model = Model(**parts, **later, names=names, totals=totals, discarded=discarded)
+    if not spans_all_rows(
+        k=model.n_components,
+        dimension=model.dimension // model.parts,
+        n_samples=model.weight,
+        discarded=discarded.variance,
+    ):
+        return model
+    with model.spec.exact():
+        return replace(model, spans_rows=model.spec.ones(1))
 
 
 def from_stream(stream: Stream) -> Record:

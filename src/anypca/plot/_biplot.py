@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import stats
-from .._analysis.summary import feature_labels, strongest
 from .._api.estimator import Estimator
 from .._backends import HOST, Array
 from .._docs import documented
 from .._interop import frames
+from .._model.summary import feature_labels, strongest
 from ._arrows import draw_arrows
 from ._canvas import axes
 from ._scatter import check_components, name_axes, scores

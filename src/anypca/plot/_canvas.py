@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._analysis.summary import short_label
+from .._model.summary import short_label
 
 # Without these, matplotlib reads a name like "$a or $b" as mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

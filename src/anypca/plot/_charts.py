@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._analysis.summary import feature_labels, strongest
 from .._api.estimator import Estimator, checked_model
 from .._backends import HOST, Array
-from .._core.model import Model
 from .._docs import documented
+from .._model.model import Model
+from .._model.summary import feature_labels, strongest
 from ._canvas import PLAIN, axes, label
 
 _BARS, _FEATURES, _COMPONENTS = 60, 40, 20

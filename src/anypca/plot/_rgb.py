@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from .._axes import feature_position
 from .._backends import Array, ArraySpec, as_array, float_type, library_of
 from .._core.eigen import safe_divisor
 from .._data import matrix_of
 from .._interop import labelled
+from .._shapes import feature_position
 
 # The fraction of the samples that is clipped at each end of a colour channel.
 _CLIPPED = 0.01

@@ -11,8 +11,8 @@ from array_api_compat import is_array_api_obj
 from .._api.estimator import Estimator, checked_model
 from .._backends import HOST, Array, is_dask, to_numpy
 from .._docs import documented
-from .._fit.project import transform
 from .._interop import labelled
+from .._model.apply import transform
 from .._options import is_integer
 from ._canvas import PLAIN, axes, label
 from ._times import time_scale

@@ -14,13 +14,13 @@ from sklearn import decomposition, get_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import HOST, Array, ArraySpec, precision_named, spec_of
-from .._core.affine import Affine
-from .._core.model import Model
 from .._data import matrix_of
 from .._errors import check_width
-from .._fit.move import host_spectrum
-from .._fit.project import checked
 from .._inputs import Input
+from .._model.apply import transform
+from .._model.axes import of_attributes
+from .._model.model import Model
+from .._options import Whitening
 
 # As they were before any patch.
 THEIRS = {name: getattr(decomposition, name) for name in ("PCA", "IncrementalPCA")}
@@ -86,7 +86,7 @@ def as_input(X: Any, x: Array) -> Input:
 
 def set_attributes(self: Any, model: Model, k: int, spec: ArraySpec) -> None:
     """Give an estimator the first k components of a model, as arrays of its own."""
-    spectrum = host_spectrum(model)
+    spectrum = model.spectrum
     variances, floor = spectrum.variances, spectrum.noise_floor
     rest = model.discarded.variance + float(variances[k:].sum())
     self.components_ = spec.copy(model.components[:k, :])
@@ -113,27 +113,17 @@ class Plain:
         data = matrix_of(x, None, fitting=False)
         check_width(data.d, self.components_.shape[1], type(self).__name__)
         data = data.for_products(self.components_.shape[0])
-        spec, float64 = data.spec, own.factorization
-        with spec.exact():
-            matrix = float64.asarray(self.components_).T
-            if self.whiten:
-                matrix = matrix * float64.asarray(self._divisors() ** -0.5)
-            mean = spec.asarray(np.zeros(data.d) if self.mean_ is None else self.mean_)
-            step = Affine(
-                shift=mean,
-                matrix=spec.asarray(matrix),
-                bias=spec.zeros(matrix.shape[1]),
-            )
-            if not matrix.shape[1] and (error := data.first_bad_value()):
+        with data.spec.exact():
+            axes, whitening = of_attributes(self), Whitening(kind=bool(self.whiten))
+            if not axes.k and (error := data.first_bad_value()):
                 raise error
-            return checked(data, data.project([step]))
+            return transform(axes, whitening, "forward", data)
 
     def _divisors(self: Any) -> Array:
         """Return the variances to whiten by: infinite for those that are only rounding."""
-        variances = HOST.asarray(self.explained_variance_)
-        floor = getattr(self, "_noise_floor", ())
-        real = variances > (floor if len(floor) == len(variances) else 0)
-        return np.where(real, variances, np.inf)
+        axes = of_attributes(self)
+        variances = HOST.asarray(axes.variances)
+        return np.where(variances > HOST.asarray(axes.noise_floor), variances, np.inf)
 
     # scikit-learn scales these two by the variances again if `whiten` is set.
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from .._backends import HOST, TorchSpec
-from .._core.affine import RowParts, row_parts
 from .._docs import documented
 from .._errors import NotFittedError
+from .._model.maps import RowParts, row_parts
 from .._options import axis, count, flag
 from . import _state
 from ._module import WideModule, along, buffer_type, check_tensor, is_readable
@@ -115,12 +115,12 @@ class PCALayer(WideModule):
             If the fit is complex, is a stack, has a tuple as `feature_axis`, or has a
             feature that was missing in every sample.
         """
-        model, settings = _state.model_of(fitted)
-        spec = model.spec
+        axes, settings = _state.axes_of(fitted)
+        spec = axes.spec
         # Buffers made under inference_mode could never take part in training.
         with torch.inference_mode(False):
-            layer = cls(model.d, model.k, device="cpu", dtype=torch.float64)
-            layer.load_state_dict(_state.state_of(model, settings))
+            layer = cls(axes.d, axes.k, device="cpu", dtype=torch.float64)
+            layer.load_state_dict(_state.state_of(axes, settings))
             device = spec.device if isinstance(spec, TorchSpec) else "cpu"
             return layer.to(device, getattr(torch, f"float{spec.bits}"))
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .._axes import feature_position
 from .._backends import TorchSpec, is_packed
 from .._errors import check_width
 from .._interop import frames
+from .._shapes import feature_position
 
 
 class _Unmade(Tensor):

@@ -1,22 +1,21 @@
 """The content of a `PCALayer`'s `state_dict`; docs/format.md specifies it."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._api import projection
 from .._api.estimator import check_no_absent, checked_model
-from .._api.frozen import models
-from .._api.frozen.state import Settings
-from .._api.projection import Projection, to_model
-from .._backends import HOST, is_complex, memory, spec_of
-from .._core.accuracy import svd_errors
-from .._core.affine import fold, gains
+from .._api.projection import Projection
+from .._api.results import Settings
+from .._backends import HOST, is_complex, memory
+from .._core.affine import fold
 from .._core.centring import split_mean
-from .._core.model import Model
 from .._errors import NotFittedError, needs_real
-from .._fit.move import moved
-from .._fit.project import check_whitening, steps_of
+from .._model.apply import absorbed_maps, check_whitening
+from .._model.axes import Axes, of_attributes
 from .._options import Whitening
 
 FORMAT = 2
@@ -75,44 +74,31 @@ def check(state: dict[str, Any], size: tuple[int, int]) -> None:
         )
 
 
-def model_of(fitted: Any) -> tuple[Model, Settings]:
+def axes_of(fitted: Any) -> tuple[Axes, Settings]:
     if any(kind.__name__ == "_BasePCA" for kind in type(fitted).__mro__):
-        return _from_sklearn(fitted)
+        if getattr(fitted, "components_", None) is None:
+            name = type(fitted).__name__
+            raise NotFittedError(f"This {name} is not fitted. Call fit first.")
+        whitening = Whitening(kind=bool(fitted.whiten))
+        settings = Settings(whitening=whitening, spans_rows=False, axis=None)
+        return of_attributes(fitted), settings
     if isinstance(fitted, Projection):
         if is_complex(fitted.components):
             raise needs_real("PCALayer")
-        return to_model(fitted)
+        if fitted.components.ndim > 2:
+            raise ValueError(
+                "This Projection is a stack, with components of shape "
+                f"{tuple(fitted.components.shape)}. Pass one that was fitted to a single "
+                "matrix."
+            )
+        return projection.opened(fitted)
     model = checked_model(fitted, "PCALayer")
     check_whitening(model, fitted._whitening())
     check_no_absent(model, "PCALayer")
     return model, fitted._settings()
 
 
-def _from_sklearn(fitted: Any) -> tuple[Model, Settings]:
-    if getattr(fitted, "components_", None) is None:
-        raise NotFittedError(
-            f"This {type(fitted).__name__} is not fitted. Call fit first."
-        )
-    spec = spec_of(fitted.components_)
-    variances = spec.asarray(fitted.explained_variance_)
-    # Only `anypca.sklearn` knows its rounding error. Assume the least for any other.
-    floor = HOST.xp.array(getattr(fitted, "_noise_floor", ()))
-    if floor.shape != tuple(variances.shape):
-        floor = svd_errors(spec, variances, spec.eps)
-    zeros = spec.zeros(fitted.components_.shape[1])
-    arrays = {
-        "components": fitted.components_,
-        "variances": variances,
-        "noise_floor": spec.asarray(floor),
-        "mean": zeros if fitted.mean_ is None else spec.asarray(fitted.mean_),
-        "mean_lo": zeros,
-    }
-    whitening = Whitening(kind=bool(fitted.whiten))
-    settings = Settings(whitening=whitening, spans_rows=False, axis=None)
-    return models.model_of(arrays, settings), settings
-
-
-def state_of(model: Model, options: Settings) -> dict[str, Tensor]:
+def state_of(axes: Axes, options: Settings) -> dict[str, Tensor]:
     """Return a layer's `state_dict` for a fit, in float64 on the host."""
     whitening, position = options.whitening, options.axis
     if isinstance(position, tuple):
@@ -120,36 +106,35 @@ def state_of(model: Model, options: Settings) -> dict[str, Tensor]:
             f"A PCALayer takes one feature axis, not feature_axis={position}. Use "
             "to_projection(), or fit on flattened rows and put nn.Flatten before it."
         )
-    model = moved(model, HOST)
+    bits = axes.spec.bits
+    axes = replace(axes, basis=None, coupling=None).to(HOST)
     if whitening.kind == "zca":
         remedy = "Use to_projection(), which needs no such matrix."
-        memory.require_square(HOST, model.d, remedy)
-    there = fold(HOST, steps_of(model, whitening, "forward", HOST))
-    back = fold(HOST, steps_of(model, whitening, "inverse", HOST))
-    scale = HOST.ones(model.d) if model.scale is None else model.scale
-    each = (
-        gains(HOST, model.axes, whitening.eps, whitening.power) if whitening.kind else 1
-    )
-    score_spread = (model.variances**0.5 * each).max()
-    reach = abs(model.mean) + _DEVIATIONS * model.feature_deviations * scale
+        memory.require_square(HOST, axes.d, remedy)
+    there = fold(HOST, absorbed_maps(axes, whitening, "forward", bits, looks=True))
+    back = fold(HOST, absorbed_maps(axes, whitening, "inverse", bits, looks=True))
+    scale = HOST.ones(axes.d) if axes.scale is None else axes.scale
+    each = axes.gains(HOST, whitening.eps, whitening.power) if whitening.kind else 1
+    score_spread = (axes.variances**0.5 * each).max()
+    reach = abs(axes.mean) + _DEVIATIONS * axes.spreads(HOST) * scale
     half = torch.finfo(torch.float16)
     # Whitening can amplify the input's own rounding far beyond the fitted spread.
     rounding = (half.eps * reach @ abs(there.matrix)).max()
     settings = (
-        FORMAT, model.k, whitening.kind == "zca", there.shift is not None,
+        FORMAT, axes.k, whitening.kind == "zca", there.shift is not None,
         position is not None, position or 0,
         _DEVIATIONS * score_spread + rounding < half.max, reach.max() < half.max,
     )  # fmt: skip
-    bits = 32 if abs(model.mean).max() < HOST.single.huge else 64
-    mean = split_mean(bits, HOST.asarray(model.mean), HOST.asarray(model.mean_lo))
+    bits = 32 if abs(axes.mean).max() < HOST.single.huge else 64
+    mean = split_mean(bits, HOST.asarray(axes.mean), HOST.asarray(axes.mean_lo))
     state = {
-        "shift": HOST.zeros(model.d) if there.shift is None else there.shift,
+        "shift": HOST.zeros(axes.d) if there.shift is None else there.shift,
         "matrix": there.matrix,
         "bias": there.bias,
         "inverse_matrix": back.matrix,
         "mean": back.bias,
-        "components": HOST.asarray(model.components),
-        "inv_deviations": gains(HOST, model.axes),
+        "components": HOST.asarray(axes.components),
+        "inv_deviations": axes.gains(HOST),
         "centring": HOST.xp.stack([*mean, 1 / HOST.asarray(scale)]),
         "settings": [int(value) for value in settings],
     }

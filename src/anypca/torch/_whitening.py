@@ -18,7 +18,8 @@ from .._core.accuracy import PRODUCT_ERROR, PROMISES, variance_along
 from .._core.moments import covariance
 from .._data.blocks import DEVICE_BYTES
 from .._docs import documented
-from .._fit.traced import layer
+from .._fit import layer
+from .._model.maps import maps
 from .._options import Whiten, Whitening, amount, axis, count, flag
 from ._module import WideModule, along, buffer_type, check_tensor, is_readable
 
@@ -453,7 +454,7 @@ def _matrix(
     memory.require(spec, 0, "BatchWhitening", remedy, eigh=matrix.shape[-1])
     whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
     axes = layer.axes_of(spec, matrix, k, whitening, rounding)
-    steps = affine.forward(spec, axes, whitening, None)
+    steps = affine.absorbed(maps(spec, axes, whitening, "forward"))
     return cast(Tensor, affine.fold(spec, steps).matrix)
 
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 from ..._backends import Array
 from ..._core.accuracy import PROMISES
-from ..._core.model import Model
 from ..._errors import warn
-from ..move import host_spectrum, moved
+from ..._model.model import Model
+from ..finish import Fit
 from ..steps.fallbacks import MatrixNeeded
-from ..steps.finalize import Fit
 from . import regression
 from .doubts import warn_of_wild_values
 from .expectation import Expectation, expectation, of_complete_rows
@@ -118,10 +117,11 @@ def model_of(outcome: Outcome) -> Model:
     model = replace(
         outcome.fit.model,
         feature_deviations=feature_deviations(job, expected),
+        spans_rows=None,
         solver="em",
         n_iter=outcome.n_iter,
     )
-    return moved(model, job.output, job.output.bits)
+    return model.to(job.output)
 
 
 def _regressed(job: Job, gaussian: Gaussian, floors: Array) -> tuple[Gaussian, int]:
@@ -147,7 +147,7 @@ def _floors(model: Model, frame: Frame) -> Array:
 def _warn_of_rounding(found: Fit, bits: int) -> None:
     """Warn of inexact variances. Unlike complete data, they get no refining pass."""
     count = min(int(found.rank.item()), len(found.errors), found.model.k)
-    values, errors = host_spectrum(found.model).variances[:count], found.errors[:count]
+    values, errors = found.model.spectrum.variances[:count], found.errors[:count]
     least = max(PROMISES[bits].smallest_variance, _ONLY_ROUNDING) * values[:1]
     if doubtful := int(
         ((values + errors > least) & (errors > _DOUBTFUL * values)).sum()

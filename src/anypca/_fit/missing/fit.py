@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from ..._backends import HOST, ArraySpec, NDArray, memory
-from ..._core.model import Model
 from ..._core.scaling import column_scaling
 from ..._data import DataMatrix
 from ..._data.filled import filled_with
 from ..._errors import MissingValuesError
+from ..._model.model import Model
 from ..._options import Options
 from ..._solvers.costs import MATRIX_BYTES
 from .. import pipeline

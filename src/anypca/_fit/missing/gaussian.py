@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from ..._backends import HOST, Array, ArraySpec, spec_of
 from ..._core.centring import Centring
 from ..._core.eigen import safe_divisor, squared_svd
-from ..._core.model import Model
 from ..._core.ppca import LEAST_NOISE, Factors
-from ..move import host_spectrum
+from ..._model.model import Model
 
 _WANDERING = 16
 
@@ -68,7 +67,7 @@ def of_model(model: Model, frame: Frame, *, ddof: bool = False) -> Gaussian:
     # d - 1 factors and the noise can already represent any covariance.
     q = max(1, min(model.k, d - 1))
     share = (1.0 if ddof else 1 - model.ddof / model.weight) / frame.unit / frame.unit
-    spectrum = host_spectrum(model)
+    spectrum = model.spectrum
     variances = spectrum.variances * share
     noise = model.noise_variance * share if model.k < d else float(variances[-1])
     # With no noise at all, rounding error in the loadings would be mistaken for signal.

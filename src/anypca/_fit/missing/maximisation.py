@@ -9,7 +9,7 @@ from ..._core.scaling import Scaling, column_scaling, scaled_covariance
 from ..._data import DataMatrix
 from ..._options import Options
 from .. import pipeline
-from ..steps.finalize import Fit
+from ..finish import Fit
 from ..steps.plan import KnownMoments
 from .columns import Columns
 from .expectation import Expectation, covariance_times

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from ..._backends import HOST, Array
+from ..._backends import HOST, Array, NDArray
 from ..._core.moments import RowCounts
 from ..._errors import WEIGHT_ROUNDING
 from ..._options import Options
@@ -16,8 +16,6 @@ xp = HOST.xp  # the rules see only a spectrum, which is small
 # For "mle", variances are tied if they differ by their rounding error, which is taken to be
 # within these bounds.
 _LEAST_TIE, _MOST_TIE = 1e-7, 1e-5
-# The scree plot of parallel analysis shows this many components after the kept ones.
-_DISCARDED_SHOWN = 5
 
 
 def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
@@ -47,44 +45,50 @@ def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
     return options.count
 
 
-def kept_count(
-    problem: Problem, values: Array, noise: Array
-) -> tuple[int, Array | None]:
-    """Return k, given the variances and their noise floors.
+def parallel_thresholds(problem: Problem) -> NDArray | None:
+    """Return the thresholds of parallel analysis, if that is the rule and any apply."""
+    if problem.options.n_components != "parallel":
+        return None
+    variances, freedom = _columns_and_freedom(problem)
+    seed = problem.options.seed
+    return thresholds.parallel(variances, freedom, seed) if len(variances) else None
 
-    Parallel analysis also returns its thresholds, for the k kept components and for the
-    first few discarded ones.
-    """
-    options, moments = problem.options, problem.moments
-    if options.n_components not in ("parallel", "gavish-donoho"):
-        return options.whole(_count(problem, values, noise)), None
+
+def kept_count(
+    problem: Problem, parallel: NDArray | None, values: NDArray, noise: NDArray
+) -> int:
+    """Return k, given any `parallel_thresholds`, the variances and their noise floors."""
+    options, asked = problem.options, problem.options.n_components
+    d = options.dimension(problem.shape.d)
+    if asked is None:
+        count = values.shape[-1]
+    elif asked == "parallel":
+        count = (
+            0
+            if parallel is None
+            else xp.cumprod(values[: len(parallel)] > parallel).sum()
+        )
+    elif asked == "gavish-donoho":
+        variances, freedom = _columns_and_freedom(problem)
+        least = thresholds.gavish_donoho(values, freedom, max(1, len(variances)))
+        count = xp.sum(values > xp.maximum(noise, least))
+    elif asked == "kaiser":
+        count = count_above_mean(values, problem.columns.total, d)
+    elif asked in ("rank", "mle"):
+        count = xp.sum(values > noise)
+        if asked == "mle" and count == d:
+            count = _minka(values, noise, problem.moments.weight)
+    else:  # null variances cannot help to reach a fraction, so they are not kept
+        count = min(problem.needed(values), xp.count_nonzero(values > 0))
+    return options.whole(int(count))
+
+
+def _columns_and_freedom(problem: Problem) -> tuple[NDArray, int]:
+    """Return the variances of the columns that vary, and their degrees of freedom."""
+    moments, variances = problem.moments, HOST.asarray(problem.scaling.variances)
     # Rows of little weight add little noise, so use the effective sample size.
     n = max(round(moments.counts.effective), math.floor(moments.weight))
-    freedom = max(1, n - options.center)
-    variances = HOST.asarray(problem.scaling.variances)
-    variances = variances[variances > 0]
-    if not len(variances):
-        return 1, None
-    if options.n_components == "gavish-donoho":
-        least = thresholds.gavish_donoho(values, freedom, len(variances))
-        return max(1, int(xp.sum(values > xp.maximum(noise, least)))), None
-    least = thresholds.parallel(variances, freedom, options.seed)
-    k = max(1, int(xp.cumprod(values[: len(least)] > least).sum()))
-    return k, least[: k + _DISCARDED_SHOWN]
-
-
-def _count(problem: Problem, values: Array, noise: Array) -> int:
-    asked, k = problem.options.n_components, problem.shape.k
-    d = problem.options.dimension(problem.shape.d)
-    if asked == "kaiser":
-        return max(1, count_above_mean(values, problem.columns.total, d))
-    if asked == "rank":
-        return max(1, int(xp.sum(values > noise)))
-    if asked == "mle":
-        real = int(xp.sum(values > noise))
-        return _minka(values, noise, problem.moments.weight) if real == d else real or 1
-    # Null variances cannot help to reach a fraction, so they are not kept.
-    return k or min(problem.needed(values), max(1, int(xp.count_nonzero(values > 0))))
+    return variances[variances > 0], max(1, n - problem.options.center)
 
 
 def _minka(values: Array, rounding: Array, n: float) -> int:

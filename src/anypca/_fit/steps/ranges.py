@@ -3,7 +3,6 @@
 import math
 
 from ..._backends import HOST, Array, ArraySpec, highest, lowest
-from ..._core.model import HostSpectrum
 from ..._core.moments import Moments
 from ..._errors import out_of_range
 from ..._solvers import Problem
@@ -13,24 +12,8 @@ from ..._solvers import Problem
 _HEADROOM = 8
 
 
-def variances_fit(spec: ArraySpec, variances: Array, noise_floor: Array) -> Array:
-    """Say which variances a type can hold. One that is only noise may underflow."""
-    underflows = (variances > noise_floor) & (variances < spec.tiny)
-    return (variances <= spec.huge) & ~underflows
-
-
 def scales_fit(spec: ArraySpec, scales: Array) -> Array:
     return (scales >= spec.tiny) & (scales <= spec.huge)
-
-
-def check_variances(spec: ArraySpec, spectrum: HostSpectrum) -> None:
-    variances = spectrum.variances
-    most, least = highest(variances), lowest(variances)
-    if spec.tiny <= least and most <= spec.huge:
-        return
-    if not variances_fit(spec, variances, spectrum.noise_floor).all():
-        what = f"The variances, from {most:.3g} down to {least:.3g},"
-        raise out_of_range(what, f"float{spec.bits}")
 
 
 def check_scaling(problem: Problem) -> None:

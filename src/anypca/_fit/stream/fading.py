@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from ..._backends import Array, ArraySpec
 from ..._core.moments import Moments
 from ..._data import DataMatrix
 
@@ -13,12 +14,15 @@ _LEAST_WEIGHT = 1e-300
 def faded_batch(data: DataMatrix, half_life: float) -> DataMatrix:
     """Weigh each row of a batch by how many rows follow it there."""
     spec, given = data.spec.accumulation, data.weights.given
-    w = spec.ones(data.n) if given is None else given[:, 0]
-    following = data.weights.counts.nonzero - spec.xp.cumulative_sum(
-        spec.asarray(w > 0)
+    w = faded_weights(
+        spec, spec.ones(data.n) if given is None else given[:, 0], half_life
     )
-    w = w * 0.5 ** (following / half_life)
     return data.weighted(spec.xp.reshape(w, data.shape[:-1]))
+
+
+def faded_weights(spec: ArraySpec, w: Array, half_life: float) -> Array:
+    so_far = spec.xp.cumulative_sum(spec.asarray(w > 0))
+    return w * 0.5 ** ((so_far[-1] - so_far) / half_life)
 
 
 def faded(moments: Moments | None, share: float) -> Moments | None:

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from ..._backends import HOST, ArraySpec
 from ..._core.accuracy import PROMISES, may_break_promise
-from ..._core.model import Discarded, Model
 from ..._core.moments import Moments
 from ..._errors import warn
+from ..._model.model import Discarded, Model
 from ..._options import Names, Options
 from .. import pipeline
-from ..move import host_spectrum
-from ..steps.finalize import Fit
+from ..finish import Fit
 from ..steps.plan import KnownMoments
 
 # `error_bound_` allows `_PRODUCT_ROUNDINGS` eps of the products' type, √d more for a
@@ -42,7 +41,7 @@ def error_bound(moments: Moments, model: Model) -> float:
     eps = max(moments.eps, (sketch.spec if sketch else float64).eps)
     share = (_PRODUCT_ROUNDINGS + math.sqrt(model.d)) * eps
     share += _RESULT_ROUNDINGS * model.spec.eps
-    rounding = share * float(host_spectrum(model).variances[0])
+    rounding = share * float(model.spectrum.variances[0])
     if not sketch:
         return rounding
     xp = float64.xp
@@ -69,7 +68,7 @@ def _check_sketch_serves(size: int, options: Options) -> None:
 def _with_dropped_variance(model: Model, size: int, options: Options) -> Model:
     """Count what a sketch has dropped as discarded."""
     asked, seen = options.n_components, model.discarded
-    kept = float(host_spectrum(model).variances.sum())
+    kept = float(model.spectrum.variances.sum())
     falls_short = isinstance(asked, float) and kept / (model.total or 1.0) < asked
     if falls_short or model.k > size:
         raise _too_small(size, options)
@@ -77,8 +76,9 @@ def _with_dropped_variance(model: Model, size: int, options: Options) -> Model:
     rest = max(seen.variance, model.total - kept)
     share = seen.variance / rest if rest else 0.0
     squares, cubes = seen.squares * share**2, seen.cubes * share**3
+    discarded = Discarded(variance=rest, squares=squares, cubes=cubes)
     return replace(
-        model, discarded=Discarded(variance=rest, squares=squares, cubes=cubes)
+        model, discarded=discarded, spans_rows=None if rest else model.spans_rows
     )
 
 
@@ -92,8 +92,8 @@ def _too_small(size: int, options: Options) -> ValueError:
 
 def _warn_of_lost_accuracy(fit: Fit, eps: float) -> None:
     model, count = fit.model, min(int(fit.rank.item()), fit.model.k)
-    values, errors = host_spectrum(model).variances[:count], fit.errors[:count]
-    is_signal = values > host_spectrum(model).noise_floor[:count] - errors
+    values, errors = model.spectrum.variances[:count], fit.errors[:count]
+    is_signal = values > model.spectrum.noise_floor[:count] - errors
     was_float32 = eps > HOST.single.eps**2
     if eps <= 2 * HOST.eps:
         errors = errors / _FLOAT64_PESSIMISM

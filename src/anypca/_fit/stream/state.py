@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from ..._backends import Array, ArraySpec, lazy, memory, spec_of
 from ..._backends.tracing import outside_trace
-from ..._core.model import Model
 from ..._core.moments import Moments, RowCounts, unscaled
 from ..._core.sketch import SLACK
 from ..._data import DataMatrix
 from ..._errors import check_enough, check_total
+from ..._model.model import Model
 from ..._options import Names, Options
 from ..._solvers.costs import MATRIX_BYTES
 from ..merging import merged, with_covariance
-from ..move import moved
 from ..steps.moments_pass import moments_of
 from ..steps.n_components import known_count
 from ..steps.ranges import check_moments, has_extreme_mean
@@ -155,7 +154,7 @@ class Stream:
         local, shared = (m and m.to(spec) for m in (stream.local, stream.shared))
         other = replace(stream, like=spec.zeros(0), local=local, shared=shared)
         other = other.with_extreme_noted()
-        other.solved.update({key: moved(m, spec) for key, m in stream.solved.items()})
+        other.solved.update({key: m.to(spec) for key, m in stream.solved.items()})
         return other
 
     def check_solvable(self, options: Options, *, faded: bool) -> None:

@@ -1,39 +1,16 @@
-"""The result of a fit."""
+"""`Model`: the result of a fit, which is its `Axes` and its statistics."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, Self
 
-from .._backends import HOST, Array, ArraySpec, NDArray, spec_of
+from .._backends import HOST, Array, ArraySpec, NDArray, highest, lazy, lowest, spec_of
+from .._core import pairs
+from .._core.eigen import safe_divisor
+from .._core.scaling import DROPPED
+from .._errors import out_of_range
 from .._options import Names
-from . import pairs
-from .components import spans_all_rows
-from .eigen import safe_divisor
-from .scaling import DROPPED
-
-
-@dataclass(frozen=True, kw_only=True)
-class Span:
-    """The kept subspace, for ZCA's derivatives, which ignore rotations within a tie."""
-
-    basis: Array  # (..., k, d); `derivatives.remainder_rows` explains rows of zeros
-    # (..., k, k): the change of the covariance in `basis`. It equals zero, and only carries
-    # derivatives.
-    coupling: Array
-
-
-@dataclass(frozen=True, kw_only=True)
-class Axes:
-    """What a projection needs of a fit. The arrays may carry gradients."""
-
-    components: Array
-    variances: Array
-    noise_floor: Array
-    mean: Array
-    mean_lo: Array
-    scale: Array | None
-    # (..., 1): 1 where `components.spans_all_rows`; None if no matrix does.
-    spans_rows: Array | None
-    span: Span | None = None
+from .axes import Axes, Fitted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,26 +38,20 @@ class HostSpectrum:
     variances: NDArray
     noise_floor: NDArray
 
-    def leading(self, k: int) -> "HostSpectrum":
-        variances, noise_floor = self.variances[..., :k], self.noise_floor[..., :k]
-        return HostSpectrum(variances=variances, noise_floor=noise_floor)
+    def check_range(self, spec: ArraySpec) -> None:
+        """Raise unless the float type of `spec` can hold the variances."""
+        most, least = highest(self.variances), lowest(self.variances)
+        if spec.tiny <= least and most <= spec.huge:
+            return
+        if not variances_fit(spec, self.variances, self.noise_floor).all():
+            what = f"The variances, from {most:.3g} down to {least:.3g},"
+            raise out_of_range(what, f"float{spec.bits}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Model:
-    """A fitted PCA, or a stack of them. It owns its arrays, which share one spec.
+class Model(Axes):
+    """A fitted PCA, or a stack of them. It owns its arrays."""
 
-    A complex fit is in the real form of `pairs`, where k, d and every sum are doubled.
-    """
-
-    components: Array  # (..., k, d)
-    variances: Array  # (..., k)
-    noise_floor: Array  # (..., k): a variance at or below it is rounding noise
-    mean: Array  # (..., d)
-    mean_lo: Array  # (..., d): the part of the mean that `mean` cannot hold
-    # (..., d): what columns are divided by, for standardising and feature weights
-    # together. It is `DROPPED` where a weight is zero.
-    scale: Array | None
     feature_deviations: Array  # (..., d): standard deviations, after scaling
     totals: NDArray  # (..., 1), on the host: the sum of all d variances
     discarded: Discarded
@@ -100,35 +71,15 @@ class Model:
     # (2, m), after parallel analysis: the largest discarded variances, and below them
     # their thresholds. Older files lack it.
     first_discarded: Array | None = None
-    is_complex: bool = False
     # After `select`: each component's number in the whole fit, unless it is its position.
     selection: tuple[int, ...] = ()
-    # A cache: it holds only values that can be computed again from the fields above.
-    cache: dict[object, object] = field(default_factory=dict, init=False, repr=False)
+    is_lasting: ClassVar[bool] = True
 
-    @property
-    def spec(self) -> ArraySpec:
-        return spec_of(self.components)
-
-    @property
-    def k(self) -> int:
-        return int(self.components.shape[-2])
-
-    @property
-    def d(self) -> int:
-        return int(self.components.shape[-1])
-
-    @property
-    def parts(self) -> int:
-        return 1 + self.is_complex
-
-    @property
-    def n_components(self) -> int:
-        return self.k // self.parts
-
-    @property
-    def n_features(self) -> int:
-        return self.d // self.parts
+    @lazy
+    def spectrum(self) -> HostSpectrum:
+        """The variances and their floors, read from the device at most once."""
+        variances, floor = HOST.asarray(self.variances), HOST.asarray(self.noise_floor)
+        return HostSpectrum(variances=variances, noise_floor=floor)
 
     @property
     def titles(self) -> list[str]:
@@ -155,30 +106,6 @@ class Model:
         if self.unweighted_scale is None:
             return self.scale
         return self.unweighted_scale if self.unweighted_scale.shape[-1] else None
-
-    @property
-    def spans_rows(self) -> bool:
-        return bool(
-            spans_all_rows(
-                k=self.n_components,
-                dimension=self.dimension // self.parts,
-                n_samples=self.weight,
-                discarded=self.discarded.variance,
-            )
-        )
-
-    @property
-    def axes(self) -> Axes:
-        stack = self.variances.shape[:-1]
-        return Axes(
-            components=self.components,
-            variances=self.variances,
-            noise_floor=self.noise_floor,
-            mean=self.mean,
-            mean_lo=self.mean_lo,
-            scale=self.scale,
-            spans_rows=self.spec.ones(*stack, 1) if self.spans_rows else None,
-        )
 
     @property
     def noise_variance(self) -> float:
@@ -234,6 +161,50 @@ class Model:
             v = pairs.with_rotations(float64, float64.as_real(v))
         return replace(self, components=self.spec.copy(v))
 
-    def __getstate__(self) -> dict[str, object]:
-        # The cache may hold arrays of a device that the receiver lacks.
-        return vars(self) | {"cache": {}}
+    def arrays(self) -> dict[str, Array]:
+        return {name: x for name, x in super().arrays().items() if name != "totals"}
+
+    def spreads(self, spec: ArraySpec) -> Array:
+        return spec.asarray(self.feature_deviations)
+
+    def to(self, spec: ArraySpec) -> Self:
+        self.spectrum.check_range(spec)
+        return super().to(spec)
+
+    def selected(self, indices: tuple[int, ...]) -> Self:
+        """Keep some components, and count the others as discarded."""
+        np, spectrum, discarded = HOST.xp, self.spectrum, self.discarded
+        selection = tuple(self.selection[i] if self.selection else i for i in indices)
+        kept = pairs.both_parts(indices) if self.is_complex else indices
+        variances = np.delete(spectrum.variances, kept)
+        floor = np.delete(spectrum.noise_floor, kept)
+        # As in a fit, discarded variance that is only rounding error counts as zero.
+        if discarded.variance or (variances > floor).any():
+            discarded = discarded.including(variances)
+        model = super().selected(indices)
+        arrays = model.arrays()
+        if self.first_discarded is not None:
+            dropped = variances, np.delete(HOST.asarray(self.thresholds), kept)
+            rest = np.hstack([np.stack(dropped), HOST.asarray(self.first_discarded)])
+            arrays["first_discarded"] = rest[:, np.argsort(-rest[0], stable=True)]
+        return model.with_arrays(
+            {name: self.spec.copy(x) for name, x in arrays.items()},
+            discarded=discarded,
+            selection=() if selection == tuple(range(len(indices))) else selection,
+            input_rounding=self.input_rounding
+            and self.input_rounding + float(floor.sum()),
+        )
+
+
+def variances_fit(spec: ArraySpec, variances: Array, noise_floor: Array) -> Array:
+    """Say which variances a type can hold. One that is only noise may underflow."""
+    underflows = (variances > noise_floor) & (variances < spec.tiny)
+    return (variances <= spec.huge) & ~underflows
+
+
+def fitted_of(model: Model) -> Fitted:
+    """Return a model's axes and ratios, which share its arrays."""
+    shared = {
+        each.name: getattr(model, each.name) for each in fields(Axes) if each.init
+    }
+    return Fitted(**shared, ratios=model.ratios)

@@ -7,21 +7,38 @@ results.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from .._backends import Array, ArraySpec
 from .accuracy import EIGH_ERROR
 from .components import with_null_directions
 from .eigen import Eigen, orthonormal, padded, safe_divisor, unit_rows
 
-# Multiplies rows by C - detach(C), which is zero but has the covariance C's derivatives.
-Change = Callable[[Array], Array]
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """C - detach(C), which is zero but has the derivatives of the covariance C."""
+
+    times: Callable[[Array], Array]  # multiplies rows by it
+    order: int = 2  # of the highest derivative that is needed
 
 
-def change_in(spec: ArraySpec, z: Array) -> Change:
+def zero_with_derivatives(spec: ArraySpec, x: Array) -> Array:
+    return x - spec.detach(x)
+
+
+def change_in(spec: ArraySpec, z: Array, order: int) -> Change:
     """Return the `Change` for the covariance `z.mT @ z`, without forming that matrix."""
     fixed = spec.detach(z)
-    change = z - fixed
-    return lambda rows: (rows @ z.mT) @ change + (rows @ change.mT) @ fixed
+
+    def times(rows: Array) -> Array:
+        scores = rows @ z.mT
+        if order == 1:  # this spares a copy of z
+            return zero_with_derivatives(spec, scores @ z)
+        return scores @ change + (rows @ change.mT) @ fixed
+
+    change: Array = z - fixed if order > 1 else None
+    return Change(times=times, order=order)
 
 
 def ties(spec: ArraySpec, values: Array, errors: Array, k: int) -> Array:
@@ -50,15 +67,15 @@ def follow(
         ..., None
     ]
     moved = vectors
-    for _ in range(2):
-        pull = change(moved)
+    for _ in range(change.order):
+        pull = change.times(moved)
         coupling = xp.where(together[..., :k], pull @ vectors.mT, 0.0)
         pull = pull - coupling @ moved
         along = pull @ eigen.vectors.mT
         moved = vectors + (along * (inverse_gaps - inverse_values)) @ eigen.vectors
         moved = moved + pull * inverse_values
     overlap = moved @ moved.mT
-    moved = moved - 0.5 * (overlap - spec.detach(overlap)) @ moved
+    moved = moved - 0.5 * zero_with_derivatives(spec, overlap) @ moved
     return moved, (coupling + coupling.mT) / 2
 
 
@@ -77,7 +94,7 @@ def remainder_rows(
     left = with_null_directions(spec, spec.detach(scores).mT, is_null, k)
     left = orthonormal(spec, unit_rows(spec, left * has_weight.mT))
     rows = padded(spec, left @ (z - scores @ basis), k, -2)
-    return rows - spec.detach(rows)
+    return zero_with_derivatives(spec, rows)
 
 
 def change_in_power(spec: ArraySpec, values: Array, change: Array, p: float) -> Array:

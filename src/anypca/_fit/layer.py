@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from ..._backends import Array, ArraySpec
-from ..._core.accuracy import SVD_ERROR, variance_along
-from ..._core.components import without_null_variances
-from ..._core.eigen import Eigen, safe_divisor
-from ..._core.model import Axes
-from ..._options import Whitening
-from . import fit, gradients
+from .._backends import Array, ArraySpec
+from .._core.accuracy import SVD_ERROR, eigenpairs_with_errors, variance_along
+from .._core.eigen import Eigen, safe_divisor
+from .._core.perturbation import Change
+from .._model.axes import Axes
+from .._options import Options, Whitening
+from .derivatives import Decomposed, about_origin, following, zca_span
+from .finish import Found, finish
+
+_ABOUT_ORIGIN = Options(n_components=None, center=False, standardize=False, ddof=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,31 +39,39 @@ def axes_of(
     fixed = float64.asarray(xp.where(xp.isfinite(fixed), fixed, 0.0))
 
     eigen, errors = _with_errors(float64, fixed, rounding)
-    values = without_null_variances(float64, eigen.values, errors, matrix.shape[-1])
-    eigen = replace(eigen, values=values)
-    if whitening.kind != "zca":  # ZCA depends on neither signs nor null directions
-        kept = fit.orthonormal_components(float64, eigen.leading(k), None)
-        eigen = fit.with_signed(float64, eigen, kept, errors[..., :k], 32)
-    values, errors, unit = map(spec.asarray, (eigen.values, errors, unit))
-    vectors, floor = spec.asarray(eigen.vectors), errors
+    noise = float64.zeros(fixed.shape[-1])
     if rounding.halves is not None:
-        floor = floor + variance_along(vectors, spec.asarray(rounding.halves) / unit)
+        noise = float64.asarray(spec.asarray(rounding.halves) / spec.asarray(unit))
+    d = fixed.shape[-1]
+    pairs = Found(
+        spec=float64,
+        vectors=eigen.vectors,
+        noise=noise,
+        small=float64,
+        values=eigen.values,
+        errors=errors,
+        rank=float64.ones(1) * d,
+    )
+    # ZCA depends on neither signs nor null directions.
+    done = finish(pairs, _ABOUT_ORIGIN, d, 32, directions=whitening.kind != "zca")
+    values, vectors, floor, errors, unit = map(
+        spec.asarray, (done.variances, done.components, done.noise_floor, errors, unit)
+    )
     if whitening.eps:  # in effect, raise an eps too small to damp rounding error
         values = xp.maximum(values, floor - whitening.eps / unit)
-    found = fit.Decomposed(
+    found = Decomposed(
         eigen=Eigen(values=values, vectors=vectors),
         errors=errors,
         noise_floor=floor[..., :k] * float(not whitening.eps),
         unit=unit,
     )
 
-    def change(rows: Array) -> Array:
-        return rows @ difference
-
+    change = Change(times=lambda rows: rows @ difference)
     if whitening.kind != "zca":
-        return gradients.following(spec, found, change)
-    axes = gradients.about_origin(spec, found, found.eigen.leading(k))
-    return replace(axes, span=gradients.zca_span(spec, found, change, whitening.eps))
+        return following(spec, found, change)
+    basis, coupling = zca_span(spec, found, change, whitening.eps)
+    axes = about_origin(spec, found, found.eigen.leading(k))
+    return replace(axes, basis=basis, coupling=coupling)
 
 
 def _with_errors(
@@ -69,7 +80,7 @@ def _with_errors(
     """Return the eigenpairs, and the variance along each that may be rounding error."""
     eps = rounding.products
     eps = eps if isinstance(eps, float) else float64.asarray(eps)
-    eigen, errors = fit.of_products(float64, matrix, eps)
+    eigen, errors = eigenpairs_with_errors(float64, matrix, eps)
     of_rows = variance_along(eigen.vectors, float64.diagonal(matrix))
     errors = errors + (SVD_ERROR * rounding.rows) ** 2 * of_rows
     # Averaging saved states adds rounding error, which shows only as a negative eigenvalue.

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from .._backends import HOST, Array, ArraySpec
-from .._core import affine, ppca
-from .._core.centring import Centring
-from .._core.eigen import safe_divisor
-from .._core.model import Model
-from .._data import DataMatrix
-from .._data.blocks import cut
-from .._data.filled import Filled, observed_part
-from .._fit.missing.gaussian import Frame, Gaussian, of_model
-from .._fit.move import host_spectrum
-from .._fit.project import cached, checked
-from .._fit.selection import selected
-from .likelihood import check_regular, is_singular, on_device, squared_distance
+from ..._backends import HOST, Array, ArraySpec
+from ..._core import ppca
+from ..._core.centring import Centring
+from ..._core.eigen import safe_divisor
+from ..._data import DataMatrix
+from ..._data.blocks import cut
+from ..._data.filled import Filled, observed_part
+from ..._model.apply import checked, projector
+from ..._model.likelihood import check_regular, is_singular, squared_distance
+from ..._model.maps import row_parts
+from ..._model.model import Model
+from .gaussian import Frame, Gaussian, of_model
 
 # Each row needs a few k × k matrices. Rows are taken in blocks for which those matrices
 # have up to this many entries.
@@ -50,8 +49,8 @@ def log_density(model: Model, data: DataMatrix) -> Array:
     """Return the log-likelihood of each row's observed entries, in their units."""
     check_regular(model)
     spec = data.spec.accumulation
-    by, factors = cached(model, spec, "factors", partial(_factors, model, spec))
-    fit, unit = on_device(model, spec), _unit(model)
+    by, factors = model.cached(spec, "factors", partial(_factors, model, spec))
+    fit, unit = projector(model, spec), _unit(model)
     logs = spec.xp.log(safe_divisor(spec, by.inv_scale))
 
     def of_block(x: Array) -> Array:
@@ -60,7 +59,7 @@ def log_density(model: Model, data: DataMatrix) -> Array:
         # The observed entries have the same Mahalanobis distance as the filled row. This
         # filling minimises that distance, so an error in t has only a second-order effect.
         z = spec.xp.where(seen > 0, z - factors.offset, t.mean @ factors.loadings.mT)
-        parts = affine.row_parts(z * unit, fit.components, fit.inv_deviations)
+        parts = row_parts(z * unit, fit.components, fit.inv_deviations)
         distance = squared_distance(model, spec, parts)
         return ppca.log_normaliser(factors, t, seen) - distance / 2 + seen @ logs
 
@@ -78,7 +77,7 @@ def _fill(model: Model, own: ArraySpec, x: Array, _: slice | None) -> Array:
     spec, xp, x = own.accumulation, own.xp, own.asarray(x)
     if not _any_missing(own, x):
         return x
-    by, factors = cached(model, spec, "factors", partial(_factors, model, spec))
+    by, factors = model.cached(spec, "factors", partial(_factors, model, spec))
     assert by.inv_scale is not None
     scale = xp.where(by.inv_scale > 0, 1 / by.inv_scale, 0.0)
     # Only unused columns have missing values, as with a land mask.
@@ -113,7 +112,7 @@ def _with_enough_noise(model: Model, spec: ArraySpec, gaussian: Gaussian) -> Gau
     values in proportion to eps / noise, and the noise shrinks them by noise / (smallest
     variance). A noise of √eps times the smallest variance makes both errors small.
     """
-    spectrum, float64 = host_spectrum(model), gaussian.spec
+    spectrum, float64 = model.spectrum, gaussian.spec
     is_real = spectrum.variances > spectrum.noise_floor
     if not is_real.any():
         return gaussian
@@ -128,7 +127,7 @@ def _as_fitted(model: Model) -> Model:
 
     Raise if a kept variance is below the noise, as a factor can only add to the noise.
     """
-    spectrum = host_spectrum(model)
+    spectrum = model.spectrum
     variances, least = (
         spectrum.variances,
         (spectrum.variances + spectrum.noise_floor).min(),
@@ -140,7 +139,7 @@ def _as_fitted(model: Model) -> Model:
             "fit cannot fill in missing values. Call impute on the whole fit first."
         )
     order = HOST.xp.argsort(-variances, stable=True).tolist()
-    return model if order == sorted(order) else selected(model, tuple(order))
+    return model if order == sorted(order) else model.selected(tuple(order))
 
 
 def _factors(model: Model, spec: ArraySpec) -> tuple[Centring, ppca.Factors]:

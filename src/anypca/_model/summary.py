@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import HOST, Array, to_numpy
-from .._core.model import Model
+from .model import Model
 
 _COMPONENTS, _LOADING_COLUMNS, _FEATURES, _NAME_WIDTH = 20, 6, 30, 32
 

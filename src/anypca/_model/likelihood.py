@@ -4,30 +4,16 @@ M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from .._backends import HOST, Array, ArraySpec, Buffer, memory
-from .._core import affine
-from .._core.affine import RowParts
-from .._core.centring import Centring, centre, split_mean
+from .._backends import HOST, Array, ArraySpec, memory
 from .._core.eigen import safe_divisor
-from .._core.model import Model
 from .._data import DataMatrix
 from .._data.filled import Filled
 from .._errors import out_of_range
-from .._fit.move import host_spectrum
-from .._fit.project import cached, checked
-
-
-@dataclass(frozen=True, kw_only=True)
-class OnDevice:
-    """What the diagnostics of rows need of a model, in the rows' own spec."""
-
-    centring: Centring
-    components: Array
-    inv_deviations: Array  # 1 / the standard deviation of each score
-    in_use: Array
+from .apply import map_parts
+from .maps import RowParts
+from .model import Model
 
 
 def covariance(model: Model, power: int = 1) -> Array:
@@ -60,7 +46,7 @@ def covariance(model: Model, power: int = 1) -> Array:
 
 def log_density(model: Model, data: DataMatrix) -> Array:
     """Return each row's log-likelihood, in the units of the data."""
-    constant = cached(model, data.spec, "constant", lambda: _log_constant(model))
+    constant = model.cached(data.spec, "constant", lambda: _log_constant(model))
 
     def of_parts(parts: RowParts) -> Array:
         return constant - squared_distance(model, data.spec, parts) / 2
@@ -77,33 +63,17 @@ def squared_distance(model: Model, spec: ArraySpec, parts: RowParts) -> Array:
     return distance
 
 
-def map_parts(
-    model: Model,
-    function: Callable[[RowParts], Array],
-    width: int | None,
-    halves: bool,
-    data: DataMatrix,
-    *,
-    as_if_complete: bool = False,
-) -> Array:
-    """Apply a function of the scores, the whitened scores and the residuals.
-
-    With `as_if_complete`, the residuals of a row with missing values are scaled up to match
-    those of a complete row.
-    """
-    spec = data.spec
-    fit = on_device(model, spec)
-
-    def part(rows: DataMatrix, span: slice, buffer: Buffer | None, _: Array) -> Array:
-        z = centre(spec, rows.read(span), fit.centring, buffer)
-        parts = affine.row_parts(z, fit.components, fit.inv_deviations)
-        if as_if_complete and isinstance(rows, Filled) and model.discarded.variance:
-            missing = spec.asarray(spec.xp.isnan(spec.asarray(rows.inner.read(span))))
-            gains = _gains_for_gaps(model, spec, parts, missing @ fit.in_use)
-            parts = replace(parts, residuals=parts.residuals * gains[:, None])
-        return function(parts)
-
-    return checked(data, data.map(part, width, halves=halves))
+def as_if_complete(
+    model: Model, parts: RowParts, rows: DataMatrix, span: slice
+) -> RowParts:
+    """Scale up the residuals of rows with missing values, to match a complete row's."""
+    if not (isinstance(rows, Filled) and model.discarded.variance):
+        return parts
+    spec = rows.spec
+    in_use = model.cached(spec, "in use", lambda: spec.copy(model.in_use))
+    missing = spec.asarray(spec.xp.isnan(spec.asarray(rows.inner.read(span))))
+    gains = _gains_for_gaps(model, spec, parts, missing @ in_use)
+    return replace(parts, residuals=parts.residuals * gains[:, None])
 
 
 def _gains_for_gaps(
@@ -124,24 +94,6 @@ def _gains_for_gaps(
     return xp.where(matched, (root**3 / q) ** 0.5, 1.0)
 
 
-def on_device(model: Model, spec: ArraySpec) -> OnDevice:
-    return cached(model, spec, OnDevice, lambda: _moved(model, spec))
-
-
-def _moved(model: Model, spec: ArraySpec) -> OnDevice:
-    float64 = model.spec.factorization
-    exact = float64.asarray(model.mean), float64.asarray(model.mean_lo)
-    shift, shift_lo = split_mean(spec.bits, *exact)
-    inv_scale = None if model.scale is None else 1 / float64.asarray(model.scale)
-    centring = Centring(shift=shift, shift_lo=shift_lo, inv_scale=inv_scale)
-    return OnDevice(
-        centring=centring.converted(spec.copy),
-        components=spec.copy(model.components),
-        inv_deviations=spec.copy(affine.gains(float64, model.axes)),
-        in_use=spec.copy(model.in_use),
-    )
-
-
 def _log_constant(model: Model) -> float:
     check_regular(model)
     log_volume = float(HOST.xp.log(HOST.asarray(model.variances)).sum())
@@ -154,7 +106,7 @@ def _log_constant(model: Model) -> float:
 
 def count_real(model: Model) -> int:
     """Return how many components have a variance beyond rounding noise."""
-    spectrum = host_spectrum(model)
+    spectrum = model.spectrum
     return int((spectrum.variances > spectrum.noise_floor).sum())
 
 

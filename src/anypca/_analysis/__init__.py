@@ -1,1 +1,0 @@
-"""What is read from a fitted model: likelihoods, tables and quantiles."""

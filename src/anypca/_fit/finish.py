@@ -1,0 +1,319 @@
+"""Turn eigenpairs into one answer, whichever solver or route has found them.
+
+`finish` settles the count, the null components, the noise floors and the signs. An eager
+fit has its few variances on the host, and can skip the steps that their values show to be
+needless. A traced fit takes every step.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._backends import HOST, Array, ArraySpec, NDArray, highest, lowest
+from .._core import components, pairs
+from .._core.accuracy import variance_along
+from .._core.centring import split_mean
+from .._core.components import SignMargins
+from .._core.eigen import padded
+from .._core.scaling import Scaling, columns_in_use, noise_peak
+from .._model.model import Discarded, HostSpectrum, Model
+from .._options import Names, Options
+from .._solvers import Problem
+from .steps.n_components import kept_count, parallel_thresholds
+from .steps.solve import Solution, remainder
+
+np = HOST.xp
+
+# If a variance exceeds its rounding error by this factor, its direction is accurate enough
+# to be orthonormalised by Cholesky, which is quicker than QR.
+_WELL_RESOLVED = 1e3
+# The scree plot of parallel analysis shows this many components after the kept ones.
+_DISCARDED_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    model: Model
+    # The error of each variance that the solver found; there may be fewer than k.
+    errors: NDArray
+    rank: NDArray  # no more variances than this can differ from zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found:
+    """Eigenpairs as a solver leaves them, from the largest down."""
+
+    spec: ArraySpec  # of the arrays that have an entry for each column
+    vectors: Array
+    noise: Array  # (..., d): the variance that rounding the input could give a column
+    small: ArraySpec  # of the arrays below: the host, if their values may be read
+    values: Array
+    errors: Array  # of the values that may be kept
+    rank: Array  # no more values than this can differ from zero
+    noise_along: Array | None = None  # `noise` along each vector, if that is known
+    # If the vectors came from those of ZZᵀ, the eps of that step. They are then only
+    # roughly orthogonal.
+    slant: float = 0.0
+    peak: Array = 1.0  # see `noise_peak`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    components: Array
+    # The others are in the spec `small`.
+    values: Array  # all that were found, with zeros for the null ones
+    variances: Array
+    noise_floor: Array
+    noise_along: Array
+
+
+def finish(
+    found: Found,
+    options: Options,
+    wanted: int,
+    bits: int,
+    count: Callable[[Array, Array], int] | None = None,
+    *,
+    directions: bool = True,
+) -> Finished:
+    """Keep the `wanted` components, for results of `bits` bits.
+
+    `count` may choose fewer, given their variances and noise floors. Without `directions`,
+    signs and null directions are left as they were found.
+    """
+    spec, small, values, errors = found.spec, found.small, found.values, found.errors
+    is_single = small is HOST and values.ndim == 1
+    has_all = is_single and min(len(errors), found.rank.item()) >= wanted
+    if not (has_all and values[wanted - 1] > errors[-1]):
+        values = components.without_null_variances(small, values, errors, found.rank)
+        # Weights can ask for more components than there are rows.
+        values = padded(small, values, wanted, -1)
+    along, k = found.noise_along, wanted
+    if count:
+        k = count(
+            values[..., :wanted], padded(small, errors + found.peak * along, wanted, -1)
+        )
+    variances, vectors = values[..., :k], found.vectors
+    vectors = vectors[..., : min(k, errors.shape[-1]), :]
+    in_use = columns_in_use(spec, options, vectors.shape[-1])
+    has_null = small is not HOST or lowest(variances[..., -1]) == 0
+    if directions and (found.slant or has_null):
+        # The vectors had spurious entries in large columns, which inflated their noise.
+        vectors, along = _orthonormal(found, vectors, variances, in_use), None
+    elif in_use is not None:
+        vectors = vectors * in_use
+    if along is None:
+        along = small.asarray(variance_along(vectors, found.noise))
+    floor = padded(small, errors, k, -1)[..., :k] + found.peak * along[..., :k]
+    if (
+        options.is_complex
+    ):  # the two real parts of a component share a variance and a floor
+        floor = small.xp.maximum(floor[..., ::2], floor[..., 1::2])
+        margins = _margins(found, values[..., 1::2], floor, bits)
+        vectors = components.in_pairs(spec, vectors, margins)
+        variances = pairs.twice(small, variances[..., 1::2])
+        floor = pairs.twice(small, floor)
+    elif directions:
+        vectors = _signed(found, vectors, values, floor, bits)
+    return Finished(
+        components=vectors,
+        values=values,
+        variances=variances,
+        noise_floor=floor,
+        noise_along=along[..., :k],
+    )
+
+
+def spans_rows(
+    options: Options, k: int, d: int, n_samples: Array, discarded: Array
+) -> Array:
+    """Say whether k of d real columns' components are all that the samples have."""
+    k, dimension = k // options.parts, options.dimension(d) // options.parts
+    # `fixed_count` means that all components were asked for, whatever the weights sum to.
+    n_samples = k if options.fixed_count else n_samples
+    return components.spans_all_rows(
+        k=k, dimension=dimension, n_samples=n_samples, discarded=discarded
+    )
+
+
+def finalize(
+    problem: Problem, solution: Solution, names: Names | None, spec: ArraySpec
+) -> Fit:
+    """Finish an eager fit, and add its statistics."""
+    moments, scaling, status = problem.moments, problem.scaling, solution.status
+    float64, options, peak = moments.spec, problem.options, noise_peak(moments)
+    m = problem.count(status.values)
+    found = Found(
+        spec=float64,
+        vectors=solution.spectrum.vectors,
+        noise=problem.input_rounding,
+        small=HOST,
+        values=status.values,
+        errors=status.errors[..., :m],
+        rank=problem.rank,
+        noise_along=status.input_rounding[..., :m],
+        slant=problem.z.spec.eps if solution.spectrum.transposed else 0.0,
+        peak=peak,
+    )
+    thresholds, count = None, None
+    if options.count is None:
+        thresholds = parallel_thresholds(problem)
+        count = partial(kept_count, problem, thresholds)
+    done = finish(found, options, problem.shape.k or m, problem.output.bits, count)
+    kept = HostSpectrum(variances=done.variances, noise_floor=done.noise_floor)
+    kept.check_range(spec)
+
+    k, d, stack = done.variances.shape[-1], moments.d, done.variances.shape[:-1]
+    mean, mean_lo = split_mean(spec.bits, scaling.origin, scaling.offset)
+    discarded = _discarded(problem, solution, k, done.noise_along)
+    spans = moments.weight < d or options.fixed_count
+    spans = spans and spans_rows(options, k, d, moments.weight, discarded.variance)
+    model = Model(
+        components=spec.copy(done.components),
+        variances=spec.copy(kept.variances),
+        noise_floor=spec.copy(np.minimum(kept.noise_floor, spec.huge)),
+        mean=spec.copy(mean),
+        mean_lo=spec.copy(mean_lo),
+        scale=None if scaling.scale is None else spec.copy(scaling.scale),
+        spans_rows=spec.ones(*stack, 1) if spans else None,
+        is_complex=options.is_complex,
+        feature_deviations=spec.copy(float64.xp.sqrt(scaling.variances)),
+        totals=problem.columns.total,
+        discarded=discarded,
+        weight=moments.weight,
+        ddof=options.ddof,
+        solver="sketch" if moments.sketch and moments.sketch.size else solution.solver,
+        names=names,
+        **_rare_fields(problem, done, thresholds, spec),
+    )
+    vars(model)["spectrum"] = kept  # saves one transfer from the device later
+    return Fit(model=model, errors=found.errors, rank=problem.rank)
+
+
+def _rare_fields(
+    problem: Problem, done: Finished, thresholds: NDArray | None, spec: ArraySpec
+) -> dict[str, Any]:
+    """Return the fields of a `Model` that most fits leave at their defaults."""
+    options, moments, k = problem.options, problem.moments, done.variances.shape[-1]
+    fields: dict[str, Any] = {}
+    if options.feature_weight is not None:
+        fields["n_dropped"] = moments.d - options.dimension(moments.d)
+        fields["unweighted_scale"] = unweighted_scale(spec, problem.scaling, options)
+    if moments.precision.of_mean > problem.output.eps:
+        outside = problem.columns.input_rounding - HOST.row_sum(done.noise_along)
+        # It stays above 0, as 0 would say that the input's type is not narrow.
+        fields["input_rounding"] = max(highest(outside), HOST.tiny)
+    if thresholds is not None:
+        fields["thresholds"] = spec.copy(thresholds[:k])
+        if len(later := thresholds[k : k + _DISCARDED_SHOWN]):
+            values = done.values[k : k + len(later)]
+            fields["first_discarded"] = spec.copy(np.stack([values, later]))
+    return fields
+
+
+def _signed(
+    found: Found, vectors: Array, values: Array, floor: Array, bits: int
+) -> Array:
+    if found.spec is HOST:
+        # The tie margins matter only if a row's maximum and minimum nearly cancel.
+        lead = HOST.row_max(vectors) + HOST.row_min(vectors)
+        clear = abs(lead) > components.widest_margin(bits)
+        if clear.all():
+            return vectors * np.sign(lead)
+        if vectors.ndim > 2 and (close := ~clear.all(axis=(-2, -1))).mean() < 1 / 2:
+            others = _signed(found, vectors[close], values[close], floor[close], bits)
+            vectors = vectors * np.sign(lead)
+            vectors[close] = others
+            return vectors
+    margins = _margins(found, values, floor, bits)
+    return components.with_signs(found.spec, vectors, margins)
+
+
+def _margins(found: Found, values: Array, floor: Array, bits: int) -> SignMargins:
+    """Return the margins of ties, where the vectors are."""
+    margins = components.sign_margins(found.small, values, floor, bits)
+    if found.small is not HOST:
+        return margins
+    if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
+        return SignMargins(usual=found.spec.asarray(margins.usual))
+    both = found.spec.asarray(np.array([margins.usual, margins.if_odd]))  # one transfer
+    return SignMargins(usual=both[0, ...], if_odd=both[1, ...])
+
+
+def unweighted_scale(
+    spec: ArraySpec, scaling: Scaling, options: Options
+) -> Array | None:
+    """Return the scale before feature weights.
+
+    It is None if there are no feature weights, and empty if there is no other scale.
+    """
+    if options.feature_weight is None:
+        return None
+    deviations = scaling.standard_deviations
+    return spec.zeros(0) if deviations is None else spec.copy(deviations)
+
+
+def _orthonormal(
+    found: Found, vectors: Array, variances: Array, in_use: Array | None
+) -> Array:
+    """Give null components their directions, and make all orthonormal."""
+    spec, is_null, k = found.spec, variances == 0, variances.shape[-1]
+    n_null, nearly = k, False
+    if found.small is HOST:
+        n_null = int(highest(HOST.row_sum(is_null)))
+        nearly = not found.slant or _well_resolved(found, variances)
+        if vectors.ndim == 2:
+            vectors = vectors[: k - n_null, :]
+            if not found.slant:
+                vectors = vectors if in_use is None else vectors * in_use
+            elif n_null < k:
+                vectors = components.orthonormal_within(
+                    spec, vectors, in_use, nearly=nearly
+                )
+            return (
+                components.with_null_rows(spec, vectors, k, in_use)
+                if n_null
+                else vectors
+            )
+        is_null = spec.asarray(is_null) > 0 if n_null else None
+    if n_null:
+        vectors = padded(spec, vectors, k, -2)
+        vectors = components.with_null_directions(spec, vectors, is_null, n_null)
+        # With few components, a random direction is nearly orthogonal to the others.
+        nearly = nearly and in_use is None and 2 * k <= vectors.shape[-1]
+    return components.orthonormal_within(spec, vectors, in_use, nearly=nearly)
+
+
+def _well_resolved(found: Found, variances: NDArray) -> bool:
+    """Say whether the directions that came from ZZᵀ are nearly orthogonal."""
+    k = variances.shape[-1]
+    least = _WELL_RESOLVED * padded(HOST, found.errors, k, -1)[..., :k]
+    least = least + (_WELL_RESOLVED * found.slant) ** 2 * variances[..., :1]
+    return bool(((variances > least) | (variances == 0)).all())
+
+
+def _discarded(
+    problem: Problem, solution: Solution, k: int, rounding: NDArray
+) -> Discarded:
+    """Summarise the variances past the first k.
+
+    `rounding` is the variance that rounding the input could give each leading component.
+    """
+    status = solution.status
+    if status.values.ndim > 1:
+        return Discarded()
+    rest, total = remainder(problem, solution, k), problem.columns.total.item()
+    rest_rounding = problem.columns.input_rounding.item() - sum(rounding[:k].tolist())
+    if rest.variance <= rest.error + abs(rest_rounding):
+        return Discarded()
+    shares = np.maximum(status.values[k:], 0.0) / rest.variance
+    squares, cubes = float(shares @ shares), float(shares**2 @ shares)
+    if rest.not_found > 0:
+        # Assume that the variances not found are equal. `each` is the fraction of the
+        # discarded variance that one of them has.
+        sq_norm = max(0.0, status.residual_sq_norm.item())
+        mass = rest.not_found / rest.variance
+        each = min(sq_norm * total / rest.variance * total / rest.not_found, mass)
+        squares, cubes = squares + mass * each, cubes + mass * each**2
+    return Discarded(variance=rest.variance, squares=squares, cubes=cubes)

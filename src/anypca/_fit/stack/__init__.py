@@ -1,1 +1,0 @@
-"""Many matrices at a time, for `pca` and `Projection.from_data`."""
