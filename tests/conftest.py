@@ -14,7 +14,7 @@ from backends import NAMES, USUAL, Missing, find
 
 from anypca._backends import threads
 from anypca._data import blocks, matrix
-from anypca._fit.steps import plan
+from anypca._moments import ladder
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -145,7 +145,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "LONGEST_HOST_BYTES", 2**13)
     monkeypatch.setattr(blocks, "DEVICE_BYTES", 2**13)
     monkeypatch.setattr(matrix, "THREADED", 0)
-    monkeypatch.setattr(plan, "HALF_PRODUCT_ENTRIES", 0)
+    monkeypatch.setattr(ladder, "HALF_PRODUCT_ENTRIES", 0)
     monkeypatch.setattr(
         threads, "_alone", lambda: threading.current_thread() is threading.main_thread()
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from anypca._fit import pipeline
-from anypca._fit.steps import moments_pass
+from anypca._moments import kernels
 from anypca._solvers import matrix
 
 
@@ -33,12 +33,8 @@ def record_steps(monkeypatch):
         monkeypatch.setattr(module, name, noting)
 
     def note_pass(measured, data, plan):
-        if deflation := plan.moments_pass.deflation:
-            steps.names.append("deflated" if len(deflation.directions) else "probed")
-        elif plan.moments_pass.split and not plan.moments_pass.tensor_cores:
-            steps.names.append("split")
-        else:
-            steps.names.append(f"float{plan.products.bits}")
+        if not isinstance(plan.how.kernel, kernels.Bytes):  # it is watched itself
+            steps.names.append(plan.how.kernel.name)
 
     def note_solution(name):
         def note(solution, *_):
@@ -48,8 +44,8 @@ def record_steps(monkeypatch):
 
         return note
 
-    watch(pipeline, "compute_moments", note_pass)
-    watch(moments_pass, "exact_sums", lambda *_: steps.names.append("bytes"))
+    watch(pipeline, "measure", note_pass)
+    watch(kernels.Bytes, "sums", lambda *_: steps.names.append("bytes"))
     watch(pipeline, "solve", note_solution("solve"))
     watch(pipeline, "resolve_tail", note_solution("tail"))
     watch(pipeline, "refine", note_solution("refine"))

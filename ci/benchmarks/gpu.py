@@ -382,7 +382,7 @@ if __name__ == "__main__":
         DEVICE, harness.ROUNDS, harness.SAMPLE_SECONDS = "cpu", 1, 0.0
         with (
             cards.torch_as("as-h100"),
-            patch("anypca._fit.steps.plan.HALF_PRODUCT_ENTRIES", 0),
+            patch("anypca._moments.ladder.HALF_PRODUCT_ENTRIES", 0),
         ):
             case(*CASES[case])
     else:

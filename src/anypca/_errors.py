@@ -24,7 +24,18 @@ class MissingValuesError(ValueError):
 
 
 class NotFittedError(ValueError, AttributeError):
-    """An estimator was used before it was fitted."""
+    """An estimator or a layer was used before it was fitted.
+
+    It is a `ValueError` and an `AttributeError`. Once scikit-learn is imported, that
+    library's `NotFittedError` catches it too.
+
+    Parameters
+    ----------
+    *args : object
+        The message.
+    """
+
+    __module__ = "anypca"  # the name that tracebacks show
 
     def __new__(cls, *args: Any) -> Any:
         theirs = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
@@ -37,7 +48,7 @@ class NotFittedError(ValueError, AttributeError):
 @cache
 def _also(theirs: type) -> Any:
     """Return a subclass of our error and of scikit-learn's, so that both catch it."""
-    return type("NotFittedError", (NotFittedError, theirs), {})
+    return type("NotFittedError", (NotFittedError, theirs), {"__module__": "anypca"})
 
 
 def within(part: str, error: ValueError) -> ValueError:

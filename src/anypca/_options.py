@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
@@ -18,6 +18,7 @@ Solver = Literal[
 ]
 
 SOLVERS = get_args(Solver)
+_FOR_REAL_NOISE = "mle", "parallel", "gavish-donoho"
 # Feature weights this close to zero, relative to the largest, are only rounding error. The
 # negative margin allows for float32, in which cos(90°) of a latitude is slightly negative.
 _NEGATIVE_ROUNDING, _POSITIVE_ROUNDING = -1e-7, 1e-15
@@ -41,36 +42,27 @@ class Options:
     # The integer `n_components` replaced None, and means "all components".
     fixed_count: bool = False
     is_complex: bool = False  # if so, d counts real columns, two for each feature
+    # How many real columns make one feature, and real components one component.
+    parts: int = field(init=False, compare=False)
+    # How many real components `n_components` asks for, if it is a count.
+    count: int | None = field(init=False, compare=False)
+    # The number of components depends on the whole spectrum.
+    needs_all: bool = field(init=False, compare=False)
 
-    @property
-    def parts(self) -> int:
-        """How many real columns make one feature, and real components one component."""
-        return 1 + self.is_complex
-
-    @property
-    def count(self) -> int | None:
-        """How many real components `n_components` asks for, if it is a count."""
-        asked = self.n_components
-        return asked * self.parts if isinstance(asked, int) else None
+    def __post_init__(self) -> None:
+        asked, parts = self.n_components, 1 + self.is_complex
+        if self.is_complex and asked in _FOR_REAL_NOISE:
+            raise ValueError(
+                f"Complex data not supported by n_components={asked!r}, which assumes real "
+                "noise. Use an integer, a fraction, 'kaiser' or 'rank'."
+            )
+        count = asked * parts if isinstance(asked, int) else None
+        needs_all = asked in (None, "rank", *_FOR_REAL_NOISE)
+        vars(self).update(parts=parts, count=count, needs_all=needs_all)
 
     def whole(self, count: int) -> int:
         """Round a count of real components up to at least one whole component."""
         return self.parts * max(1, math.ceil(count / self.parts))
-
-    def for_data(self, is_complex: bool) -> "Options":
-        if not is_complex:
-            return self
-        if self.n_components in ("mle", "parallel", "gavish-donoho"):
-            raise ValueError(
-                f"Complex data not supported by n_components={self.n_components!r}, which "
-                "assumes real noise. Use an integer, a fraction, 'kaiser' or 'rank'."
-            )
-        return replace(self, is_complex=True)
-
-    @property
-    def needs_all(self) -> bool:
-        """Say whether the number of components depends on the whole spectrum."""
-        return self.n_components in (None, "mle", "parallel", "gavish-donoho", "rank")
 
     def dimension(self, d: int) -> int:
         """Return how many of d columns have any weight."""
@@ -164,7 +156,7 @@ def axis(value: Any) -> int | None:
 def axes(value: Any) -> int | tuple[int, ...] | None:
     """Read an estimator's `feature_axis`, which may name several."""
     if value is None or is_integer(value):
-        return axis(value)
+        return None if value is None else int(value)
     if not (isinstance(value, tuple | list) and value and all(map(is_integer, value))):
         raise ValueError(
             f"feature_axis={value!r} must be None, an integer or a tuple of integers."
@@ -214,7 +206,7 @@ def component_indices(value: Any, k: int) -> tuple[int, ...]:
 def _n_components(value: Any) -> int | float | str | None:
     if value is None or (isinstance(value, str) and value in get_args(Rule)):
         return value
-    if is_integer(value) and value >= 1:
+    if (type(value) is int or is_integer(value)) and value >= 1:
         return int(value)
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
@@ -248,3 +240,17 @@ def product_bits(compute_dtype: Any) -> int | None:
         return None
     name = str(getattr(compute_dtype, "__name__", compute_dtype)).rpartition(".")[2]
     return int(one_of("compute_dtype", name, ("float32", "float64"))[-2:])
+
+
+def seed_from(state: object) -> int:
+    """Return a seed for a `random_state`, drawing from it if it is a generator."""
+    if state is None:
+        return 0
+    if isinstance(state, int | HOST.xp.integer) and state >= 0:
+        return int(state)
+    if isinstance(state, HOST.xp.random.Generator | HOST.xp.random.RandomState):
+        return int.from_bytes(state.bytes(4))
+    raise ValueError(
+        f"random_state={state!r} is not None, an integer of at least 0, or a NumPy "
+        "Generator or RandomState."
+    )

@@ -21,13 +21,13 @@ from ._core.accuracy import PRODUCT_ERROR
 from ._core.eigen import safe_divisor
 from ._data import matrix_of
 from ._docs import documented
-from ._fit.steps.moments_pass import moments_of
 from ._interop import frames, labelled
 from ._model import likelihood, maps, quantiles
 from ._model.apply import map_parts, projector
 from ._model.likelihood import count_real
 from ._model.maps import RowParts, squared_length
 from ._model.model import Model
+from ._moments.ladder import moments_of
 from ._options import one_of
 from ._shapes import Shape
 
@@ -321,7 +321,7 @@ def supplementary(fitted: Estimator, X: Any, columns: Any) -> Array:
             both = both.weighted(~xp.isnan(column[:, 0]))
             if not both.weights.counts.nonzero:
                 return spec.factorization.zeros(k)
-            moments = moments_of(both, spec, covariance=True)
+            moments = moments_of(both, covariance=True)
             sizes = safe_divisor(moments.spec, moments.variances) ** 0.5
             return moments.covariance[0, 1:] / sizes[0] / sizes[1:]
 

@@ -12,8 +12,8 @@ from anypca._backends import HOST
 from anypca._core.affine import Affine
 from anypca._core.centring import Centring
 from anypca._data import matrix_of
-from anypca._fit.steps import plan
-from anypca._fit.steps.moments_pass import MomentsPass, run_pass
+from anypca._fit import plan
+from anypca._moments.ladder import Pass, ladder, run_pass
 from anypca._options import Options
 
 from .counting import counting
@@ -29,12 +29,9 @@ def moments_pass(n, d, kind, *, uncentred=False):
     x = torch.empty(n, d, dtype=getattr(torch, kind), device="meta")
     with counting() as counts:
         data = matrix_of(x, None, fitting=True)
-        spec = plan.product_spec(data.spec, "covariance_eigh")
-        with _until_the_host(spec):
-            run_pass(
-                data,
-                MomentsPass(products=spec, covariance=True, tensor_cores=uncentred),
-            )
+        kernels = ladder(data, covariance=True, uncentred=uncentred)
+        with _until_the_host(data.spec):
+            run_pass(data, Pass(kernels=kernels, covariance=True))
     return counts, x
 
 
@@ -45,23 +42,22 @@ def planned_pass(name, k, n=2_000_000, d=1_024):
     x = torch.empty(n, d, device="meta")
     options = Options(n_components=k, center=True, standardize=False, ddof=1)
     with counting() as counts:
-        how = plan.make_plan(data, options, data.spec).moments_pass
+        how = plan.make_plan(data, options, data.spec).how
         data = matrix_of(x, None, fitting=True)
-        deflation = how.deflation and replace(
-            how.deflation,
-            **{name: v.to("meta") for name, v in vars(how.deflation).items()},
+        kernel = replace(
+            how.kernel, products=data.spec.with_bits(how.kernel.products.bits)
         )
-        products = data.spec.with_bits(how.products.bits)
-        run_pass(
-            data, replace(how, products=products, centring=None, deflation=deflation)
-        )
+        if by := getattr(kernel, "deflation", None):
+            moved = {name: v.to("meta") for name, v in vars(by).items()}
+            kernel = replace(kernel, deflation=replace(by, **moved))
+        run_pass(data, Pass(kernels=(kernel,), covariance=True))
     return counts, x
 
 
 def gram_pass(n, d):
     x = torch.empty(n, d, device="meta")
     data = matrix_of(x, None, fitting=True)
-    spec = plan.product_spec(data.spec, "gram")
+    spec = ladder(data, covariance=False)[0].products
     data = data.replace(spec=spec, centring=Centring(shift=spec.zeros(d)))
     with counting() as counts, _until_the_host(spec):
         data.gram(transposed=True)

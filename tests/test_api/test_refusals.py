@@ -106,8 +106,6 @@ def test_weights_that_overflow():
         "svd_solver": ["fast"],
         "tol": [-1],
         "random_state": [-1, "a"],
-        "copy": ["yes"],
-        "batch_size": [0],
         "compute_dtype": ["float16"],
     }.items(),
 )
@@ -220,3 +218,10 @@ def test_rounded_shares_as_weights_warn():
 def test_to_takes_no_class():
     with pytest.raises(TypeError, match="array to follow or a torch device"):
         PCA(2).fit(X).to(float)
+
+
+@pytest.mark.parametrize("name", ["copy", "iterated_power", "batch_size"])
+def test_an_argument_that_would_be_ignored_is_refused(name):
+    for estimator in (PCA, IncrementalPCA):
+        with pytest.raises(TypeError, match=name):
+            estimator(**{name: 3})

@@ -172,8 +172,6 @@ def test_open_files():
     )
     with pytest.raises(ValueError, match="truncated"):
         load(io.BytesIO(file.getvalue()[:-3]))
-    PCA(2).fit(X).save(file := io.BytesIO())
-    assert b"whiten_power" not in file.getvalue()
 
 
 def test_a_pickled_projection_of_format_1():

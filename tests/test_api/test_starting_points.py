@@ -21,7 +21,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, load
-from anypca._fit.steps import thresholds
+from anypca._fit import n_components as thresholds
 
 X = falling(60, 6)
 W = np.array([4, 0, 1, 0.25, 9, 1])
@@ -203,7 +203,7 @@ def test_a_half_life_too_short_for_a_variance_is_named():
 
 def test_the_parallel_threshold_of_large_data_is_a_high_percentile(monkeypatch):
     monkeypatch.setattr(thresholds, "_MOST", 60)  # as few draws as large data gets
-    threshold = thresholds.parallel(np.ones(8), 49, seed=0)[0]
+    threshold = thresholds.horn(np.ones(8), 49, seed=0)[0]
     noise = (np.corrcoef(normal_rows(8, 50, seed)) for seed in range(2000))
     firsts = np.array([np.linalg.eigvalsh(matrix)[-1] for matrix in noise])
     assert 0.02 < np.mean(firsts > threshold) < 0.13

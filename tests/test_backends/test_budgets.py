@@ -10,7 +10,7 @@ from torch_releases import needs_torch
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca._data import matrix_of
-from anypca._fit.steps.plan import make_plan
+from anypca._fit.plan import make_plan
 from anypca._options import Options
 
 torch = pytest.importorskip("torch")

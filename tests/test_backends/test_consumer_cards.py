@@ -1,6 +1,7 @@
 """On a card with slow float64, large products stay in float32, with TF32 on or off."""
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -24,7 +25,7 @@ from torch_releases import needs_torch
 
 from anypca import PCA, IncrementalPCA
 from anypca._backends import spec_of, split
-from anypca._fit.steps import plan
+from anypca._fit import plan
 
 pytestmark = pytest.mark.only(
     "torch-as-rtx", "torch-cuda", "cupy", "torch-cuda-consumer", "cupy-consumer"
@@ -136,7 +137,7 @@ def test_a_streams_null_direction_may_gain_variance_later(backend, lowered):
     x = x.astype(f4)
     stream = IncrementalPCA().fit_batches(map(backend, np.split(x, 2)))
     # It keeps one `eps` for all directions, so it cannot know that this one is right.
-    with pytest.warns(RuntimeWarning, match="1 of 256 variances may be off"):
+    with pytest.warns(RuntimeWarning, match="past the first 255 may be off"):
         assert_keeps_promise(stream.explained_variance_, reference(x).variances)
 
 
@@ -212,13 +213,15 @@ def test_batch_whitening_holds_little_beside_its_batch(backend, lowered, d):
     import torch
     from stand_ins.counting import counting
 
-    from anypca.torch._whitening import _Sums
+    from anypca.torch._whitening import _kernels, _Sums
 
     x = torch.empty(65_536, d, device="meta")
-    splits = split.pays_for_covariance(spec_of(x), *x.shape)
+    kernel = _kernels(torch.empty(1, 1).expand(x.shape), False, False)[0]
+    kernel = replace(kernel, products=spec_of(x).with_bits(kernel.products.bits))
+    splits = kernel.name == "split"
     assert splits == (d < 16_384)
     with counting() as counts:
-        _Sums.forward(x, splits)
+        _Sums.forward(x, kernel)
     assert counts.peak < (1.5 if splits else 3.5) * x.nbytes
 
 

@@ -22,8 +22,10 @@ from torch_releases import has_torch, needs_torch
 from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST, ArraySpec, spec_of, sums
 from anypca._backends.hardware import nvidia
-from anypca._data import Dense, blocks
-from anypca._data.split import split_sums
+from anypca._data import blocks
+from anypca._fit import pipeline
+from anypca._moments import ladder
+from anypca._moments.kernels import Whole
 
 pytestmark = pytest.mark.every_backend
 cards = pytest.mark.only("torch-as-h100", "torch-as-rtx", "torch-cuda", "cupy")
@@ -157,19 +159,18 @@ def test_a_fit_in_many_blocks(backend, small_blocks, monkeypatch, transposed):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The type that each pass over dense rows multiplies in."""
-    seen, real = [], Dense.sums
+    """The kernel of each pass in blocks, with a plain one as the bits of its type."""
+    seen, real = [], ladder.run_pass
 
-    def note(data, *, covariance, products):
-        seen.append("half" if data.centring is None else products.bits)
-        return real(data, covariance=covariance, products=products)
+    def note(rows, how):
+        if not isinstance(how.kernel, Whole):
+            seen.append(
+                {"float32": 32, "float64": 64}.get(how.kernel.name, how.kernel.name)
+            )
+        return real(rows, how)
 
-    def note_split(data):
-        seen.append("split")
-        return split_sums(data)
-
-    monkeypatch.setattr(Dense, "sums", note)
-    monkeypatch.setattr("anypca._fit.steps.moments_pass.split_sums", note_split)
+    for module in (ladder, pipeline):
+        monkeypatch.setattr(module, "run_pass", note)
     return seen
 
 

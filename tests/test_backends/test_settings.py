@@ -21,7 +21,7 @@ from stand_ins import cards
 from torch_releases import has_torch, needs_torch
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._backends import ArraySpec, arrays, spec_of
+from anypca._backends import arrays, spec_of
 from anypca._backends.hardware import Hardware
 from anypca._backends.jax import JaxSpec
 from anypca._data import matrix_of
@@ -286,10 +286,8 @@ def test_the_context_is_entered_once(backend, monkeypatch, method):
     x, entries = backend(X), []
     fitted = (IncrementalPCA if method == "partial_fit" else PCA)(8, whiten=True).fit(x)
     call = getattr(fitted, method, lambda x: pca(x[None, ...], 8))
-    real = ArraySpec.exact
-    monkeypatch.setattr(
-        ArraySpec, "exact", lambda spec, **k: entries.append(1) or real(spec, **k)
-    )
+    real = np.errstate
+    monkeypatch.setattr(np, "errstate", lambda **k: entries.append(1) or real(**k))
     call(x)
     assert len(entries) == 1
 

@@ -9,8 +9,9 @@ from anypca._backends import EXACT, spec_of
 from anypca._core import accuracy, components
 from anypca._core.centring import Centring, centre, centring_on
 from anypca._core.eigen import eigenpairs
-from anypca._core.moments import RowCounts, Sums, moments_from_sums
-from anypca._core.scaling import column_scaling, scaled_covariance
+from anypca._data.weights import RowCounts
+from anypca._moments.moments import Sums, moments_from_sums
+from anypca._moments.scaling import column_scaling, scaled_covariance
 from anypca._options import Options
 
 X = np.stack([falling(60, 5, float, seed) for seed in range(6)]).reshape(2, 3, 60, 5)
@@ -20,10 +21,14 @@ def textbook(x, k):
     spec, n = spec_of(x), x.shape[-2]
     rough = Centring(shift=x[..., 0, :])
     z = centre(spec, x, rough)
-    sums = Sums(products=z.mT @ z, rows=spec.xp.sum(z, axis=-2), weights=n)
-    moments = moments_from_sums(
-        spec, sums, rough, RowCounts.unweighted(n), spec.eps, EXACT
+    sums = Sums(
+        products=z.mT @ z,
+        rows=spec.xp.sum(z, axis=-2),
+        weights=n,
+        centring=rough,
+        eps=spec.eps,
     )
+    moments = moments_from_sums(spec, sums, RowCounts.unweighted(n), EXACT)
 
     options = Options(n_components=k, center=True, standardize=True, ddof=1)
     scaling = column_scaling(moments, options, spec.eps)

@@ -73,12 +73,12 @@ def test_a_stream_does_not_grow():
 def test_input_is_unchanged(backend, dtype, solver, center):
     rows, w = falling(60, 8, dtype), np.arange(60, dtype=dtype)
     x, weights = backend(rows), backend(w)
-    fitted = PCA(3, whiten=True, center=center, svd_solver=solver, copy=False)
+    fitted = PCA(3, whiten=True, center=center, svd_solver=solver)
     scores = fitted.fit(x).fit_transform(x, sample_weight=weights)
     before = host(scores).copy()
     fitted.inverse_transform(scores)
     pca(x[None, ...], 2, center=center)
-    IncrementalPCA(2, center=center, copy=False).fit(x)
+    IncrementalPCA(2, center=center).fit(x)
     for found, original in ((x, rows), (weights, w), (scores, before)):
         assert_close_to_scale(found, original, 0)
 

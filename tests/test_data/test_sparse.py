@@ -15,7 +15,7 @@ from answers import (
 from sparse_input import sparse_maker
 
 from anypca import PCA, IncrementalPCA, pca
-from anypca._data.operator import CovarianceOperator as Operator
+from anypca._solvers.operator import CovarianceOperator as Operator
 
 pytestmark = pytest.mark.only("numpy", "torch", "cupy")
 X = falling(200, 40) * (normal_rows(200, 40, 5) > 1)
@@ -149,7 +149,7 @@ def test_a_solver_that_fails_is_explained(monkeypatch, error):
     def eigh(*_):
         raise error("deep inside")
 
-    monkeypatch.setattr("anypca._backends.ArraySpec.eigh", eigh)
+    monkeypatch.setattr(np.linalg, "eigh", eigh)
     with pytest.raises(error, match=r"\(deep inside\)\. (Ask|Try)"):
         PCA(2).fit(X)
 

@@ -21,7 +21,7 @@ from steps import record_steps
 
 from anypca import PCA, IncrementalPCA
 from anypca._data import matrix_of
-from anypca._fit.steps.plan import make_plan
+from anypca._fit.plan import make_plan
 from anypca._options import Options
 
 
@@ -63,7 +63,7 @@ def test_many_rows_do_not_tempt_the_plan_to_skip_deflation():
     rows = like_real("image patches", 5000)
     data = matrix_of(np.broadcast_to(rows, (400, *rows.shape)), -1, fitting=True)
     options = Options(n_components=None, center=True, standardize=False, ddof=1)
-    assert len(make_plan(data, options, data.spec).moments_pass.deflation.directions)
+    assert len(make_plan(data, options, data.spec).how.kernel.deflation.directions)
 
 
 @pytest.mark.parametrize(("d", "power"), [(40, 1.5), (200, 3)])

@@ -1,6 +1,5 @@
 """Streams too wide for d × d. test_properties.py holds them to their bound."""
 
-import io
 import pickle
 from pathlib import Path
 
@@ -18,9 +17,10 @@ from answers import (
     reference,
 )
 from backends import host
+from stored import through_a_file
 
 from anypca import PCA, IncrementalPCA, load
-from anypca._core import sketch as core
+from anypca._moments import sketch as core
 
 X = falling(600, 200)
 SAVED = Path(__file__).parents[1] / "saved"
@@ -65,12 +65,10 @@ def test_format_2_resumes(suffix):
     assert_close_to_scale(stream.transform(rows), reference(rows).scores(2), 1e-10)
 
 
-def test_only_a_sketch_needs_format_2(backend):
-    for size, number in (("auto", 1), (5, 2)):
+def test_a_file_keeps_the_error_bound(backend):
+    for size in ("auto", 5):
         stream = IncrementalPCA(2, sketch_size=size).fit(backend(X))
-        stream.save(file := io.BytesIO())
-        assert f'format\\": {number}'.encode() in file.getvalue()
-        again = load(io.BytesIO(file.getvalue()))
+        again = through_a_file(stream)
         assert_same_fit(again, stream, 0)
         assert again.error_bound_ == pytest.approx(stream.error_bound_, 1e-3)
 

@@ -18,17 +18,30 @@ from answers import (
     reference,
 )
 from backends import host
+from steps import record_steps
+from stored import through_a_file
 
 from anypca import PCA, IncrementalPCA
-from anypca._fit.steps import moments_pass
-from anypca._fit.steps.moments_pass import checked_moments, moments_of
-from anypca._fit.stream import precision, state
+from anypca._moments import allowance, ladder
 
 X = falling(300, 6)
 
 
 def batches(x, size):
     return (x[at : at + size] for at in range(0, len(x), size))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The kernel of each pass, its number of rows, and how often its mean was corrected."""
+    seen, real = [], ladder.run_pass
+
+    def note(rows, how):
+        seen.append((how.kernel.name, rows.n, how.centrings))
+        return real(rows, how)
+
+    monkeypatch.setattr(ladder, "run_pass", note)
+    return seen
 
 
 @pytest.mark.parametrize("size", [1, 7, 300])
@@ -54,20 +67,13 @@ def test_drift_and_a_far_first_batch(backend, size):
     )
 
 
-def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch):
-    calls = []
-    for name in ("moments_of", "solved"):
-        real = getattr(state, name)
-        monkeypatch.setattr(
-            state,
-            name,
-            lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k),
-        )
+def test_small_batches_share_a_pass_and_nothing_is_solved_early(monkeypatch, passes):
+    steps = record_steps(monkeypatch)
     stream = IncrementalPCA(2).fit_batches(batches(X.astype(float), 3))
-    assert not calls
+    assert not passes + steps.names
     stream.transform(X)
     stream.set_params(whiten=True).transform(X)
-    assert calls == ["moments_of", "solved"]
+    assert (passes, steps.names) == ([("float64", 300, 0)], ["solve"])
 
 
 def test_options_change_with_no_second_pass(backend):
@@ -125,14 +131,14 @@ def test_a_bad_batch_leaves_no_trace(backend, bad, cause):
     assert_same_fit(stream.partial_fit(backend(X[100:])), PCA(2).fit(X), 1e-5)
 
 
-@pytest.mark.parametrize("step", ["checked_moments", "merged"])
+@pytest.mark.parametrize("step", ["moments_by", "merged"])
 def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
     def interrupt(*args, **kwargs):
         raise KeyboardInterrupt
 
     stream = IncrementalPCA(2).partial_fit(X)
     with monkeypatch.context() as patch:
-        patch.setattr(precision, step, interrupt)
+        patch.setattr(allowance, step, interrupt)
         with pytest.raises(KeyboardInterrupt):
             stream.fit_batches([X] * 40)
     copies = stream.n_samples_seen_ // 300
@@ -141,14 +147,14 @@ def test_an_interrupt_leaves_a_whole_state(monkeypatch, step):
 
 
 def test_a_reader_does_not_undo_a_batch_that_arrives_meanwhile(monkeypatch):
-    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), checked_moments
+    stream, measure = IncrementalPCA(2).partial_fit(X[:100]), allowance.moments_by
 
     def feed_meanwhile(*args, **kwargs):
         monkeypatch.undo()
         stream.partial_fit(X[100:])
         return measure(*args, **kwargs)
 
-    monkeypatch.setattr(precision, "checked_moments", feed_meanwhile)
+    monkeypatch.setattr(allowance, "moments_by", feed_meanwhile)
     assert_close_to_scale(stream.mean_, X[:100].mean(axis=0), 1e-5)
     assert_same_fit(stream, PCA(2).fit(X), 1e-5)
 
@@ -276,21 +282,11 @@ def test_float32_keeps_the_promise(backend, name):
         assert_each_close(stream.noise_variance_, right[k:].mean(), 1e-2)
 
 
-def test_well_conditioned_batches_stay_in_float32(monkeypatch):
-    looks, bits, real = [], [], precision._CHECKS["plain"]
-    monkeypatch.setitem(
-        precision._CHECKS, "plain", lambda *a: looks.append(1) or real(*a)
-    )
-    monkeypatch.setattr(
-        precision, "precise_moments", None
-    )  # which makes float64 products
-    monkeypatch.setattr(
-        precision,
-        "checked_moments",
-        lambda data, how: bits.append(how.products.bits) or checked_moments(data, how),
-    )
+def test_well_conditioned_batches_stay_in_float32(monkeypatch, passes):
+    looks, real = [], np.linalg.eigvalsh
+    monkeypatch.setattr(np.linalg, "eigvalsh", lambda a: looks.append(1) or real(a))
     IncrementalPCA(4).fit_batches(np.split(falling(80_000, 64), 16))
-    assert bits == [32] * 16
+    assert passes == [("float32", 5000, 0)] * 16
     assert len(looks) == 1
 
 
@@ -300,10 +296,8 @@ def test_only_a_result_in_doubt_warns(wide_backend):
     assert_each_close(
         IncrementalPCA().fit(wide_backend(x)).explained_variance_[:3], right[:3], 1e-6
     )
-    with pytest.warns(RuntimeWarning, match="of 4 variances.*compute_dtype"):
+    with pytest.warns(RuntimeWarning, match="past the first 2.*compute_dtype"):
         IncrementalPCA(compute_dtype="float32").fit(wide_backend(x))
-    with pytest.warns(RuntimeWarning, match="1 of 3 variances.*read twice"):
-        IncrementalPCA().fit(wide_backend(planted(500, 3, [1, 0.1, 1e-6])))
     steep = planted(20_000, 8, np.geomspace(1, 2.5e-4, 8))  # it errs by under 1e-9
     found = IncrementalPCA().fit(wide_backend(steep)).explained_variance_
     assert_each_close(found, reference(steep).variances, 1e-8)
@@ -312,17 +306,11 @@ def test_only_a_result_in_doubt_warns(wide_backend):
     assert_each_close(found, reference(graded).variances, 1e-8)
 
 
-def test_reading_after_each_batch_measures_no_row_twice(monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        state,
-        "moments_of",
-        lambda *a, **k: seen.append(a[0].n) or moments_of(*a, **k),
-    )
+def test_reading_after_each_batch_measures_no_row_twice(passes):
     stream = IncrementalPCA(2)
     for batch in batches(X.astype(float), 30):
         stream.partial_fit(batch).transform(batch)
-    assert seen == [30] * 10
+    assert passes == [("float64", 30, 0)] * 10
 
 
 def test_threads_that_feed_one_stream():
@@ -348,17 +336,13 @@ def test_a_moved_stream_goes_on(backend):
     assert_close_to_scale(host(first.mean_), X[:100].mean(axis=0), 1e-5)
 
 
-def test_one_heavy_row_does_not_cost_a_second_pass(backend, monkeypatch):
+def test_one_heavy_row_does_not_cost_a_second_pass(backend, passes):
     x, weights = falling(5000, 9), np.ones(5000)
     x[900], weights[900] = x[900] + 20, 500
-    passes, run_pass = [], moments_pass.run_pass
-    monkeypatch.setattr(
-        moments_pass, "run_pass", lambda *a: passes.append(a[1]) or run_pass(*a)
-    )
     stream = IncrementalPCA(1).partial_fit(backend(x), sample_weight=weights)
     right = reference(x, weights).variances[:1]
     assert_each_close(stream.explained_variance_, right, 1e-5)
-    assert {how.centrings for how in passes} == {0}
+    assert {centrings for *_, centrings in passes} == {0}
 
 
 def test_nearly_tied_variances_keep_the_one_pass_bound(wide_backend):
@@ -409,3 +393,75 @@ def test_a_loaded_no_data_tile_refuses_ordinary_rows_at_once():
         with pytest.raises(ValueError, match="do not fit in float32"):
             stream.partial_fit(X)
         assert stream.n_samples_seen_ == 50
+
+
+def near_copies(n=3000):
+    a, b = normal_rows(n, 2).T
+    return np.c_[a, a + 2.2e-7 * b]
+
+
+STEEP = {
+    "near copies": near_copies(),
+    "a steep spectrum": planted(3000, 12, np.geomspace(1, 1.1e-7, 12)) + 5,
+    "a far second half": normal_rows(3000, 4)
+    + 1e6 * (np.arange(3000) >= 1500)[:, None],
+}
+
+
+@pytest.mark.parametrize("route", ["batches", "reading", "merge", "file"])
+@pytest.mark.parametrize("name", STEEP)
+def test_float64_keeps_the_promise(wide_backend, name, route):
+    x, stream = STEEP[name], IncrementalPCA()
+    for batch in map(wide_backend, np.split(x, 6)):
+        if route == "merge":
+            stream.merge(IncrementalPCA().partial_fit(batch))
+        else:
+            stream.partial_fit(batch)
+        if route == "reading":
+            stream.transform(batch)
+        stream = through_a_file(stream) if route == "file" else stream
+    right = reference(x)
+    assert_each_close(stream.explained_variance_, right.variances, 1e-8)
+    assert_close_to_scale(stream.mean_, right.mean, 1e-10)
+
+
+def test_the_drop_in_keeps_the_promise():
+    pytest.importorskip("sklearn")
+    from anypca.sklearn import IncrementalPCA
+
+    x, stream = near_copies(), IncrementalPCA()
+    for batch in np.split(x, 6):
+        stream.partial_fit(batch)
+    for fitted in (stream, IncrementalPCA().fit(x)):
+        assert_each_close(fitted.explained_variance_, reference(x).variances, 1e-8)
+
+
+def test_a_stream_that_keeps_rows_stays_small_and_returns_to_a_covariance():
+    stream = IncrementalPCA().fit_batches([near_copies(5000)] * 4)
+    assert len(pickle.dumps(stream)) < 2000
+    stream.fit_batches([normal_rows(5000, 2)] * 10)
+    assert stream.solver_ == "covariance_eigh"
+
+
+LATER = {
+    "float32": (planted(6000, 20, np.geomspace(1, 10**-3.9, 20)).astype(f4), 2, 1e-4),
+    "float64": (planted(3000, 3, [1, 0.5, 1.1e-7]), 1, 1e-8),
+}
+
+
+@pytest.mark.parametrize("more", ["none", "a batch", "a file"])
+@pytest.mark.parametrize("name", LATER)
+def test_more_components_later_are_right_or_refused(name, more):
+    x, k, tol = LATER[name]
+    d, right = x.shape[1], reference(x).variances
+    stream = IncrementalPCA(k).fit(x[:-9])
+    stream = through_a_file(stream) if more == "a file" else stream
+    for asked in (d, "rank"):
+        stream.set_params(n_components=asked)
+        stream = stream.partial_fit(x[-9:]) if more == "a batch" else stream
+        with pytest.raises(
+            ValueError, match=r"at most \d+ comp.*compute_dtype='float64'"
+        ):
+            stream.transform(x)
+    stream = IncrementalPCA(k, compute_dtype="float64").fit(x)
+    assert_each_close(stream.set_params(n_components=d).explained_variance_, right, tol)

@@ -134,7 +134,7 @@ def x(request, container, tmp_path, monkeypatch):
         monkeypatch.setattr("anypca._inputs.items._WORTH_A_VIEW", 10)
         monkeypatch.setattr("anypca._inputs.columns._SHORT_CHUNK", 8)
         monkeypatch.setattr("anypca._interop.stores.PIECE_BYTES", 400)
-        monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)
+        monkeypatch.setattr("anypca._moments.ladder.SMALL_WORK", -1)
     return container.make(tmp_path)
 
 

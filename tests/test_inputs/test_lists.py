@@ -26,7 +26,7 @@ def _either_way(request, monkeypatch):
     if request.param == "in parts":
         monkeypatch.setattr("anypca._data.parts._JOINED_BYTES", 0)
         monkeypatch.setattr("anypca._inputs.items._WORTH_A_VIEW", 0)
-        monkeypatch.setattr("anypca._fit.steps.plan.is_small", lambda _: False)
+        monkeypatch.setattr("anypca._moments.ladder.SMALL_WORK", -1)
 
 
 def joined(parts):

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import enum
-import io
 import pickle
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,6 @@ from answers import assert_close_to_scale, f4, falling, normal_rows, reference
 from stored import through_a_file
 
 from anypca import PCA, IncrementalPCA, Projection, load, pca, plot, stats
-from anypca._io import files
 
 pd, xr = pytest.importorskip("pandas"), pytest.importorskip("xarray")
 pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
@@ -57,11 +55,6 @@ INDEXES = {
 
 def pickled(fitted):
     return pickle.loads(pickle.dumps(fitted))
-
-
-def format_of(fitted):
-    fitted.save(file := io.BytesIO())
-    return files.read(io.BytesIO(file.getvalue()))[0]["format"]
 
 
 def along(x, labels, dim="band"):
@@ -473,21 +466,6 @@ def test_a_type_that_no_file_can_hold_is_named():
         loaded.transform(table.iloc[:, ::-1])
 
 
-@estimators
-def test_a_file_has_the_oldest_format_that_holds_its_labels(estimator):
-    for x, right in (
-        (pd.DataFrame(X), 1),
-        (pd.DataFrame(X, columns=[0, *"bcd"]), 1),
-        (pl.DataFrame(X), 1),
-        (xr.DataArray(X), 2),
-        (along(X, [0.5, np.nan, 2, 3]), 2),
-        (along(X, list("abcd")), 2),
-        (pd.DataFrame(X, columns=DAYS), 3),
-        (xr.DataArray(X, name="heat"), 3),
-    ):
-        assert format_of(estimator().fit(x)) == right
-
-
 def opened(name):
     file = SAVED / name
     return pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else load(file)
@@ -506,7 +484,6 @@ def test_labels_that_were_saved_as_text_still_match(suffix):
     coords = {"day": DAYS[:2].as_unit("ns"), "depth": np.array([0.1, np.nan], f4)}
     field = xr.DataArray(ROWS.reshape(-1, 2, 2), coords, ["time", "day", "depth"])
     stream = opened(f"grid-2.{suffix}")  # it has the first eight rows
-    assert format_of(stream) == 2
     stream.partial_fit(field[8:, ::-1, ::-1])
     assert_close_to_scale(stream.transform(field), right, 1e-9)
     with pytest.raises(ValueError, match="along 'day' differ"):

@@ -105,8 +105,6 @@ def test_grid_search(estimator):
 
 
 def test_what_scikit_learn_code_passes_and_catches():
-    PCA(2, iterated_power=3, n_oversamples=5, power_iteration_normalizer="QR").fit(X)
-    IncrementalPCA(2).partial_fit(X, check_input=False)
     assert_each_close(PCA(2, standardize=True).fit(X).var_, X.var(axis=0), 1e-12)
     with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
         PCA().transform(X)

@@ -100,13 +100,19 @@ def test_pickled_results():
     assert pickle.loads(pickle.dumps(result))._fields == result._fields
 
 
-@pytest.mark.parametrize("name", ["pca", "stream"])
-def test_a_new_file_has_the_keys_of_format_1(name, path):
-    load(SAVED / f"{name}-1.safetensors").save(path)
-    (old, old_arrays), (new, arrays) = map(
-        files.read, (SAVED / f"{name}-1.safetensors", path)
-    )
-    assert (new, arrays.keys() - {"local.origins"}) == (old, old_arrays.keys())
+@pytest.mark.parametrize(
+    "old", sorted(SAVED.glob("*.safetensors")), ids=lambda path: path.stem
+)
+def test_any_older_file_is_saved_again_in_the_one_format(old, path):
+    (before := load(old)).save(path)
+    (header, arrays), after = files.read(path), load(path)
+    assert header["format"] == files.FORMAT
+    assert header["params"].keys() == before.get_params().keys()
+    for name, x in files.read(old)[1].items():
+        assert name.startswith("labels") or arrays[name].shape == x.shape
+    assert_close_to_scale(after.components_, before.components_, 1e-12)
+    np.testing.assert_array_equal(after.mean_, before.mean_)
+    assert str(after.summary()) == str(before.summary())
 
 
 def rewrite(path, change):
@@ -347,6 +353,8 @@ def test_a_saved_fit_with_arguments_that_had_no_effect(name, suffix):
     path = SAVED / f"{name}.{suffix}"
     fitted = pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
     assert_close_to_scale(fitted.transform(ROWS), reference(ROWS).scores(2), 1e-10)
+    assert repr(fitted) == f"{type(fitted).__name__}(n_components=2)"
+    assert not vars(fitted).keys() & {"copy", "batch_size", "iterated_power"}
 
 
 def test_a_saved_sketch_knows_that_it_dropped_variance():

@@ -28,7 +28,7 @@ from anypca import PCA, IncrementalPCA, pca, svd
 from anypca._backends import HOST
 from anypca._core.accuracy import measured_eigh_errors
 from anypca._core.eigen import eigenpairs
-from anypca._fit.steps import plan, steering
+from anypca._fit import plan, steering
 
 SHAPES = (1500, 130), (6000, 130), (3000, 200)
 

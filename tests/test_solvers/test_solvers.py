@@ -22,9 +22,9 @@ from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import HOST
 from anypca._core.eigen import graded_root
 from anypca._data import DataMatrix
-from anypca._data.operator import CovarianceOperator
-from anypca._fit.steps.plan import choose
+from anypca._fit.plan import choose
 from anypca._solvers import Shape
+from anypca._solvers.operator import CovarianceOperator
 
 INDEX = np.arange(299)
 SPECTRA = {

@@ -4,27 +4,35 @@ import copy
 from functools import partial
 from typing import Any, Literal, Self, cast
 
-from .._backends import HOST, ArraySpec, as_array, is_complex, seed_from, spec_of
-from .._data import DataMatrix
+from .._backends import HOST, ArraySpec, as_array, is_complex, spec_of
 from .._data.chunked import Chunked
 from .._docs import documented
 from .._errors import needs_real
 from .._fit import pipeline
-from .._fit.chunked import in_pieces_or_whole
 from .._fit.given import moments_from
 from .._fit.missing import fit as missing
 from .._fit.missing import imputation
-from .._fit.steps.plan import KnownMoments
+from .._fit.plan import in_pieces_or_whole
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
 from .._inputs import Input
+from .._inputs.given import source_of
 from .._interop import frames, labelled
-from .._interop.sources import source_of
 from .._io import records
 from .._labels import Labels
 from .._model.apply import check_whitening
 from .._model.model import Model
-from .._options import SOLVERS, Count, Options, Solver, Whiten, amount, one_of
+from .._moments.ladder import Measured
+from .._options import (
+    SOLVERS,
+    Count,
+    Options,
+    Solver,
+    Whiten,
+    amount,
+    one_of,
+    seed_from,
+)
 from .._shapes import Axis
 from .attributes import fitted
 from .estimator import Estimator
@@ -64,8 +72,7 @@ class PCA(Estimator):
     random_state : int, numpy.random.Generator, RandomState or None, default=None
         The seed for `"krylov"` and for parallel analysis. None is a fixed seed, so
         that a fit can be repeated.
-    $copy_and_verbose
-    $randomized_options
+    $verbose
 
     Attributes
     ----------
@@ -96,10 +103,6 @@ class PCA(Estimator):
     """
 
     __module__ = "anypca"  # the name that pickles record
-    missing: Literal["raise", "em"] = "raise"
-    iterated_power: Any = "auto"
-    n_oversamples = 10
-    power_iteration_normalizer = "auto"
 
     def __init__(
         self,
@@ -117,11 +120,7 @@ class PCA(Estimator):
         svd_solver: Solver = "auto",
         tol: float = 0.0,
         random_state: Any = None,
-        copy: bool = True,
         verbose: bool = False,
-        iterated_power: int | Literal["auto"] = "auto",
-        n_oversamples: int = 10,
-        power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -135,12 +134,8 @@ class PCA(Estimator):
         self.svd_solver = svd_solver
         self.tol = tol
         self.random_state = random_state
-        self.copy = copy
         self.verbose = verbose
         self.missing = missing
-        self.iterated_power = iterated_power
-        self.n_oversamples = n_oversamples
-        self.power_iteration_normalizer = power_iteration_normalizer
 
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -151,22 +146,19 @@ class PCA(Estimator):
         given = self._read_to_fit(X, None, sample_weight, (y,))
         x, names, seed = given.x, given.labels, seed_from(self.random_state)
         options = self._options(names, is_complex=is_complex(x), seed=seed)
-        if options.is_complex and self._takes_missing:
+        if options.is_complex and self.missing == "em":
             raise needs_real("missing='em'")
         if given.groups:
             return self._take(self._across_ranks(given, options))
         source = source_of(x, given.axis, given.weights)
         output = source.spec if source else given.spec
         with output.exact(), self._progress("block") as bar:
-            if source:
-                data: DataMatrix = Chunked(source, names, bar)
-            else:
-                data = given.rows(names).replace(bar=bar)
-            if self._takes_missing:
+            data = Chunked(source, names, bar) if source else given.rows(names, bar=bar)
+            if self.missing == "em":
                 model = missing.fit(data, options, output)
                 self._check_blank_weights(names, model)
                 return self._take(model)
-            data = in_pieces_or_whole(data, options)
+            data = in_pieces_or_whole(data, options) if source else data
             return self._take(pipeline.fit(data, options, output).model)
 
     @documented
@@ -214,8 +206,9 @@ class PCA(Estimator):
         mean = labelled.for_features(mean, names, "mean")
         with (output := spec_of(matrix)).exact():
             moments = moments_from(matrix, n_samples, mean, options.ddof)
-            known = KnownMoments(moments=moments, names=names)
-            model = pipeline.fit(known, options, output).model
+            model = pipeline.fit(
+                Measured(moments=moments), options, output, names=names
+            ).model
             self._check_blank_weights(names, model)
             return self._take(model)
 
@@ -283,7 +276,8 @@ class PCA(Estimator):
         return self.missing == "em"
 
     def _take(self, model: Model) -> Self:
-        check_whitening(model, self._whitening())
+        if self.whiten:
+            check_whitening(model, self._whitening())
         self._state = model
         return self
 
@@ -341,8 +335,7 @@ class PCA(Estimator):
         return self._model().to(spec.with_bits(self._model().spec.bits))
 
     def _record(self) -> records.Record:
-        header, arrays = records.from_model(self._model())
-        return header | {"class": "PCA"}, arrays
+        return records.from_model(self._model())
 
     def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
         self._state = records.to_model(header, arrays)

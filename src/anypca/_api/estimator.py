@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self, overload
 
 from .._backends import (
+    HOST,
     Array,
     ArraySpec,
     ArrayT,
@@ -34,7 +35,8 @@ from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
 from .._interop.stores import in_memory
-from .._io import files, records
+from .._io import files, older, records, states
+from .._io import labels as saved_labels
 from .._io.records import Arrays, Header, Record
 from .._labels import Labels
 from .._model import likelihood
@@ -53,7 +55,6 @@ from .._options import (
     weights_of,
 )
 from .._shapes import Axis, Shape, feature_positions
-from . import saving
 from .attributes import Attributes
 from .projection import Projection, feature_labels, of_model
 from .results import Settings
@@ -65,13 +66,13 @@ class Estimator(Attributes, NoPytree, ABC):
     n_components: Count
     whiten: Whiten
     whiten_eps: float
-    whiten_power: float = 0.5  # a default here serves pickles that are older than it
+    whiten_power: float
     center: bool
     standardize: bool
     ddof: float
     feature_axis: Axis
     verbose: bool
-    feature_weight: Any = None
+    feature_weight: Any
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
@@ -106,7 +107,16 @@ class Estimator(Attributes, NoPytree, ABC):
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit the components to `X`, and return the scores of `X`.
 
-        $fit_transform
+        The values are those of `fit(X, y, sample_weight).transform(X)`. Gradients also
+        pass through the fit, as they do in `anypca.pca`.
+
+        Parameters
+        ----------
+        $fit_arguments
+
+        $returns_scores
+
+        $fit_errors
         """
         before = self._state
         if self.feature_axis is None:
@@ -131,7 +141,21 @@ class Estimator(Attributes, NoPytree, ABC):
     def transform(self, X: Any) -> Array:
         """Return the scores of `X`: its coordinates along the components.
 
-        $transform
+        The samples are centred and scaled as in the fit, projected on the components,
+        and whitened if `whiten` is set. Gradients pass to `X`, and a Dask array stays
+        lazy. Use `set_output` to get a data frame or an xarray.
+
+        Parameters
+        ----------
+        $samples
+
+        $returns_scores
+
+        $sample_errors
+
+        $example
+        >>> fitted.transform([[5.0, 3.0]]).round(2).tolist()
+        [[3.0]]
         """
         model, whitening = self._model(), self._whitening()
         plain = self.feature_axis is None
@@ -159,7 +183,22 @@ class Estimator(Attributes, NoPytree, ABC):
     def inverse_transform(self, X: Any) -> Array:
         """Reconstruct samples from their scores.
 
-        $inverse_transform
+        This undoes any whitening, scaling and centring. Gradients pass to `X`.
+
+        Parameters
+        ----------
+        $scores
+
+        $returns_reconstruction
+
+        Raises
+        ------
+        ValueError
+            If `X` has the wrong number of scores, or is not finite.
+
+        $example
+        >>> fitted.inverse_transform([[3.0]]).round(2).tolist()
+        [[5.0, 1.0]]
         """
         model, whitening = self._model(), self._whitening()
         inputs = self._expected_scores(X, whitening)
@@ -186,7 +225,24 @@ class Estimator(Attributes, NoPytree, ABC):
     def residual(self, X: Any, *, keep_mean: bool = False) -> Array:
         """Return the part of `X` that the kept components do not explain.
 
-        $residual
+        The result equals `X - inverse_transform(transform(X))` without whitening. It is
+        computed in float32 or better and rounded only once, so it is accurate for half
+        types too. Gradients pass to `X`.
+
+        Parameters
+        ----------
+        $samples
+        $keep_mean
+
+        $returns_residual
+
+        $sample_errors
+
+        $example
+        >>> fitted.residual([[5.0, 3.0]]).round(2).tolist()
+        [[0.0, 2.0]]
+        >>> fitted.residual([[5.0, 3.0]], keep_mean=True).round(2).tolist()
+        [[2.0, 3.0]]
         """
         model = self._model()
         direction: Direction = "ablated" if flag("keep_mean", keep_mean) else "residual"
@@ -205,7 +261,20 @@ class Estimator(Attributes, NoPytree, ABC):
     def score_samples(self, X: Any) -> Array:
         """Return each sample's log-likelihood under probabilistic PCA.
 
-        $score_samples
+        The model is a Gaussian with the mean `mean_` and the covariance
+        `get_covariance()`. For a sample with missing values, the result is the
+        log-likelihood of the observed ones.
+
+        Parameters
+        ----------
+        $samples
+
+        Returns
+        -------
+        array of shape (..., n_samples)
+            The natural logarithm of each sample's density, in float32 or better.
+
+        $likelihood_errors
         """
         model = self._real_model("the likelihood")
         some = self._takes_missing or model.n_dropped
@@ -216,7 +285,20 @@ class Estimator(Attributes, NoPytree, ABC):
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of the samples under probabilistic PCA.
 
-        $score
+        A higher score on held-out samples means a better model, so cross-validation can
+        use it to choose `n_components`.
+
+        Parameters
+        ----------
+        $samples
+        $y
+
+        Returns
+        -------
+        float
+            The mean of `score_samples(X)`.
+
+        $likelihood_errors
         """
         each = flat_values(self.score_samples(X))
         if is_dask(each):
@@ -231,7 +313,19 @@ class Estimator(Attributes, NoPytree, ABC):
     def get_covariance(self) -> Array:
         """Return the covariance matrix of the probabilistic PCA model.
 
-        $get_covariance
+        It has the explained variances along the components, and `noise_variance_` in
+        every other direction. Any scaling is then undone.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            The covariance matrix, in the units of the data.
+
+        Raises
+        ------
+        ValueError
+            If the fit is complex, or leaves out a feature that has a weight of 0 or no
+            observed value.
         """
         return likelihood.covariance(self._real_model("get_covariance"))
 
@@ -239,7 +333,15 @@ class Estimator(Attributes, NoPytree, ABC):
     def get_precision(self) -> Array:
         """Return the precision matrix of the probabilistic PCA model.
 
-        $get_precision
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            The inverse of `get_covariance()`.
+
+        Raises
+        ------
+        ValueError
+            If the covariance is singular, or `get_covariance` would raise.
         """
         return likelihood.covariance(self._real_model("get_precision"), -1)
 
@@ -247,7 +349,21 @@ class Estimator(Attributes, NoPytree, ABC):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that `transform` produces.
 
-        $get_feature_names_out
+        Parameters
+        ----------
+        input_features : sequence of str or None, default=None
+            The names of the features, as a scikit-learn pipeline passes them.
+
+        Returns
+        -------
+        numpy.ndarray of shape (n_components,)
+            The class's name in lower case with a number, as in `pca0`, `pca1`. With
+            `whiten="zca"`, the names of the features.
+
+        Raises
+        ------
+        ValueError
+            If `input_features` does not match the fitted features.
         """
         names = checked_names(self, input_features)
         if self._whitening().kind != "zca":
@@ -258,7 +374,12 @@ class Estimator(Attributes, NoPytree, ABC):
     def summary(self) -> Summary:
         """Return tables of the explained variances and the loadings.
 
-        $summary
+        Returns
+        -------
+        Summary
+            Two tables, to print or to show in a notebook. The first has each
+            component's standard deviation, variance and explained variance ratio. The
+            second has the loadings of up to 30 features on up to six components.
         """
         model = self._model()
         with model.spec.exact():
@@ -280,7 +401,29 @@ class Estimator(Attributes, NoPytree, ABC):
     def align(self, reference: Any) -> Self:
         """Return a copy whose components have the same signs as another fit's.
 
-        $align
+        The sign of a component is arbitrary, so it can flip between fits of similar
+        data. Align the fits before you compare them. For complex data this turns the
+        phases. The next batch that an `IncrementalPCA` gets undoes the alignment.
+
+        Parameters
+        ----------
+        reference : estimator, Projection or array of shape (n_reference, n_features)
+            The components to agree with, matched by position. Any components after the
+            first n_reference keep their signs.
+
+        Returns
+        -------
+        same type as self
+            The aligned copy.
+
+        Raises
+        ------
+        ValueError
+            If `reference` has other features, or is complex while this fit is real.
+
+        $example
+        >>> float(fitted.align([[-1.0, 0.0]]).components_[0, 0])
+        -1.0
         """
         model, float64 = self._model(), self._model().spec.factorization
         if isinstance(reference, Estimator):
@@ -312,7 +455,19 @@ class Estimator(Attributes, NoPytree, ABC):
     def to_projection(self) -> Projection:
         """Return the fit as a `Projection`, which is a named tuple of arrays.
 
-        $to_projection
+        Use it inside `jit`, `vmap` or `compile`, or as a field of an Equinox module.
+        $equinox
+
+        Returns
+        -------
+        Projection
+            The components, the mean, the scaling and the whitening options, without
+            the covariance that an `IncrementalPCA` holds.
+
+        Raises
+        ------
+        ValueError
+            If some feature was missing in every fitted sample.
         """
         model, whitening = self._model(), self._whitening()
         check_whitening(model, whitening)
@@ -384,17 +539,40 @@ class Estimator(Attributes, NoPytree, ABC):
     def save(self, path: files.File) -> None:
         """Write the options and the fit to a file that `anypca.load` reads.
 
-        $save
+        The file has the safetensors format. A path is written atomically, so a failure
+        leaves any existing file as it was. A saved `IncrementalPCA` can take more
+        batches after it is loaded. Of an xarray's attributes, only those that describe
+        the values are saved, such as units.
+
+        Parameters
+        ----------
+        path : str, path-like or binary file
+            Where to write: a path, or a file that is open for writing.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written.
         """
-        files.write(path, *saving.saved(self, self._record()))
+        files.write(path, *self._saved(self._record()))
 
     @documented
     def state_dict(self) -> dict[str, Any]:
         """Return the options and the fit as a plain dict, for a checkpoint.
 
-        $state_dict
+        The default `torch.load` reads the dict of a fit in torch or NumPy. For a fit
+        in another library, call `to("cpu")` first. An estimator that is not fitted
+        gives only its options.
+
+        Returns
+        -------
+        dict
+            The arrays, and one string that holds the options, for `load_state_dict`.
         """
-        return saving.state_of(self)
+        if self._state is None:
+            return states.packed(*self._saved(({"fitted": False}, {})), HOST)
+        header, arrays = self._saved(self._record())
+        return states.packed(header, arrays, spec_of(records.example_of(arrays)))
 
     @documented
     def load_state_dict(self, state: Any) -> Self:
@@ -402,7 +580,19 @@ class Estimator(Attributes, NoPytree, ABC):
 
         $load_state_dict
         """
-        other = saving.from_state(self, state)
+        try:
+            header, arrays = states.unpacked(state)
+            if header["class"] != self._base().__name__:
+                raise ValueError(f"it was made by {header['class']}")
+            other = self._base()._from_saved(header, arrays)
+            if other._state is not None:
+                # `torch.load` may have put the arrays on another device.
+                with (spec := spec_of(records.example_of(arrays))).exact():
+                    other._state = other._moved(spec)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{self._name} cannot load this state: {error}."
+            ) from error
         outputs = getattr(other, "_sklearn_output_config", {})
         vars(self).update(
             vars(other), _state=other._state, _sklearn_output_config=outputs
@@ -477,11 +667,10 @@ class Estimator(Attributes, NoPytree, ABC):
             more["feature_weight"] = weights_of(weights, blanks=self._takes_missing)
         self._whitening()
         axes(self.feature_axis)
-        flag("copy", getattr(self, "copy", True))
         asked = self.n_components, self.center, self.standardize, self.ddof
         if is_complex is None:
             is_complex = self._state is not None and self._state.is_complex
-        return Options.checked(*asked, **more).for_data(is_complex)
+        return Options.checked(*asked, is_complex=is_complex, **more)
 
     def _whitening(self) -> Whitening:
         return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
@@ -493,9 +682,8 @@ class Estimator(Attributes, NoPytree, ABC):
     def _read_to_fit(
         self, X: Any, fitted: Labels | None, sample_weight: Any, others: Sequence[Any]
     ) -> Input:
-        _check_not_exporting(X)
-        given = read_to_fit(X, self._axis, fitted, sample_weight, others)
-        if (library := library_of(given.x)).is_traced(library.detach(given.x)):
+        given = read_to_fit(X, axes(self.feature_axis), fitted, sample_weight, others)
+        if type(x := given.x) is not HOST.xp.ndarray and _has_no_values(x):
             raise TypeError(
                 "An estimator cannot be fitted under jit, vmap or compile, or to a meta "
                 "tensor, as X has no values there. Use anypca.pca or Projection.from_data."
@@ -588,11 +776,51 @@ class Estimator(Attributes, NoPytree, ABC):
         return vars(self) | {"_state": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        grid = vars(self).pop("_grid", None)  # older pickles have it beside their state
+        vars(self).update(
+            older.pickled(state, self._defaults(), self._base()._defaults())
+        )
         if self._state:
             header, arrays = self._state
-            self._restore(header | {"grid": grid} if grid else header, arrays)
+            self._restore(*older.record(header, arrays, vars(self)))
+
+    @classmethod
+    def _base(cls) -> Any:
+        """Loading runs no user's code, so a subclass is saved as the class it extends."""
+        return next(each for each in cls.__mro__ if each.__module__ == "anypca")
+
+    def _saved(self, record: Record) -> Record:
+        """Add the options to a record of the fit, and convert its labels for a file."""
+        params = {name: getattr(self, name) for name in self._base()._defaults()}
+        params["feature_weight"] = self._options().feature_weight
+        params["feature_axis"] = self._axis
+        outputs = getattr(self, "_sklearn_output_config", {})
+        header = record[0] | {
+            "format": files.FORMAT,
+            "class": self._base().__name__,
+            "params": records.plain_params(params),
+            "output": outputs.get("transform"),
+            "inverse_output": outputs.get("inverse_transform"),
+        }
+        if (own := labelled.of_values(self.feature_weight)) is not None:
+            # The saved weights are in the order of the fit's labels, if it has any.
+            labels = own if self._labels is None else self._labels
+            header["weight_labels"] = saved_labels.to_text(labels)
+        return saved_labels.for_file(header, record[1])
+
+    @classmethod
+    def _from_saved(cls, header: Header, arrays: Arrays) -> Self:
+        """Undo `_saved`."""
+        self = cls(**older.params(header["params"]))
+        self._options()
+        self.feature_axis = self._axis  # JSON has no tuples
+        if text := header.get("weight_labels"):
+            labels = saved_labels.from_text(text)
+            self.feature_weight = labelled.with_labels(self.feature_weight, labels)
+        if header.get("fitted", True):
+            header = saved_labels.from_file(header, arrays)
+            self._restore(*older.record(header, arrays, vars(self)))
+        inverse = header.get("inverse_output")
+        return self.set_output(transform=header["output"], inverse_transform=inverse)
 
 
 def _check_not_exporting(X: Any) -> None:
@@ -601,6 +829,11 @@ def _check_not_exporting(X: Any) -> None:
             "torch cannot export an estimator. Use anypca.torch.PCALayer, or "
             "to_projection()."
         )
+
+
+def _has_no_values(x: Any) -> bool:
+    _check_not_exporting(x)
+    return library_of(x).is_traced(library_of(x).detach(x))
 
 
 def check_no_absent(model: Model, what: str) -> None:

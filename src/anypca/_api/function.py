@@ -12,12 +12,12 @@ from .._backends import (
 )
 from .._backends.tracing import one_op
 from .._core.components import spans_all_rows
-from .._core.moments import RowCounts
 from .._data import DataMatrix, matrix_of
+from .._data.weights import RowCounts
 from .._docs import documented
 from .._errors import check_enough
+from .._fit.plan import known_count
 from .._fit.stacks import fit_eagerly
-from .._fit.steps.n_components import known_count
 from .._fit.traced import Job, fit_traced
 from .._inputs import read_stack
 from .._interop import labelled
@@ -32,7 +32,7 @@ from .sizes import require_results
 class PCAResult(NamedTuple, Generic[ArrayT]):
     """The named tuple that `pca` returns.
 
-    Attributes
+    Parameters
     ----------
     $pca_results
     """
@@ -48,7 +48,7 @@ class PCAResult(NamedTuple, Generic[ArrayT]):
 class SVDResult(NamedTuple, Generic[ArrayT]):
     """The named tuple that `svd` returns.
 
-    Attributes
+    Parameters
     ----------
     $svd_results
     """
@@ -187,7 +187,7 @@ def _listed(compiled: bool, request: tuple[Any, ...], *arrays: Any) -> list[Arra
 def _fitted(compiled: bool, request: Request, X: Any, w: Any = None) -> Results:
     given = read_stack(X, w)
     x, w, output = given.x, given.weights, spec_of(given.x)
-    options = _options(request, given.labels).for_data(is_complex(x))
+    options = _options(request, given.labels, is_complex(x))
     whitening = Whitening.checked(
         request.whiten, request.whiten_eps, request.whiten_power
     )
@@ -249,7 +249,7 @@ def _bad_value(rows: DataMatrix, w: Array | None, job: Job) -> ValueError | None
     )
 
 
-def _options(request: Request, labels: Labels | None) -> Options:
+def _options(request: Request, labels: Labels | None, is_complex: bool) -> Options:
     if (weights := request.feature_weight) is not None:
         weights = labelled.for_features(weights, labels, "feature_weight")
         library = library_of(weights)
@@ -260,4 +260,4 @@ def _options(request: Request, labels: Labels | None) -> Options:
             )
         weights = weights_of(weights)
     asked = request.n_components, request.center, request.standardize, request.ddof
-    return Options.checked(*asked, feature_weight=weights)
+    return Options.checked(*asked, feature_weight=weights, is_complex=is_complex)

@@ -21,7 +21,7 @@ from .._fit.stream.solving import error_bound
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
 from .._inputs import Input, Sequences, batches_of, features_of
-from .._interop.sources import source_of
+from .._inputs.given import source_of
 from .._io import records
 from .._labels import Labels, fuller
 from .._model.apply import check_whitening
@@ -53,12 +53,10 @@ class IncrementalPCA(Estimator):
     Parameters
     ----------
     $estimator_options
-    batch_size : int or None, default=None
-        Ignored, as `fit` chooses its own blocks. It is accepted for scikit-learn.
     compute_dtype : {"float32", "float64"} or None, default=None
-        The precision in which batches are multiplied. With None, a float32 batch is
-        multiplied in float32 where that is accurate enough for `n_components`. Use
-        `"float64"` if you will ask for more components later.
+        The precision in which batches are multiplied. With None, each batch gets the
+        cheapest products that are accurate enough for `n_components`, and asking for
+        more components later may raise an error. `"float64"` serves any number.
     sketch_size : int or "auto", default="auto"
         How many directions to keep in place of the covariance matrix, which makes the
         result approximate. With `"auto"` the result is exact. The first batch fixes the
@@ -66,7 +64,7 @@ class IncrementalPCA(Estimator):
     half_life : float or None, default=None
         For data that drifts: a sample's weight halves each time that this many further
         samples have arrived. With None, nothing is forgotten.
-    $copy_and_verbose
+    $verbose
 
     Attributes
     ----------
@@ -92,8 +90,6 @@ class IncrementalPCA(Estimator):
 
     __module__ = "anypca"  # the name that pickles record
     _state: Stream | None
-    sketch_size: int | Literal["auto"] = "auto"
-    half_life: float | None = None
 
     def __init__(
         self,
@@ -107,11 +103,9 @@ class IncrementalPCA(Estimator):
         ddof: float = 1,
         feature_axis: Axis = None,
         feature_weight: Any = None,
-        batch_size: int | None = None,
         compute_dtype: Any = None,
         sketch_size: int | Literal["auto"] = "auto",
         half_life: float | None = None,
-        copy: bool = True,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -123,11 +117,9 @@ class IncrementalPCA(Estimator):
         self.ddof = ddof
         self.feature_axis = feature_axis
         self.feature_weight = feature_weight
-        self.batch_size = batch_size
         self.compute_dtype = compute_dtype
         self.sketch_size = sketch_size
         self.half_life = half_life
-        self.copy = copy
         self.verbose = verbose
 
     @documented
@@ -158,8 +150,6 @@ class IncrementalPCA(Estimator):
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
-        *,
-        check_input: bool = True,
     ) -> Self:
         """Add one batch of samples, of any size.
 
@@ -169,8 +159,6 @@ class IncrementalPCA(Estimator):
         Parameters
         ----------
         $fit_arguments
-        check_input : bool, default=True
-            Ignored, as every batch is checked. It is accepted for scikit-learn.
 
         $returns_self
 
@@ -408,7 +396,7 @@ class IncrementalPCA(Estimator):
                 )
             return with_pieces(stream, source, names, intake, bar).with_origin()
         with (spec := given.spec).exact():
-            data = given.rows(names, as_complex=as_complex).replace(bar=bar)
+            data = given.rows(names, as_complex=as_complex, bar=bar)
             stream = self._checked(
                 stream, spec, data.d // options.parts, names, options
             )
@@ -444,8 +432,6 @@ class IncrementalPCA(Estimator):
 
     def _options(self, labels: Any = ..., **more: Any) -> Options:
         product_bits(self.compute_dtype)
-        if self.batch_size is not None:
-            count("batch_size", self.batch_size)
         if not isinstance(self.sketch_size, str) or self.sketch_size != "auto":
             count("sketch_size", self.sketch_size)
         if self.half_life is not None and not amount("half_life", self.half_life):
@@ -489,8 +475,7 @@ class IncrementalPCA(Estimator):
         return self._settled().to(spec)
 
     def _record(self) -> records.Record:
-        header, arrays = records.from_stream(self._settled())
-        return header | {"class": "IncrementalPCA"}, arrays
+        return records.from_stream(self._settled())
 
     def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
         self._state = records.to_stream(header, arrays)

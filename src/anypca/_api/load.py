@@ -5,7 +5,6 @@ from typing import Any
 from .._io import files
 from .batch import PCA
 from .incremental import IncrementalPCA
-from .saving import restored
 
 _CLASSES: dict[str, type[PCA | IncrementalPCA]] = {
     "PCA": PCA,
@@ -46,7 +45,7 @@ def load(path: files.File) -> Any:
     """
     header, arrays = files.read(path)
     try:
-        return restored(_CLASSES[header["class"]], header, arrays)
+        return _CLASSES[header["class"]]._from_saved(header, arrays)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"Cannot load {path}: its content is not valid ({error})."

@@ -16,13 +16,15 @@ import torch
 import torch.distributed as dist
 
 from .._backends import HOST, ArraySpec, Precision, TorchSpec, spec_of
-from .._core.moments import Moments, RowCounts
-from .._core.sketch import Sketch
-from .._fit.merging import merged
+from .._data.weights import RowCounts
 from .._fit.stream import origins
 from .._fit.stream.origins import Origins
 from .._fit.stream.state import Stream, start
 from .._labels import fuller
+from .._moments.merging import joined
+from .._moments.moments import Moments
+from .._moments.sketch import Sketch
+from .._options import Options
 from .._shapes import Axis
 from .joining import Description, check_match
 
@@ -59,6 +61,7 @@ class _Report:
     shared: _Scalars | None = None
     reduction: bytes | None = None
     sketch_size: int = 0
+    judged_for: frozenset[Options] = frozenset()
     local_origins: Origins = field(default_factory=lambda: origins.NONE)
     shared_origins: Origins = field(default_factory=lambda: origins.NONE)
 
@@ -121,10 +124,10 @@ def reduced(
             if part := _broadcast(
                 stream.shared, reports[rank].shared, rank, d, wire, group
             ):
-                total = merged(total, part)
+                total = joined(total, part, filled[0].bits)
         for rank, report in enumerate(reports):
             if part := _broadcast(stream.local, report.local, rank, d, wire, group):
-                total = merged(total, part)
+                total = joined(total, part, filled[0].bits)
     assert total is not None
     shared = total.to(stream.output)
     after = replace(
@@ -134,6 +137,7 @@ def reduced(
         shared=shared,
         local_origins=origins.NONE,
         shared_origins=sources,
+        judged_for=frozenset().union(*(report.judged_for for report in reports)),
     )
     return after, filled[0].description["axis"]
 
@@ -149,6 +153,7 @@ def _report(description: Description, stream: Stream | None) -> _Report:
         shared=_scalars(stream.shared),
         reduction=stream.reduction,
         sketch_size=stream.sketch_size,
+        judged_for=stream.judged_for,
         local_origins=stream.local_origins,
         shared_origins=stream.shared_origins,
     )

@@ -2,12 +2,16 @@
 
 from . import cupy, dpnp, jax  # a library is known once its class exists
 from .arrays import (
+    EXACT,
+    Precision,
     as_array,
     float_type,
     is_complex,
     is_dask,
     is_dtensor,
     is_packed,
+    precision_named,
+    precision_of,
     read,
     reshaped,
     spec_like,
@@ -16,9 +20,9 @@ from .arrays import (
     type_name,
 )
 from .lazy import lazy
+from .library import Array, ArrayT, NDArray
 from .numpy import HOST, highest, lowest
-from .portable import Array, ArraySpec, ArrayT, NDArray, library_of
-from .precision import EXACT, Precision, precision_named, precision_of
-from .random import noise, seed_from
+from .random import noise
+from .spec import ArraySpec, library_of
 from .sums import RUN, Buffer
 from .torch import TorchSpec

@@ -9,8 +9,10 @@ import array_api_compat as compat
 import numpy as np
 
 from .hardware import Hardware, MatmulType, amd, nvidia
+from .layouts import ViewsComplex
 from .lazy import lazy
-from .portable import Array, ArraySpec, ViewsComplex
+from .library import Array
+from .spec import ArraySpec
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
 

@@ -4,7 +4,8 @@ import sys
 from functools import partial
 from typing import Any
 
-from .portable import Array, ArraySpec
+from .library import Array
+from .spec import ArraySpec
 
 
 class DpnpSpec(ArraySpec):

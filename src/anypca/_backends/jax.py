@@ -10,7 +10,8 @@ import numpy as np
 
 from .hardware import Hardware
 from .lazy import lazy
-from .portable import Array, ArraySpec, Rule, library_of
+from .library import Array, Rule
+from .spec import ArraySpec, library_of
 
 
 def _jax() -> Any:

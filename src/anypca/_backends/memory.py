@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from .portable import ArraySpec
+from .spec import ArraySpec
 
 _ALWAYS_FITS = 2**28
 _CONTAINER_LIMITS = (

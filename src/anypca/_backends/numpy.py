@@ -2,12 +2,16 @@
 
 import functools
 import sys
+from contextlib import AbstractContextManager
 from typing import Any, SupportsIndex
 
 import numpy as np
 
+from .device import Device
 from .hardware import Hardware
-from .portable import Array, ArraySpec, ViewsComplex, library_of
+from .layouts import ViewsComplex
+from .library import Array
+from .spec import ArraySpec, library_of
 from .sums import Buffer
 
 # NumPy starts an inner loop for each row, which is slow for short rows. With 8 columns,
@@ -31,6 +35,21 @@ class _Checkpointable(np.ndarray[Any, Any]):
         if torch is not None and protocol == torch.serialization.DEFAULT_PROTOCOL:
             return torch.from_numpy(plain.copy()).__reduce_ex__(protocol)
         return plain.__reduce_ex__(protocol)
+
+
+def _has_short_rows(x: Array) -> bool:
+    return bool(x.size >= _MANY_ENTRIES and 1 < x.shape[-1] <= _SHORT_ROW)
+
+
+def _over_rows(function: np.ufunc) -> Any:
+    """Return a method that reduces rows. On small arrays, `np.sum` takes twice as long."""
+
+    def reduced(_: Any, x: Array) -> Array:
+        if x.ndim > 1 and _has_short_rows(x) and x.dtype.kind == "f":
+            return functools.reduce(function, np.moveaxis(x, -1, 0))[..., None]
+        return function.reduce(x, -1, keepdims=True)
+
+    return reduced
 
 
 class NumPySpec(ViewsComplex, ArraySpec):
@@ -62,6 +81,9 @@ class NumPySpec(ViewsComplex, ArraySpec):
             joined += np.tile(bias, _JOINED_ROWS)
         rest += bias
         return y
+
+    def exact(self, *, host: bool = True) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # callers check the results for overflow
 
     def asarray(self, x: Array) -> Array:
         host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)
@@ -101,14 +123,9 @@ class NumPySpec(ViewsComplex, ArraySpec):
         ones.fill(1)
         return ones
 
-    def row_sum(self, x: Array) -> Array:
-        return _reduce_rows(np.add, x)
-
-    def row_max(self, x: Array) -> Array:
-        return _reduce_rows(np.maximum, x)
-
-    def row_min(self, x: Array) -> Array:
-        return _reduce_rows(np.minimum, x)
+    row_sum = _over_rows(np.add)
+    row_max = _over_rows(np.maximum)
+    row_min = _over_rows(np.minimum)
 
     def diagonal(self, x: Array) -> Array:
         return x.diagonal(0, -2, -1)
@@ -126,7 +143,7 @@ class NumPySpec(ViewsComplex, ArraySpec):
     def descending_eigh(self, matrix: Array) -> tuple[Array, Array]:
         if matrix.ndim > 2:
             return super().descending_eigh(matrix)
-        values, vectors = self.eigh(matrix)
+        values, vectors = np.linalg.eigh(matrix)
         order = (-values).argsort(kind="stable")
         return values[order], vectors.T[order]
 
@@ -141,17 +158,6 @@ class NumPySpec(ViewsComplex, ArraySpec):
         return matrix, lambda: filled(sparse.csc_array(shape[::-1], dtype=self.dtype))
 
 
-def _has_short_rows(x: Array) -> bool:
-    return bool(x.size >= _MANY_ENTRIES and 1 < x.shape[-1] <= _SHORT_ROW)
-
-
-def _reduce_rows(function: np.ufunc, x: Array) -> Array:
-    """Reduce each row with a ufunc. On small arrays, `np.sum` takes twice as long."""
-    if _has_short_rows(x) and x.dtype.kind == "f":
-        return functools.reduce(function, np.moveaxis(x, -1, 0))[..., None]
-    return function.reduce(x, -1, keepdims=True)
-
-
 def lowest(x: Array) -> float:
     """Return the minimum of a host array. For one value, `item` is faster than `min`."""
     return float(x.item() if x.size == 1 else x.min())
@@ -161,4 +167,5 @@ def highest(x: Array) -> float:
     return float(x.item() if x.size == 1 else x.max())
 
 
-HOST = ArraySpec.host = NumPySpec(np, "cpu").accumulation
+HOST: ArraySpec = NumPySpec(np, "cpu").accumulation
+ArraySpec.host = Device.host = HOST

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from .portable import Array, ArraySpec
+from .library import Array
+from .spec import ArraySpec
 
 # Seeding a generator takes longer than drawing this many numbers, so draws up to this size
 # are cached.
@@ -31,20 +32,6 @@ def _uniform(seed: int, first: int, count: int, columns: int) -> Array:
 
 
 _kept_uniform = lru_cache(maxsize=16)(_uniform)
-
-
-def seed_from(state: object) -> int:
-    """Return a seed for a `random_state`, drawing from it if it is a generator."""
-    if state is None:
-        return 0
-    if isinstance(state, int | np.integer) and state >= 0:
-        return int(state)
-    if isinstance(state, np.random.Generator | np.random.RandomState):
-        return int.from_bytes(state.bytes(4))
-    raise ValueError(
-        f"random_state={state!r} is not None, an integer of at least 0, or a NumPy "
-        "Generator or RandomState."
-    )
 
 
 def wishart_roots(seed: int, count: int, rows: int, columns: int) -> Iterator[Array]:

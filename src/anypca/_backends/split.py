@@ -10,8 +10,9 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from .portable import Array, ArraySpec
+from .library import Array
 from .random import noise
+from .spec import ArraySpec
 from .sums import PANEL, RUN, add_up, inner, triangular
 
 # Work of fewer multiplications than this is quicker in float64, even where that is slow.

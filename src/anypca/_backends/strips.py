@@ -11,7 +11,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from .portable import Array, ArraySpec
+from .library import Array
+from .spec import ArraySpec
 from .sums import PANEL, RUN, add_up
 
 # Adds `a.mT @ b` to `c`, for stacks of any strides that BLAS can address.

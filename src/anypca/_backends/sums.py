@@ -1,14 +1,11 @@
 """Long sums and matrix products with little rounding error, for any library."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .portable import Array, ArraySpec
+from .device import Device
+from .library import Array
 
 # A *run* of this many rows is summed in float32. The runs are then added in float64.
 RUN = 4096
@@ -25,21 +22,21 @@ class Buffer:
 
     _flat: Array = None
 
-    def shaped(self, spec: ArraySpec, shape: tuple[int, ...]) -> Array:
+    def shaped(self, spec: Device, shape: tuple[int, ...]) -> Array:
         size = math.prod(shape)
         if self._flat is None or self._flat.shape[0] < size:
             self._flat = spec.xp.empty(size, dtype=spec.dtype, device=spec.device)
         return self._flat[:size].reshape(shape)
 
 
-def add_up(spec: ArraySpec, terms: Iterable[Iterable[Array]]) -> list[Array]:
+def add_up(spec: Device, terms: Iterable[Iterable[Array]]) -> list[Array]:
     """Add up tuples of arrays, position by position, and return the sums in float64.
 
     The first tuple's arrays may be overwritten. A device without float64 uses Kahan
     summation, and only its final sums go to the host.
     """
     terms, spec, widen = iter(terms), spec.accumulation, spec.factorization.asarray
-    totals, excess = list(map(spec.asarray, next(terms))), dict[int, "Array"]()
+    totals, excess = list(map(spec.asarray, next(terms))), dict[int, Array]()
     for parts in terms:
         for i, term in enumerate(parts):
             if spec.bits == 64:
@@ -52,7 +49,7 @@ def add_up(spec: ArraySpec, terms: Iterable[Iterable[Array]]) -> list[Array]:
     return [x - widen(excess[i]) for i, x in enumerate(totals)] if excess else totals
 
 
-def scatter(spec: ArraySpec, blocks: Iterable[tuple[Array, Array]]) -> list[Array]:
+def scatter(spec: Device, blocks: Iterable[tuple[Array, Array]]) -> list[Array]:
     def terms(z: Array, r: Array | None) -> tuple[Array, ...]:
         product = inner(spec, z, z)
         return (product,) if r is None else (product, inner(spec, r, z))
@@ -60,7 +57,7 @@ def scatter(spec: ArraySpec, blocks: Iterable[tuple[Array, Array]]) -> list[Arra
     return add_up(spec, (terms(*block) for block in blocks))
 
 
-def inner(spec: ArraySpec, a: Array, b: Array) -> Array:
+def inner(spec: Device, a: Array, b: Array) -> Array:
     """Return `a.mT @ b`, adding no more than `RUN` rows in float32."""
     rows = a.shape[-2]
     if rows <= RUN or spec.bits == 64:
@@ -73,7 +70,7 @@ def inner(spec: ArraySpec, a: Array, b: Array) -> Array:
     return total
 
 
-def _cut(spec: ArraySpec, a: Array, b: Array, span: slice, rows: int) -> list[Array]:
+def _cut(spec: Device, a: Array, b: Array, span: slice, rows: int) -> list[Array]:
     """Return the rows in `span` of `a` and `b`, as stacks of matrices of `rows` rows."""
     stacks = [
         spec.xp.reshape(x[..., span, :], (*x.shape[:-2], -1, rows, x.shape[-1]))
@@ -82,14 +79,14 @@ def _cut(spec: ArraySpec, a: Array, b: Array, span: slice, rows: int) -> list[Ar
     return [stacks[0], stacks[-1]]
 
 
-def _tiled(spec: ArraySpec, a: Array, b: Array) -> Array:
+def _tiled(spec: Device, a: Array, b: Array) -> Array:
     if spec.has_syrk or a is not b:
         return _panelled(spec, a, b)
     return triangular(spec, a, TILE, partial(_panelled, spec))
 
 
 def triangular(
-    spec: ArraySpec, z: Array, tile: int, product: Callable[[Array, Array], Array]
+    spec: Device, z: Array, tile: int, product: Callable[[Array, Array], Array]
 ) -> Array:
     """Return `z.mT @ z` from its upper tiles, which are about `tile` wide or wider."""
     if z.shape[-1] < 2 * tile:
@@ -102,7 +99,7 @@ def triangular(
     return xp.concat([top, bottom], axis=-2)
 
 
-def _panelled(spec: ArraySpec, a: Array, b: Array) -> Array:
+def _panelled(spec: Device, a: Array, b: Array) -> Array:
     rows, on_host = a.shape[-2], spec.hardware.on_host
     # A CPU's BLAS already sums in panels, unless the matrix is very narrow.
     safe = b.shape[-1] >= 16 or a is not b if on_host else spec.bits == 64

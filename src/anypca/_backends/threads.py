@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from .numpy import NumPySpec
-from .portable import ArraySpec
+from .spec import ArraySpec
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

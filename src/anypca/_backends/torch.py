@@ -12,7 +12,8 @@ import array_api_compat as compat
 from .arrays import spec_of
 from .hardware import Hardware, MatmulType, amd, nvidia
 from .lazy import lazy
-from .portable import Array, ArraySpec, Rule, library_of
+from .library import Array, Rule
+from .spec import ArraySpec, library_of
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
 from .tracing import tracing_anypca_needs_torch_2_9

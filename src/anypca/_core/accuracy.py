@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from .._backends import Array, ArraySpec
 from .eigen import Eigen, eigenpairs, safe_divisor, unit_rows
 
+# The loss from each entry, in units of eps times the huge rows' part of that entry.
+ABSORPTION_ERROR = 16
+
 
 @dataclass(frozen=True, kw_only=True)
 class Promise:
@@ -47,9 +50,6 @@ _COPIES = 0.998
 _TIED = 0.45
 # With so few columns, it costs less to assume that half of them are copies than to count.
 _FEW_IN_FLOAT32, _FEW_IN_FLOAT64 = 3, 64
-# In a single pass, these errors can make a zero variance look as large as this fraction of
-# the first variance. So a smaller variance causes no warning.
-_ONE_PASS_NOISE = 2e-14
 
 
 def variance_along(vectors: Array, variances: Array) -> Array:
@@ -155,7 +155,7 @@ def is_safely_accurate(values: Array, errors: Array, bits: int) -> Array:
 def may_break_promise(values: Array, errors: Array, bits: int) -> Array:
     """Say which variances may be in the promised range, yet have too large an error."""
     promise = PROMISES[bits]
-    smallest = max(promise.smallest_variance, _ONE_PASS_NOISE) * values[..., :1]
+    smallest = promise.smallest_variance * values[..., :1]
     return (errors > promise.tolerance * values) & (values + errors > smallest)
 
 

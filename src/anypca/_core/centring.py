@@ -9,7 +9,7 @@ from .._backends import Array, ArraySpec, Buffer, noise, spec_of
 # a product by far more than a long sum rounds it, and a mean square by next to nothing.
 _DITHER, _DITHER_SEED = 2.0**-9, 0xD17E_C3
 # The shared errors of fewer columns than this stay within the usual estimate.
-_FEW_COLUMNS = 16
+DITHERED_COLUMNS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ def dithered(spec: ArraySpec, shift: Array, spread: Array) -> Array:
     Columns that hold the same few values, as in a factorial design, would otherwise share
     their rounding errors. Those would add up as d does, and not as √d.
     """
-    if shift.shape[-1] < _FEW_COLUMNS:
+    if shift.shape[-1] < DITHERED_COLUMNS:
         return shift
     amounts = noise(spec, _DITHER_SEED, slice(0, shift.shape[-1]), 1)[:, 0]
     return shift + _DITHER * spread * amounts
@@ -54,7 +54,9 @@ def dithered(spec: ArraySpec, shift: Array, spread: Array) -> Array:
 def split_mean(bits: int, origin: Array, offset: Array) -> tuple[Array, Array]:
     """Round the mean `origin + offset` to a float type; return it and the remainder."""
     float64 = spec_of(origin)
-    mean = float64.with_bits(bits).asarray(origin + offset)
+    mean = origin + offset
+    if bits < float64.bits:
+        mean = float64.single.asarray(mean)
     return mean, (origin - float64.asarray(mean)) + offset
 
 
@@ -65,3 +67,11 @@ def centring_on(
     shift, shift_lo = split_mean(spec.bits, origin, offset)
     centring = Centring(shift=shift, shift_lo=shift_lo, inv_scale=inv_scale)
     return centring.converted(spec.asarray)
+
+
+def inverse_power_of_two(spec: ArraySpec, sizes: Array) -> Array:
+    """Return in float64 the exact factors that take columns of these sizes to about 1."""
+    float64 = spec.factorization
+    xp, sizes = float64.xp, float64.asarray(sizes)
+    sizes = xp.where(sizes > 0, xp.clip(sizes, spec.tiny, 1 / spec.tiny), 1.0)
+    return 2.0 ** -xp.floor(xp.log2(sizes))

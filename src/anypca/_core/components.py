@@ -6,8 +6,7 @@ its direction comes from a fixed seed. Then each component's largest entry is ma
 
 from dataclasses import dataclass
 
-from .._backends import Array, ArraySpec, noise
-from .._options import Options
+from .._backends import Array, ArraySpec, NDArray, noise
 from . import pairs
 from .eigen import orthonormal
 
@@ -20,13 +19,10 @@ _TIE_MARGIN = {32: 2e-5, 64: 1e-9}
 _CLOSE_EIGENGAP = 0.1
 # The tie margin grows with that error, by up to this factor.
 _MAX_MARGIN_GROWTH = 50
-
-
-def rank_bound(
-    spec: ArraySpec, n_varying: Array, n_rows: Array, options: Options
-) -> Array:
-    """Return how many variances can differ from zero."""
-    return spec.xp.minimum(n_varying, options.parts * (n_rows - float(options.center)))
+WIDEST_MARGIN = {bits: x * _MAX_MARGIN_GROWTH for bits, x in _TIE_MARGIN.items()}
+# For "kaiser", a variance must exceed the mean variance by this factor. Otherwise rounding
+# error would decide ties.
+_ABOVE_MEAN = 1 + 1e-6
 
 
 def without_null_variances(
@@ -113,12 +109,8 @@ def sign_margins(
         return SignMargins(usual=usual)
     # An error in the matrix turns an eigenvector by about that error over its eigengap.
     angles = xp.minimum(errors, kept) / eigengaps
-    angles = xp.minimum(angles, widest_margin(bits))
+    angles = xp.minimum(angles, WIDEST_MARGIN[bits])
     return SignMargins(usual=usual, if_odd=xp.maximum(angles, usual))
-
-
-def widest_margin(bits: int) -> float:
-    return _TIE_MARGIN[bits] * _MAX_MARGIN_GROWTH
 
 
 def with_signs(spec: ArraySpec, vectors: Array, margins: SignMargins) -> Array:
@@ -152,3 +144,14 @@ def _eigengaps(spec: ArraySpec, values: Array, k: int) -> Array:
     edges = xp.concat([2 * first, inner, 0 * first], axis=-1)
     steps = edges[..., :-1] - edges[..., 1:]
     return xp.minimum(steps[..., :k], steps[..., 1 : k + 1]) + spec.tiny
+
+
+def count_above_mean(values: NDArray, total: Array, d: int) -> int:
+    return int((values > _ABOVE_MEAN * total / d).sum())
+
+
+def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
+    """Return how many values a fraction or "kaiser" needs, up to one more than given."""
+    if isinstance(asked, float):
+        return 1 + int((values.cumsum() <= asked * total).sum())
+    return 1 + count_above_mean(values, total, d)

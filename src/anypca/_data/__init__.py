@@ -1,10 +1,9 @@
 """Input as a `DataMatrix`: one file for each way of holding it."""
 
-from .._backends import Array, is_complex, spec_of
+from .._backends import HOST, Array, is_complex, spec_of
 from .._options import Names
 from .._shapes import Axis, feature_positions, last_axes
-from .dense import Dense
-from .joined import joined
+from .dense import Dense, joined
 from .matrix import DataMatrix
 from .pairs import in_pairs
 from .parts import Gathered, Parts
@@ -26,7 +25,11 @@ def matrix_of(
 
     Complex rows are given as pairs of real numbers, and with `as_complex` real ones too.
     """
-    data = _rows_of(x, axis, names, fitting, view)
+    # The usual case has no axes to check or to move.
+    if type(x) is HOST.xp.ndarray and x.ndim == 2 and x.size and axis in (None, -1):
+        data: DataMatrix = Dense(x, spec_of(x), names)
+    else:
+        data = _rows_of(x, axis, names, fitting, view)
     return in_pairs(data) if as_complex or is_complex(x) else data
 
 
@@ -59,4 +62,4 @@ def _rows_of(
         x = spec.xp.moveaxis(x, positions, last_axes(len(positions)))
     if len(positions) > 1:
         return joined(x, len(positions), spec, names)
-    return Dense(x, spec, names)
+    return Dense.flattened(x, spec, names)

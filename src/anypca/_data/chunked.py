@@ -7,10 +7,9 @@ from typing import Generic, Protocol, TypeVar
 
 from .._backends import Array, ArraySpec, Precision, spec_of
 from .._core.centring import Centring
-from .._core.moments import RowCounts
 from .._options import Names
 from .matrix import DataMatrix, ProgressBar
-from .weights import Weights
+from .weights import RowCounts, Weights
 
 Result = TypeVar("Result")
 # Called with the number of pieces that have just finished.
@@ -61,7 +60,7 @@ class Chunked(DataMatrix):
     def __init__(self, source: Source, names: Names | None, bar: ProgressBar | None):
         self.source, self.spec, self.names, self.bar = source, source.spec, names, bar
         self.n, self.d, self.is_complex = source.n or 0, source.d, source.is_complex
-        vars(self).update(precision=source.precision)
+        self.precision = source.precision
         # One for each pass so far; copies made by `replace` share this list.
         self.checksums: list[int] = []
 

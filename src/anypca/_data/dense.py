@@ -1,13 +1,11 @@
-"""An array whose last axis holds the features, or a stack of such matrices."""
+"""A dense array with its features last, or a stack of such matrices."""
 
 import math
-from collections.abc import Iterator
 from typing import Self
 
-from .._backends import Array, ArraySpec, Buffer, type_name
-from .._core.moments import Sums
+from .._backends import Array, ArraySpec
 from .._options import Names
-from . import blocks
+from .._shapes import last_axes
 from .matrix import DataMatrix, Part
 from .weights import Weights
 
@@ -15,10 +13,13 @@ from .weights import Weights
 class Dense(DataMatrix):
     unblocked = False  # read all rows at once, without moving them between shards
 
-    def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
-        super().__init__(x, spec, names)
-        if x.ndim > 2 and (spec.is_contiguous(x) or not self.n):
-            self.x = spec.xp.reshape(x, (self.n, self.d))
+    @classmethod
+    def flattened(cls, x: Array, spec: ArraySpec, names: Names | None) -> Self:
+        """View an array with its axes of samples as one, if that needs no copy."""
+        rows = cls(x, spec, names)
+        if x.ndim > 2 and (spec.is_contiguous(x) or not rows.n):
+            rows.x = spec.xp.reshape(x, (rows.n, rows.d))
+        return rows
 
     @classmethod
     def stack(cls, x: Array, spec: ArraySpec) -> Self:
@@ -41,31 +42,6 @@ class Dense(DataMatrix):
 
     def is_plain(self) -> bool:
         return self.spec.mutable and not self.batch and self.x.dtype == self.spec.dtype
-
-    def half_products(self) -> bool:
-        spec, x = self.spec, self.x
-        return (
-            spec.multiplies_into_float32(type_name(x))
-            and self.weights.sqrt is None
-            and x.ndim == 2
-            and spec.is_contiguous(x)
-        )
-
-    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
-        if self.centring is not None:
-            return super().sums(covariance=covariance, products=products)
-        # Multiply the rows uncentred: the product of two half-precision values is exact in
-        # float32, but would not be after centring.
-        x, line = self.x, products.panel_bytes(self.d)
-        room = blocks.device_workspace(products, self.n * self.d * self.itemsize)
-        spans, xp = blocks.device_spans(self.n, line, room), products.xp
-        ones = xp.ones((spans[0].stop, 1), dtype=x.dtype, device=products.device)
-
-        def work(mine: Iterator[slice], _: Buffer | None) -> list[Array]:
-            return products.scatter((x[s], ones[: s.stop - s.start]) for s in mine)
-
-        second, sums = self.reduce(spans, work)
-        return Sums(products=second, rows=sums[0, :], weights=self.weights.mass)
 
     def rmatmat(self, left: Array, *, small_mean: bool = False) -> Array:
         x, by, spec = self.x, self.centring, self.spec
@@ -116,3 +92,31 @@ def flat_slice(
         parts.append(part)
         start += part.shape[0]
     return parts[0] if len(parts) == 1 else spec.xp.concat(parts)
+
+
+def joined(x: Array, count: int, spec: ArraySpec, names: Names | None) -> DataMatrix:
+    """View an array whose last `count` axes are the features."""
+    shape = *x.shape[:-count], math.prod(x.shape[-count:])
+    # Under a tracer or with gradients, the input is processed whole in any case.
+    whole = spec.is_traced(x) or spec.tracks_gradient(x) or not math.prod(shape)
+    if whole or spec.is_contiguous(x):
+        return Dense.flattened(spec.xp.reshape(x, shape), spec, names)
+    return Joined(x, shape, spec, names)
+
+
+class Joined(DataMatrix):
+    """Flattens the feature axes one block at a time."""
+
+    def __init__(
+        self, x: Array, shape: tuple[int, ...], spec: ArraySpec, names: Names | None
+    ) -> None:
+        super().__init__(x, spec, names, shape)
+
+    def read(self, rows: slice, columns: slice | None = None) -> Array:
+        spec, x, n_axes = self.spec, self.x, len(self.shape) - 1
+        if columns is None:
+            part = flat_slice(spec, x, rows.start, rows.stop, kept=x.ndim - n_axes)
+            return spec.xp.reshape(part, (-1, self.d))
+        x = spec.xp.moveaxis(x, tuple(range(n_axes)), last_axes(n_axes))
+        part = flat_slice(spec, x, columns.start, columns.stop, kept=n_axes)
+        return spec.xp.reshape(part, (-1, self.n)).mT[rows, :]

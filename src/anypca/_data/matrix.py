@@ -12,20 +12,18 @@ from .._backends import (
     Array,
     ArraySpec,
     Buffer,
-    Precision,
     float_type,
-    lazy,
     memory,
-    precision_of,
+    precision_named,
     spec_of,
     split,
     threads,
+    type_name,
 )
 from .._backends.sums import add_up, inner, scatter
 from .._core import precise
 from .._core.affine import Affine, apply
 from .._core.centring import Centring, centre, dithered
-from .._core.moments import Sums
 from .._errors import MissingValuesError
 from .._options import Names
 from . import blocks, sampling
@@ -92,7 +90,7 @@ class DataMatrix:
         self.x, self.spec, self.names = x, spec, names
         self.shape = shape or tuple(x.shape)
         self.n, self.d = n, _ = math.prod(self.shape[:-1]), self.shape[-1]
-        self.weights = Weights.equal(n)
+        self.weights, self.precision = Weights.equal(n), precision_named(type_name(x))
 
     def replace(self, **changes: object) -> Self:
         other = object.__new__(type(self))
@@ -108,10 +106,6 @@ class DataMatrix:
     @property
     def is_sparse(self) -> bool:
         return self.stored is not None
-
-    @lazy
-    def precision(self) -> Precision:
-        return precision_of(self.x)
 
     def unweighted(self) -> Self:
         return self.replace(weights=Weights.equal(self.n))
@@ -230,10 +224,6 @@ class DataMatrix:
         """Say whether X is a matrix of NumPy, torch or CuPy that needs no conversion."""
         return False
 
-    def half_products(self) -> bool:
-        """Say whether `sums` can multiply half-precision X as stored, with no centring."""
-        return False
-
     def rough_centring(self, *, covariance: bool) -> Centring:
         """Estimate the mean from a few runs of rows; exact for a constant column."""
         spec, n, at = self.spec, self.n, self.weights.heaviest
@@ -272,35 +262,25 @@ class DataMatrix:
             spec, spec.xp.concat([self.read(run) for run in runs]), self.centring
         )
 
-    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
-        """Return ZᵀZ or its diagonal, and the weighted sum of Z's rows, in float64."""
-        spans = self.spans(least=RUN if covariance else _SWEEP_LINES, lanes=covariance)
+    def squares(self, products: ArraySpec) -> list[Array]:
+        """Return the diagonal of ZᵀZ, and the weighted sum of Z's rows, in float64."""
+        spans = self.spans(least=_SWEEP_LINES)
 
-        def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
+        def terms(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
             ones = products.ones(spans[0].stop, 1)
             for span in mine:
                 z = products.asarray(self.block(span, None, buffer))
                 r = same = ones[: span.stop - span.start, :]
                 if self.weights.sqrt is not None:
                     r = products.asarray(self.sqrt_weights(span))
-                if covariance:
-                    yield z, r
-                else:
-                    sums = inner(products, r, z)
-                    z *= z
-                    yield inner(products, same, z)[..., 0, :], sums
+                sums = inner(products, r, z)[..., 0, :]
+                z *= z
+                yield inner(products, same, z)[..., 0, :], sums
 
         def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
-            each = pairs(mine, buffer)
-            return (
-                self._scatter(products, each) if covariance else add_up(products, each)
-            )
+            return add_up(products, terms(mine, buffer))
 
-        held = (
-            scatter_bytes(self.d) if covariance else line_bytes(_SWEEP_LINES) * self.d
-        )
-        second, sums = self.reduce(spans, work, held)
-        return Sums(products=second, rows=sums[..., 0, :], weights=self.weights.mass)
+        return self.reduce(spans, work, line_bytes(_SWEEP_LINES) * self.d)
 
     def gram(self, *, transposed: bool, basis: Array | None = None) -> Array:
         """Return ZᵀZ, or ZZᵀ if `transposed`, in the coordinates of `basis` if given."""
@@ -312,13 +292,14 @@ class DataMatrix:
             return z if basis is None else z @ basis.mT
 
         def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
-            return self._scatter(self.spec, ((block(s, buffer), None) for s in mine))
+            return self.scatter(self.spec, ((block(s, buffer), None) for s in mine))
 
         spans = self.spans(transposed=transposed, least=RUN, lanes=True)
         held = scatter_bytes(self.n if transposed else self.d)
         return self.reduce(spans, work, held)[0]
 
-    def _scatter(self, spec: ArraySpec, pairs: Iterable[Block]) -> list[Array]:
+    def scatter(self, spec: ArraySpec, pairs: Iterable[Block]) -> list[Array]:
+        """Return what `ArraySpec.scatter` does."""
         # A stack has enough matrices to keep a GPU busy, so it uses the portable `scatter`.
         return scatter(spec, pairs) if self.batch else spec.scatter(pairs)
 

@@ -16,7 +16,7 @@ def in_pairs(data: DataMatrix) -> DataMatrix:
     if isinstance(data, Sparse):
         rows = data.in_pairs()
     elif type(data) is Dense and (_is_whole(data) or spec.views_as_real(x)):
-        rows = Dense(spec.as_real(x), spec, data.names).replace(shape=shape)
+        rows = Dense.flattened(spec.as_real(x), spec, data.names).replace(shape=shape)
     else:
         rows = Paired(data, shape)
     return rows.replace(is_complex=True)

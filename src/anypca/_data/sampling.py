@@ -3,7 +3,7 @@
 import math
 
 from .._backends import Array, ArraySpec
-from .._core.moments import inverse_power_of_two
+from .._core.centring import inverse_power_of_two
 
 # The rough mean is taken from `_SAMPLE_RUNS` runs of consecutive rows, each of up to
 # `_RUN_ENTRIES` entries.

@@ -8,7 +8,6 @@ from .._backends import Array, ArraySpec
 from .._backends.sums import add_up
 from .._core.affine import Affine
 from .._core.centring import Centring
-from .._core.moments import Sums
 from .._options import Names
 from .blocks import cut
 from .matrix import DataMatrix, Operands
@@ -36,8 +35,8 @@ class Sparse(DataMatrix):
     def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
         values, columns, starts = spec.csr_parts(x)
         self.rows = _Rows(values=values, columns=columns, starts=starts)
-        super().__init__(x, spec, names)
-        self.x, self.stored = self.rows.values, int(self.rows.values.shape[0])
+        super().__init__(values, spec, names, tuple(x.shape))
+        self.stored = int(values.shape[0])
 
     def in_pairs(self) -> Self:
         """Return the rows with two columns for each: real and imaginary part."""
@@ -87,10 +86,8 @@ class Sparse(DataMatrix):
         block[at, to] = self.spec.asarray(values)
         return block
 
-    def sums(self, *, covariance: bool, products: ArraySpec) -> Sums:
-        """Return what dense blocks would give; the diagonal needs only stored entries."""
-        if covariance:
-            return super().sums(covariance=covariance, products=products)
+    def squares(self, products: ArraySpec) -> list[Array]:
+        """Return what dense blocks would give, from the stored entries alone."""
         widest, weights = self.spec.accumulation, self.weights
         assert self.centring is not None
         scale = self.centring.inv_scale
@@ -121,7 +118,7 @@ class Sparse(DataMatrix):
             mass = xp.where(has_zeros, weights.mass - stored_mass, 0.0)
             zero = -shift * inv_scale
             squares, sums = squares + mass * zero * zero, sums + mass * zero
-        return Sums(products=squares, rows=sums, weights=weights.mass)
+        return [squares, sums]
 
     def rough_centring(self, *, covariance: bool) -> Centring:
         if covariance:

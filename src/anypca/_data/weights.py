@@ -5,8 +5,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import HOST, Array, ArraySpec, as_array, library_of
-from .._core.moments import RowCounts
 from .._errors import check_total
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowCounts:
+    """Three ways to count weighted rows. Without weights they are equal."""
+
+    weight: float  # the sum of the weights
+    nonzero: int  # the rows that have any weight
+    effective: float  # the effective sample size, (Σw)² / Σw²
+
+    @classmethod
+    def unweighted(cls, n: int) -> "RowCounts":
+        return cls(weight=float(n), nonzero=n, effective=float(n))
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        weight, nonzero = self.weight + other.weight, self.nonzero + other.nonzero
+        p, q = self.weight / weight, other.weight / weight
+        effective = 1 / (p * p / self.effective + q * q / other.effective)
+        return RowCounts(weight=weight, nonzero=nonzero, effective=effective)
 
 
 @dataclass(frozen=True, kw_only=True)

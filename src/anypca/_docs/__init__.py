@@ -1,4 +1,4 @@
-"""Docstring text that several public objects share, and long texts of the estimators.
+"""Docstring text that several public objects share.
 
 In a docstring under `@documented`, a line that holds only `$name` stands for the text of
 that name in one of this package's modules. A text may name others.

@@ -94,164 +94,15 @@ $returns_self
 
 $fit_errors
 """,
-    "fit_transform": """
-The result equals `fit(X, y, sample_weight).transform(X)`. Gradients pass only
-through the projection: the components and the mean count as constants. For
-gradients through the fit as well, use `anypca.pca`.
-
-Parameters
-----------
-$fit_arguments
-
-$returns_scores
-
-$fit_errors
-""",
-    "transform": """
-The samples are centred and scaled as in the fit, projected on the components,
-and whitened if `whiten` is set. Gradients pass to `X`, and a Dask array stays
-lazy. Use `set_output` to get a data frame or an xarray.
-
-Parameters
-----------
-$samples
-
-$returns_scores
-
-$sample_errors
-
-$example
->>> fitted.transform([[5.0, 3.0]]).round(2).tolist()
-[[3.0]]
-""",
-    "inverse_transform": """
-This undoes any whitening, scaling and centring. Gradients pass to `X`.
-
-Parameters
-----------
-$scores
-
-$returns_reconstruction
-
-Raises
-------
-ValueError
-    If `X` has the wrong number of scores, or is not finite.
-
-$example
->>> fitted.inverse_transform([[3.0]]).round(2).tolist()
-[[5.0, 1.0]]
-""",
-    "residual": """
-The result equals `X - inverse_transform(transform(X))` without whitening. It is
-computed in float32 or better and rounded only once, so it is accurate for half
-types too. Gradients pass to `X`.
-
-Parameters
-----------
-$samples
-$keep_mean
-
-$returns_residual
-
-$sample_errors
-
-$example
->>> fitted.residual([[5.0, 3.0]]).round(2).tolist()
-[[0.0, 2.0]]
->>> fitted.residual([[5.0, 3.0]], keep_mean=True).round(2).tolist()
-[[2.0, 3.0]]
-""",
-    "score_samples": """
-The model is a Gaussian with the mean `mean_` and the covariance
-`get_covariance()`. For a sample with missing values, the result is the
-log-likelihood of the observed ones.
-
-Parameters
-----------
-$samples
-
-Returns
--------
-array of shape (..., n_samples)
-    The natural logarithm of each sample's density, in float32 or better.
-
-$likelihood_errors
-""",
-    "score": """
-A higher score on held-out samples means a better model, so cross-validation can
-use it to choose `n_components`.
-
-Parameters
-----------
-$samples
-$y
-
-Returns
--------
-float
-    The mean of `score_samples(X)`.
-
-$likelihood_errors
-""",
-    "get_covariance": """
-It has the explained variances along the components, and `noise_variance_` in
-every other direction. Any scaling is then undone.
-
-Returns
--------
-array of shape (n_features, n_features)
-    The covariance matrix, in the units of the data.
-
-Raises
-------
-ValueError
-    If the fit is complex, or leaves out a feature that has a weight of 0 or no
-    observed value.
-""",
-    "get_precision": """
-Returns
--------
-array of shape (n_features, n_features)
-    The inverse of `get_covariance()`.
-
-Raises
-------
-ValueError
-    If the covariance is singular, or `get_covariance` would raise.
-""",
-    "get_feature_names_out": """
-Parameters
-----------
-input_features : sequence of str or None, default=None
-    The names of the features, as a scikit-learn pipeline passes them.
-
-Returns
--------
-numpy.ndarray of shape (n_components,)
-    The class's name in lower case with a number, as in `pca0`, `pca1`. With
-    `whiten="zca"`, the names of the features.
-
-Raises
-------
-ValueError
-    If `input_features` does not match the fitted features.
-""",
-    "summary": """
-Returns
--------
-Summary
-    Two tables, to print or to show in a notebook. The first has each
-    component's standard deviation, variance and explained variance ratio. The
-    second has the loadings of up to 30 features on up to six components.
-""",
     "to": """
 A fit transforms arrays of any library without this. Use it to get the fitted
 arrays elsewhere. They keep their float type if the device has it.
 
 Parameters
 ----------
-$like
+like : array, torch.device or str
+    An array whose library and device to use. A torch device, or the name of one
+    such as `"cpu"`, moves the fit to torch.
 
 Returns
 -------
@@ -262,46 +113,6 @@ Raises
 ------
 TypeError
     If `like` is neither an array nor a device.
-""",
-    "align": """
-The sign of a component is arbitrary, so it can flip between fits of similar
-data. Align the fits before you compare them. For complex data this turns the
-phases. The next batch that an `IncrementalPCA` gets undoes the alignment.
-
-Parameters
-----------
-reference : fitted estimator, Projection, or array of shape (n_reference, n_features)
-    The components to agree with, matched by position. Any components after the
-    first n_reference keep their signs.
-
-Returns
--------
-same type as self
-    The aligned copy.
-
-Raises
-------
-ValueError
-    If `reference` has other features, or is complex while this fit is real.
-
-$example
->>> float(fitted.align([[-1.0, 0.0]]).components_[0, 0])
--1.0
-""",
-    "to_projection": """
-Use it inside `jit`, `vmap` or `compile`, or as a field of an Equinox module.
-$equinox
-
-Returns
--------
-Projection
-    The components, the mean, the scaling and the whitening options, without
-    the covariance that an `IncrementalPCA` holds.
-
-Raises
-------
-ValueError
-    If some feature was missing in every fitted sample.
 """,
     "equinox": """
 An optimiser would train the arrays of a `Projection`, as they are leaves of the
@@ -333,32 +144,6 @@ PCA
     A new fitted estimator.
 
 $select_errors
-""",
-    "save": """
-The file has the safetensors format. A path is written atomically, so a failure
-leaves any existing file as it was. A saved `IncrementalPCA` can take more
-batches after it is loaded. Of an xarray's attributes, only those that describe
-the values are saved, such as units.
-
-Parameters
-----------
-path : str, path-like or binary file
-    Where to write: a path, or a file that is open for writing.
-
-Raises
-------
-OSError
-    If the file cannot be written.
-""",
-    "state_dict": """
-The default `torch.load` reads the dict of a fit in torch or NumPy. For a fit
-in another library, call `to("cpu")` first. An estimator that is not fitted
-gives only its options.
-
-Returns
--------
-dict
-    The arrays, and one string that holds the options, for `load_state_dict`.
 """,
     "load_state_dict": """
 The options in the state replace those that this estimator was built with. The

@@ -1,23 +1,6 @@
 """Entries for the Parameters sections of several docstrings."""
 
 TEXTS = {
-    "n_components": """
-n_components : int, float, str or None, default=None
-    $n_components_choices
-""",
-    "n_components_choices": """
-How many components to keep. A rule always keeps at least one.
-
-- An int keeps that many, and None keeps min(n_samples, n_features).
-- A float between 0 and 1 keeps the fewest components whose explained
-  variance ratios sum to more than it.
-- `"kaiser"` keeps those whose variance is above the mean of all variances.
-- `"mle"` uses Minka's estimate, which needs n_samples >= n_features.
-- `"parallel"` uses Horn's parallel analysis.
-- `"gavish-donoho"` uses the optimal hard threshold for noise that is equal
-  in all features.
-- `"rank"` keeps all whose variance is more than rounding error.
-""",
     "whitening": """
 whiten : bool or "zca", default=False
     $whiten_choices
@@ -47,14 +30,6 @@ standardize : bool, default=False
 ddof : float, default=1
     Variances are sums of squares divided by `n_samples - ddof`.
 """,
-    "feature_axis": """
-feature_axis : int, tuple of int or None, default=None
-    The axis that holds the features; all other axes hold samples. Use -1 for
-    tokens of shape (batch, length, width), and 1 for NCHW feature maps. The
-    axes of a tuple are the features together, as (1, 2, 3) for whole images.
-    With None, an array to fit must be a matrix, and an array to transform has
-    its features last; in an xarray, all dimensions but the first are features.
-""",
     "feature_weight": """
 feature_weight : array of shape (n_features,) or None, default=None
     Each feature is multiplied by the square root of its weight, after any
@@ -62,26 +37,32 @@ feature_weight : array of shape (n_features,) or None, default=None
     matched to labelled features.
 """,
     "estimator_options": """
-$n_components
+n_components : int, float, str or None, default=None
+    How many components to keep. A rule always keeps at least one.
+
+    - An int keeps that many, and None keeps min(n_samples, n_features).
+    - A float between 0 and 1 keeps the fewest components whose explained
+      variance ratios sum to more than it.
+    - `"kaiser"` keeps those whose variance is above the mean of all variances.
+    - `"mle"` uses Minka's estimate, which needs n_samples >= n_features.
+    - `"parallel"` uses Horn's parallel analysis.
+    - `"gavish-donoho"` uses the optimal hard threshold for noise that is equal
+      in all features.
+    - `"rank"` keeps all whose variance is more than rounding error.
 $whitening
 $scaling
-$feature_axis
+feature_axis : int, tuple of int or None, default=None
+    The axis that holds the features; all other axes hold samples. Use -1 for
+    tokens of shape (batch, length, width), and 1 for NCHW feature maps. The
+    axes of a tuple are the features together, as (1, 2, 3) for whole images.
+    With None, an array to fit must be a matrix, and an array to transform has
+    its features last; in an xarray, all dimensions but the first are features.
 $feature_weight
 """,
-    "copy_and_verbose": """
-copy : bool, default=True
-    Ignored, as the input is never changed. It is accepted for scikit-learn.
+    "verbose": """
 verbose : bool, default=False
     Whether to show a progress bar while fitting. It appears only in a terminal, or in
     a notebook that has ipywidgets.
-""",
-    "randomized_options": """
-iterated_power : int or "auto", default="auto"
-    Ignored. It is an option of scikit-learn's randomized solver.
-n_oversamples : int, default=10
-    Ignored, like `iterated_power`.
-power_iteration_normalizer : str, default="auto"
-    Ignored, like `iterated_power`.
 """,
     "stack_arguments": """
 X : array of shape (..., n_samples, n_features)
@@ -140,8 +121,8 @@ X : array of shape (..., n_samples, n_components)
     "frozen_samples": """
 X : array of shape (..., n_samples, n_features) or (n_features,)
     Samples, or a single sample. If the projection is a stack of fits, the
-    leading axes of `X` are broadcast against those of the stack. A stack, or a
-    projection with gradients, first converts `X` to its own library and device.
+    leading axes of `X` are broadcast against those of the stack. A projection with
+    gradients gives results in its own library, so that they keep those gradients.
 """,
     "keep_mean": """
 keep_mean : bool, default=False
@@ -154,11 +135,6 @@ components : int, slice, list of int or list of bool
     Which components to keep. An int keeps the first so many, and a list of
     indices keeps those, in that order. A boolean mask has one entry for each
     component. An array may take the place of a list.
-""",
-    "like": """
-like : array, torch.device or str
-    An array whose library and device to use. A torch device, or the name of one
-    such as `"cpu"`, moves the fit to torch.
 """,
     "fitted": """
 fitted : PCA or IncrementalPCA

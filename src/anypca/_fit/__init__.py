@@ -1,11 +1,13 @@
-"""From data to a `Model`. Start with `pipeline.py`, whose steps are in `steps`.
+"""From data to a `Model`. Start with `pipeline.py`, which calls the steps in order.
 
-Each other route only supplies the pipeline's input, or shares its rules:
+Each other route only supplies the pipeline's input, or shares its steps:
 
-- `chunked.py`: files and Dask arrays
+- `survey.py`: files and Dask arrays
 - `given.py`: a covariance matrix
 - `stream`: batches that are seen once
-- `stack`: many matrices at a time
-- `traced`: under a tracer, or with gradients
+- `stacks.py`: many matrices at a time
+- `traced.py` and `layer.py`: where no value can be read
 - `missing`: data with missing values
+
+`derivatives.py` attaches gradients to the result of any of them.
 """

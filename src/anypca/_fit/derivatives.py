@@ -15,9 +15,9 @@ from .._core.affine import times
 from .._core.centring import centre
 from .._core.eigen import Eigen, safe_divisor
 from .._core.perturbation import Change, zero_with_derivatives
-from .._core.scaling import columns_in_use
 from .._model.axes import Axes, Fitted
 from .._model.maps import largest_variance, maps
+from .._moments.scaling import columns_in_use
 from .._options import Options, Whitening
 
 # The results that depend on the data, and those that the rule needs.

@@ -16,12 +16,12 @@ from .._core.accuracy import variance_along
 from .._core.centring import split_mean
 from .._core.components import SignMargins
 from .._core.eigen import padded
-from .._core.scaling import Scaling, columns_in_use, noise_peak
 from .._model.model import Discarded, HostSpectrum, Model
+from .._moments.scaling import Scaling, columns_in_use, noise_peak
 from .._options import Names, Options
 from .._solvers import Problem
-from .steps.n_components import kept_count, parallel_thresholds
-from .steps.solve import Solution, remainder
+from .n_components import kept_count, parallel_thresholds
+from .solve import Solution, remainder
 
 np = HOST.xp
 
@@ -35,6 +35,7 @@ _DISCARDED_SHOWN = 5
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     model: Model
+    values: NDArray  # all the variances that the solver found
     # The error of each variance that the solver found; there may be fewer than k.
     errors: NDArray
     rank: NDArray  # no more variances than this can differ from zero
@@ -188,7 +189,7 @@ def finalize(
         **_rare_fields(problem, done, thresholds, spec),
     )
     vars(model)["spectrum"] = kept  # saves one transfer from the device later
-    return Fit(model=model, errors=found.errors, rank=problem.rank)
+    return Fit(model=model, values=done.values, errors=found.errors, rank=problem.rank)
 
 
 def _rare_fields(
@@ -218,7 +219,7 @@ def _signed(
     if found.spec is HOST:
         # The tie margins matter only if a row's maximum and minimum nearly cancel.
         lead = HOST.row_max(vectors) + HOST.row_min(vectors)
-        clear = abs(lead) > components.widest_margin(bits)
+        clear = abs(lead) > components.WIDEST_MARGIN[bits]
         if clear.all():
             return vectors * np.sign(lead)
         if vectors.ndim > 2 and (close := ~clear.all(axis=(-2, -1))).mean() < 1 / 2:

@@ -16,8 +16,9 @@ from .._backends import (
 )
 from .._core.accuracy import PRODUCT_ERROR
 from .._core.eigen import safe_divisor
-from .._core.moments import Moments, RowCounts
+from .._data.weights import RowCounts
 from .._errors import check_enough, warn
+from .._moments.moments import Moments
 from .._options import amount
 from .._solvers.costs import MATRIX_BYTES
 

@@ -1,16 +1,27 @@
 """Principal component analysis: the function that fits run."""
 
-from .._backends import ArraySpec, threads
-from .._core.scaling import column_scaling
-from .._errors import ExplainedFailures
-from .._options import Options
+import math
+from contextlib import nullcontext
+from dataclasses import replace
+
+from .._backends import HOST, ArraySpec, highest, lowest, read, threads
+from .._data import DataMatrix
+from .._data.chunked import Chunked
+from .._errors import ExplainedFailures, out_of_range
+from .._moments.ladder import Measured, run_pass, safer_pass
+from .._moments.scaling import (
+    column_scaling,
+    input_rounding,
+    rank_bound,
+    scales_fit,
+    scaling_status,
+)
+from .._options import Names, Options
+from .._solvers import Problem
 from .finish import Fit, finalize
-from .steps import fallbacks
-from .steps.moments import compute_moments
-from .steps.plan import Data, make_plan
-from .steps.problem import make_problem
-from .steps.ranges import check_scaling
-from .steps.solve import is_accurate, refine, resolve_tail, solve
+from .plan import Data, Plan, direct_solver, known_count, make_plan, more_precise
+from .solve import is_accurate, refine, resolve_tail, solve
+from .survey import survey
 
 
 def fit(
@@ -18,44 +29,114 @@ def fit(
     options: Options,
     output: ArraySpec,
     *,
+    names: Names | None = None,
     store_in: ArraySpec | None = None,
 ) -> Fit:
     """Fit as accurately as the float type of `output` promises.
 
     The loop usually runs once. If a check shows that the data is harder than the plan
     assumed, the loop runs again with a safer plan. The model's arrays have the library,
-    device and type of `output`, or of `store_in` if that is given.
+    device and type of `output`, or of `store_in` if that is given. Moments that come
+    without rows may come with the `names` of their columns.
     """
-    # 1. Choose the solver, and the float type of the products.
+    # 1. Choose the solver, and the kernel that multiplies the rows.
     plan = make_plan(data, options, output)
-    with threads.one_blas_thread(plan.threads), ExplainedFailures():
+    limit = threads.one_blas_thread(plan.threads) if plan.threads > 1 else nullcontext()
+    with limit, ExplainedFailures():
         while True:
             # 2. Find the mean, and the covariance if the solver needs it.
-            measured = compute_moments(data, plan)
+            measured = plan.measured or measure(data, plan)
 
             # 3. Standardise and weigh the columns.
-            scaling = measured.scaling or column_scaling(
-                measured.moments, options, output.eps
-            )
-            problem = make_problem(measured, scaling, plan)
-            if safer := fallbacks.after_moments(plan, problem):  # digits were lost
-                plan = safer
+            problem = make_problem(measured, plan)
+            how, status = plan.how, problem.pass_status
+            if (
+                how
+                and status
+                and (safer := safer_pass(how, measured, status, output.bits))
+            ):
+                plan = replace(plan, how=safer)  # the pass has lost digits
                 continue
             check_scaling(problem)
 
             # 4. Find the eigenvalues and eigenvectors, from the largest down.
             solution = solve(problem, plan.solver)
             if solution is None:  # Krylov converged too slowly
-                plan = fallbacks.direct_solver(plan, measured)
+                plan = direct_solver(plan, data)
                 continue
             if not is_accurate(problem, solution):  # rounding error may be too large
                 if mended := resolve_tail(problem, solution):
                     solution = mended
-                elif safer := fallbacks.more_precise(plan, measured):
-                    plan = safer
+                elif higher := more_precise(plan, data, measured):
+                    plan = higher
                     continue
                 else:
                     solution = refine(problem, solution)
 
             # 5. Choose how many components to keep, and fix their signs.
-            return finalize(problem, solution, data.names, store_in or output)
+            names = data.names if isinstance(data, DataMatrix) else names
+            return finalize(problem, solution, names, store_in or output)
+
+
+def measure(data: Data, plan: Plan) -> Measured:
+    assert isinstance(data, DataMatrix)
+    assert plan.how is not None
+    return survey(data, plan) if isinstance(data, Chunked) else run_pass(data, plan.how)
+
+
+def make_problem(measured: Measured, plan: Plan) -> Problem:
+    """Scale the columns, and read what the host must know of them in one transfer."""
+    moments, options, shape, eps = (
+        measured.moments,
+        plan.options,
+        plan.shape,
+        plan.output.eps,
+    )
+    scaling = measured.scaling or column_scaling(moments, options, eps)
+    rounding = input_rounding(scaling, moments.precision, eps)
+    columns, pass_status = scaling_status(scaling, rounding), measured.status
+    if pass_status is None:
+        (columns,) = read(columns)
+    else:
+        columns, pass_status = read(columns, pass_status)
+    # The number of rows is known only after the first pass.
+    if shape.chunked and measured.rows is not None:
+        k = known_count(options, moments.counts, shape.d)
+        shape = replace(shape, n=measured.rows.n * shape.parts, k=k)
+    mean_share = None
+    if pass_status and not measured.is_centred:
+        mean_share = pass_status.mean_share.item()
+    return Problem(
+        rows=measured.rows,
+        moments=moments,
+        scaling=scaling,
+        input_rounding=rounding,
+        columns=columns,
+        pass_status=pass_status,
+        rank=rank_bound(HOST, columns.n_varying, moments.counts.nonzero, options),
+        options=options,
+        output=plan.output,
+        shape=shape,
+        times=measured.times,
+        start=measured.start,
+        rounding=measured.rounding,
+        mean_share=mean_share,
+    )
+
+
+def check_scaling(problem: Problem) -> None:
+    """Raise if the total variance, or a standard deviation, is out of range."""
+    output, moments, status = problem.output, problem.moments, problem.columns
+    # A stream keeps a variance that underflowed as about `tiny`.
+    underflowed = 2 * HOST.tiny * problem.scaling.ddof_factor
+    least = underflowed * moments.d
+    lost = lowest(status.total) < least and status.n_varying[status.total < least].any()
+    if lost or not highest(status.total) < math.inf:
+        raise out_of_range("The variances", "float64")
+    if problem.scaling.scale is None:
+        return
+    lost = moments.inv_scale is None and lowest(status.scale_range) < math.sqrt(
+        underflowed
+    )
+    if lost or not scales_fit(output, status.scale_range).all():
+        raise out_of_range("The standard deviations", f"float{output.bits}")

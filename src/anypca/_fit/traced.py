@@ -10,29 +10,35 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .._backends import (
-    EXACT,
     Array,
     ArraySpec,
+    Precision,
     float_type,
     memory,
     precision_of,
     spec_of,
 )
-from .._core import components, pairs
+from .._core import pairs
 from .._core.accuracy import eigenpairs_of_rows, svd_errors
 from .._core.affine import apply
 from .._core.centring import Centring, centre, split_mean
 from .._core.eigen import safe_divisor, squared_svd
-from .._core.moments import Moments, RowCounts, Sums, moments_from_sums
-from .._core.scaling import column_scaling, input_rounding, noise_peak
+from .._data.weights import RowCounts
 from .._errors import WEIGHT_ROUNDING
 from .._model.apply import quick_maps
 from .._model.axes import Fitted
 from .._model.model import variances_fit
+from .._moments.moments import Moments, Sums, moments_from_sums
+from .._moments.scaling import (
+    column_scaling,
+    input_rounding,
+    noise_peak,
+    rank_bound,
+    scales_fit,
+)
 from .._options import Options, Whitening
 from .derivatives import with_derivatives
 from .finish import Found, finish, spans_rows
-from .steps.ranges import scales_fit
 
 # Columns are scaled by no more than this power of the type's limits.
 _SAFE_POWER = 0.9
@@ -125,8 +131,9 @@ def _fitted(job: Job, k: int, x: Array, w: Array | None = None) -> dict[str, Arr
     output, options = job.output, job.options
     spec, precision = spec_of(x).accumulation, precision_of(x)
     xp, x, d = spec.xp, spec.asarray(x), x.shape[-1]
-    moments, roots, x = _moments(spec, x, None if w is None else spec.asarray(w))
-    moments = replace(moments, precision=precision)
+    moments, roots, x = _moments(
+        spec, x, None if w is None else spec.asarray(w), precision
+    )
     scaling = column_scaling(moments, options, output.eps)
 
     # With a trace of 1, squares stay in range whatever the units.
@@ -152,7 +159,7 @@ def _fitted(job: Job, k: int, x: Array, w: Array | None = None) -> dict[str, Arr
         small=spec,
         values=eigen.values,
         errors=errors,
-        rank=components.rank_bound(spec, n_varying, n_rows, options),
+        rank=rank_bound(spec, n_varying, n_rows, options),
         slant=slant,
         peak=noise_peak(moments),
     )
@@ -186,7 +193,7 @@ def _fitted(job: Job, k: int, x: Array, w: Array | None = None) -> dict[str, Arr
 
 
 def _moments(
-    spec: ArraySpec, x: Array, w: Array | None
+    spec: ArraySpec, x: Array, w: Array | None, precision: Precision
 ) -> tuple[Moments, Array, Array]:
     """Return the columns' moments, the weights' roots, and rows that are all in range."""
     xp, n = spec.xp, x.shape[-2]
@@ -211,5 +218,11 @@ def _moments(
     centring = Centring(shift=shift[..., 0, :], inv_scale=1 / peaks)
     z = centre(spec, x, centring) * roots
     squares, rows = xp.sum(z * z, axis=-2), xp.sum(z * roots, axis=-2)
-    sums = Sums(products=squares, rows=rows, weights=counts.weight)
-    return moments_from_sums(spec, sums, centring, counts, spec.eps, EXACT), roots, x
+    sums = Sums(
+        products=squares,
+        rows=rows,
+        weights=counts.weight,
+        centring=centring,
+        eps=spec.eps,
+    )
+    return moments_from_sums(spec, sums, counts, precision), roots, x

@@ -11,13 +11,18 @@ from .._backends import (
     ArraySpec,
     Precision,
     as_array,
+    is_dask,
     is_dtensor,
     is_packed,
     library_of,
     spec_of,
 )
 from .._data import DataMatrix, matrix_of
+from .._data.chunked import Source
+from .._data.matrix import ProgressBar
 from .._data.parts import Parts
+from .._interop.dask import Graph
+from .._interop.stores import Store, is_store
 from .._labels import Labels
 from .._shapes import Axis
 
@@ -49,11 +54,17 @@ class Input:
     def spec(self) -> ArraySpec:
         return spec_of(self.x.first if isinstance(self.x, Parts) else self.x)
 
-    def rows(self, names: Labels | None, *, as_complex: bool = False) -> DataMatrix:
+    def rows(
+        self,
+        names: Labels | None,
+        *,
+        as_complex: bool = False,
+        bar: ProgressBar | None = None,
+    ) -> DataMatrix:
         """Return the weighted rows of an input in memory, for a fit."""
         data = matrix_of(self.x, self.axis, names, fitting=True, as_complex=as_complex)
-        data = data.replace(precision=self.precision) if self.precision else data
-        return data.weighted(self.weights)
+        data = data.replace(bar=bar, precision=self.precision or data.precision)
+        return data if self.weights is None else data.weighted(self.weights)
 
 
 def shape_of(item: Any) -> tuple[int, ...]:
@@ -95,3 +106,23 @@ def has_derivative(X: Any) -> bool:
     if isinstance(X, list | tuple):
         return bool(X) and not isinstance(X[0], Number) and any(map(has_derivative, X))
     return library_of(X).may_have_derivative(X)
+
+
+def source_of(
+    x: Any, axis: Axis, weights: Any, *, ordered: bool = False
+) -> Source | None:
+    """Return None for an array in memory. `half_life` needs an `ordered` source."""
+    if isinstance(x, HOST.xp.ndarray | Parts) or library_of(x) is not ArraySpec:
+        return None
+    if hasattr(x, "variable") and x.chunks and not ordered:  # an xarray over Dask
+        x = x.data
+    if not is_dask(x):
+        if not is_store(x):
+            return None
+        return Store(x, axis, weights, fitting=True, in_order=ordered)
+    if ordered:
+        raise ValueError(
+            "half_life needs rows in order, which Dask does not keep. Compute each block "
+            "in turn, as in fit_batches(block.compute() for block in X.blocks)."
+        )
+    return Graph(x, axis, weights)

@@ -11,7 +11,7 @@ from typing import Any
 from .._backends import HOST, Array
 from .._errors import warn
 from .._labels import Coordinate, Dimension, Labels
-from .._labels.plain import Foreign, Plain, plain_labels
+from .._labels.plain import Foreign, Plain
 
 Header = dict[str, Any]
 # The attributes of the CF conventions that say what values mean. Others, such as `history`
@@ -23,36 +23,25 @@ _DESCRIPTIVE = {
 
 
 def names_of(labels: Any) -> tuple[str | int, ...] | None:
-    """Return a frame's column names in the form that every file format stores."""
+    """Return a frame's column names as text or integers."""
     return labels.flat.text if labels is not None and labels.of_frame else None
 
 
 def to_header(labels: Any) -> Header:
-    """Return header keys for the labels that `names_of` omits, in the oldest format."""
     if labels is None:
         return {}
-    names, grid = names_of(labels), None
-    listed = (
-        each.labels is None or each.labels[0] == "list" for each in labels.dimensions
-    )
-    if not labels.of_frame and all(listed):
-        grid = [_as_grid(each) for each in labels.dimensions]
-    if _from_older(names, grid) == labels:
-        return {"grid": grid} if grid else {}
     return {"labels": _mapped(_flattened(labels), _for_pickle)}
 
 
 def from_header(header: Header, names: Any, d: int) -> Labels | None:
     """Return the labels of d features, from a pickle or from what `from_file` gave."""
     if "labels" not in header:
-        labels = _from_older(names, header.get("grid"))
-    else:
-        labels = _gathered(_mapped(header["labels"], _from_pickle))
-        if names:
-            labels = replace(
-                labels, dimensions=(replace(labels.flat, saved_text=tuple(names)),)
-            )
-    if labels is not None and math.prod(labels.shape) != d:
+        return None
+    labels = _gathered(_mapped(header["labels"], _from_pickle))
+    if names:
+        dimension = replace(labels.flat, saved_text=tuple(names))
+        labels = replace(labels, dimensions=(dimension,))
+    if math.prod(labels.shape) != d:
         raise ValueError(f"the labels have shape {labels.shape}, for {d} features")
     return labels
 
@@ -166,32 +155,3 @@ def _from_pickle(part: Any) -> bytes | Foreign:
     if isinstance(part, bytes):
         return part
     return Foreign(value=part["object"], text=str(part["object"]))
-
-
-def _as_grid(dimension: Dimension) -> tuple[str, int, Any]:
-    labels = dimension.labels and [
-        label if isinstance(label, str | int | float) else None
-        for label in dimension.labels[1:]
-    ]
-    return str(dimension.name), dimension.size, labels
-
-
-def _from_older(names: Any, grid: Any) -> Labels | None:
-    """Read the keys of formats 1 and 2. A stream may have both `names` and a `grid`."""
-    dimensions = [
-        Dimension(
-            name=dim,
-            size=size,
-            labels=labels
-            and plain_labels([math.nan if x is None else x for x in labels]),
-        )
-        for dim, size, labels in grid or ()
-    ]
-    if names and len(dimensions) == 1:
-        labels = dimensions[0].labels or plain_labels(names)
-        dimensions = [
-            Dimension(size=len(names), labels=labels, saved_text=tuple(names))
-        ]
-    elif names and not dimensions:
-        return Labels.of(names)
-    return Labels(dimensions=tuple(dimensions)) if dimensions else None

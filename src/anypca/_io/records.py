@@ -1,7 +1,7 @@
 """Fitted state as plain values and named arrays: the content of files and pickles.
 
-docs/format.md specifies it. Old files must always stay loadable, so each table below maps a
-saved key, which never changes, to the current name of its field.
+docs/format.md specifies it. Each table below maps a saved key, which never changes, to the
+current name of its field. `older.py` brings what earlier releases saved into this form.
 """
 
 from dataclasses import replace
@@ -11,11 +11,12 @@ from typing import Any
 from .._backends import HOST, Array, Precision, library_of, spec_of
 from .._backends.tracing import outside_trace
 from .._core.components import spans_all_rows
-from .._core.moments import Moments, RowCounts
-from .._core.sketch import Sketch, anonymous
+from .._data.weights import RowCounts
 from .._fit.stream import origins
 from .._fit.stream.state import Stream
 from .._model.model import Discarded, Model
+from .._moments.moments import Moments
+from .._moments.sketch import Sketch, anonymous
 from .._options import Names, Options, product_bits
 from . import labels
 
@@ -24,13 +25,6 @@ Arrays = dict[str, Array]
 Record = tuple[Header, Arrays]
 Table = dict[str, str]
 
-# These parameters are left out while they have their defaults, so that releases that do not
-# know them can read the file.
-_LATER_PARAMS = (
-    "whiten_power", "sketch_size", "feature_weight", "missing", "half_life",
-    "iterated_power", "n_oversamples", "power_iteration_normalizer",
-)  # fmt: skip
-_LATER_OUTPUTS = {"grid", "inverse_output"}
 _DISCARDED_VALUES = {
     "leftover": "variance",
     "leftover_squares": "squares",
@@ -41,6 +35,10 @@ _MODEL_VALUES = {
     "weight": "weight",
     "ddof": "ddof",
     "solver": "solver",
+    "n_dropped": "n_dropped",
+    "n_iter": "n_iter",
+    "input_rounding": "input_rounding",
+    "selection": "selection",
 }
 _MODEL_ARRAYS = {
     "components": "components",
@@ -51,25 +49,19 @@ _MODEL_ARRAYS = {
     "scale": "scale",
     "feature_deviations": "feature_deviations",
 }
-# Format 2 added these keys. They are saved only if they are in use.
-_LATER_VALUES = {
-    "n_dropped": "n_dropped",
-    "n_iter": "n_iter",
-    "input_rounding": "input_rounding",
-    "selection": "selection",
-}
-_LATER_ARRAYS = {
+# These are saved only if the fit has them.
+_OPTIONAL_ARRAYS = {
     "deviations": "unweighted_scale",
     "absent": "absent",
     "thresholds": "thresholds",
     "first_discarded": "first_discarded",
 }
-_COUNT_VALUES = {"weight": "weight", "live": "nonzero"}
+_COUNT_VALUES = {"weight": "weight", "live": "nonzero", "effective": "effective"}
 _MOMENT_VALUES = {"eps": "eps"}
 _PRECISION_VALUES = {"of_spread": "of_spread", "of_mean": "of_mean", "least": "least"}
 _MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
-_STREAM_VALUES = {"d": "d", "batches": "batches"}
+_STREAM_VALUES = {"d": "d", "batches": "batches", "final": "is_final"}
 _STREAM_ARRAYS = {"like": "like"}
 _OPTION_VALUES = {
     "n_components": "n_components",
@@ -79,13 +71,15 @@ _OPTION_VALUES = {
     "solver": "solver",
     "tol": "tol",
     "seed": "seed",
+    "feature_weight": "feature_weight",
 }
-_WEIGHT_VALUES = {"feature_weight": "feature_weight"}  # saved only if there are weights
 
 
 def from_model(model: Model) -> Record:
     header, arrays = _from_solution(model)
-    return header | labels.to_header(model.names) | _kind(model.is_complex), arrays
+    return header | labels.to_header(model.names) | {
+        "complex": model.is_complex
+    }, arrays
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:
@@ -95,9 +89,9 @@ def to_model(header: Header, arrays: Arrays) -> Model:
 
 
 def _from_solution(model: Model) -> Record:
-    later = {key: name for key, name in _LATER_VALUES.items() if getattr(model, name)}
-    values, arrays = _MODEL_VALUES | later, _MODEL_ARRAYS | _LATER_ARRAYS
-    header, named = _flatten("model", model, values, arrays)
+    header, named = _flatten(
+        "model", model, _MODEL_VALUES, _MODEL_ARRAYS | _OPTIONAL_ARRAYS
+    )
     header["model"] |= _values_of(model.discarded, _DISCARDED_VALUES)
     header["model"]["names"] = labels.names_of(model.names)
     return header, named
@@ -107,14 +101,14 @@ def _to_solution(header: Header, arrays: Arrays, names: Names | None) -> Model:
     record = header, {"model.scale": None} | arrays
     k, d = arrays["model.components"].shape
     shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}
-    later = {name: header["model"].get(key, 0) for key, name in _LATER_VALUES.items()}
-    later |= {name: arrays.get(f"model.{key}") for key, name in _LATER_ARRAYS.items()}
+    optional: Header = {
+        name: arrays.get(f"model.{key}") for key, name in _OPTIONAL_ARRAYS.items()
+    }
     parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d)
     discarded = Discarded(**_gather("model", record, _DISCARDED_VALUES, {}, {}, d))
     totals = HOST.ones(1) * parts.pop("total")
-    later["selection"] = tuple(later["selection"] or ())
-    later["is_complex"] = _parts(header) > 1
-    model = Model(**parts, **later, names=names, totals=totals, discarded=discarded)
+    parts |= {"selection": tuple(parts["selection"]), "is_complex": header["complex"]}
+    model = Model(**parts, **optional, names=names, totals=totals, discarded=discarded)
     if not spans_all_rows(
         k=model.n_components,
         dimension=model.dimension // model.parts,
@@ -130,9 +124,10 @@ def from_stream(stream: Stream) -> Record:
     """Flatten a settled stream, with its solution if it has one."""
     own, like = _flatten("stream", stream, _STREAM_VALUES, _STREAM_ARRAYS)
     own["stream"]["names"] = labels.names_of(stream.names)
-    if stream.is_final:
-        own["stream"]["final"] = True
-    records = [(own | labels.to_header(stream.names) | _kind(stream.is_complex), like)]
+    judged = (_values_of(each, _OPTION_VALUES) for each in stream.judged_for)
+    own["stream"]["judged_for"] = sorted(judged, key=repr)
+    own |= {"complex": stream.is_complex, "sketch_size": stream.sketch_size}
+    records = [(own | labels.to_header(stream.names), like)]
     for part, moments, sources in (
         ("local", stream.local, stream.local_origins),
         ("shared", stream.shared, stream.shared_origins),
@@ -140,40 +135,40 @@ def from_stream(stream: Stream) -> Record:
         if moments:
             records.append(_from_moments(part, moments))
             records.append(({}, {f"{part}.origins": sources.view("u1")}))
-    if stream.sketch_size:
-        records.append(({"format": 2, "sketch_size": stream.sketch_size}, {}))
     for options, model in stream.solved.items():
-        weighted = _WEIGHT_VALUES if options.feature_weight else {}
         records.append(_from_solution(model))
-        records.append(_flatten("solved_for", options, _OPTION_VALUES | weighted, {}))
+        records.append(_flatten("solved_for", options, _OPTION_VALUES, {}))
     header = {key: value for part, _ in records for key, value in part.items()}
     return header, {key: x for _, part in records for key, x in part.items()}
 
 
 def to_stream(header: Header, arrays: Arrays) -> Stream:
-    record, size = (header, arrays), header.get("sketch_size", 0)
+    record, size = (header, arrays), header["sketch_size"]
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
     for part in {"local", "shared"} & header.keys():
         parts[part] = _to_moments(part, record, parts["d"])
-        parts[f"{part}_origins"] = _to_origins(part, record, parts[part])
+        parts[f"{part}_origins"] = origins.from_bytes(
+            arrays[f"{part}.origins"].tobytes()
+        )
     names = labels.from_header(
         header, header["stream"]["names"], parts["d"] // _parts(header)
     )
-    parts["is_complex"] = _parts(header) > 1
-    parts["is_final"] = header["stream"].get("final", False)
+    parts["is_complex"] = is_complex = header["complex"]
+    judged = (_to_options(each, is_complex) for each in header["stream"]["judged_for"])
+    parts["judged_for"] = frozenset(judged)
     stream = Stream(**parts, names=names, sketch_size=size)
     with stream.output.exact():
         stream = stream.with_extreme_noted()
     if "model" in header:
-        options = Options(**_gather("solved_for", record, _OPTION_VALUES, {}, {}, 0))
-        weights = header["solved_for"].get("feature_weight")
-        options = replace(
-            options,
-            feature_weight=weights and tuple(weights),
-            is_complex=stream.is_complex,
-        )
+        options = _to_options(header["solved_for"], is_complex)
         stream.solved[options] = _to_solution(header, arrays, names)
     return stream
+
+
+def _to_options(values: Header, is_complex: bool) -> Options:
+    named = {name: values[key] for key, name in _OPTION_VALUES.items()}
+    named["feature_weight"] = named["feature_weight"] and tuple(named["feature_weight"])
+    return Options(**named, is_complex=is_complex)
 
 
 def example_of(arrays: Arrays) -> Array:
@@ -186,25 +181,7 @@ def picklable(record: Record) -> Record:
     return header, {key: library_of(x).picklable(x) for key, x in arrays.items()}
 
 
-def format_of(header: Header) -> int:
-    """Return the oldest format that can hold a header."""
-    params = header["params"]
-    keeps_rows = any(key.endswith("_sketch") for key in header)
-    is_final = "final" in header.get("stream", ())
-    if is_final or (keeps_rows and "sketch_size" not in header):
-        return 6
-    if "complex" in header:
-        return 5
-    if isinstance(params["feature_axis"], tuple):
-        return 4
-    if "labels" in header:
-        return 3
-    later = params.keys() & _LATER_PARAMS or header.keys() & _LATER_OUTPUTS
-    later = later or params["n_components"] in ("parallel", "gavish-donoho", "rank")
-    return 2 if later or header["output"] == "xarray" else int(header.get("format", 1))
-
-
-def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+def plain_params(params: dict[str, Any]) -> dict[str, Any]:
     """Return a constructor's arguments as JSON holds them."""
 
     def plain(name: str, value: Any) -> Any:
@@ -217,38 +194,18 @@ def plain_params(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, 
         # A generator's state has changed since the fit, so it could not repeat the fit.
         return None if name == "random_state" else bool(value)
 
-    params = {name: plain(name, value) for name, value in params.items()}
-    unused = {name for name in _LATER_PARAMS if params.get(name) == defaults.get(name)}
-    return {name: value for name, value in params.items() if name not in unused}
-
-
-def _kind(is_complex: bool) -> Header:
-    return {"complex": True} if is_complex else {}
+    return {name: plain(name, value) for name, value in params.items()}
 
 
 def _parts(header: Header) -> int:
-    return 2 if header.get("complex") else 1
-
-
-def _to_origins(part: str, record: Record, moments: Moments) -> origins.Origins:
-    header, arrays = record
-    if (saved := arrays.get(f"{part}.origins")) is not None:
-        return origins.from_bytes(saved.tobytes())
-    # Older data has none. Any two of its reductions may overlap, so they all get the same.
-    if part == "shared":
-        return origins.of_hashes([b"all_reduce"])
-    checkpoints = list(map(bytes.fromhex, header["stream"].get("loaded", ())))
-    return origins.of_hashes([*checkpoints, origins.fingerprint(moments)])
+    return 2 if header["complex"] else 1
 
 
 def _from_moments(part: str, moments: Moments) -> Record:
     header, arrays = _flatten(part, moments, _MOMENT_VALUES, _MOMENT_ARRAYS)
     counts, sketch = moments.counts, moments.sketch
     header[part] |= _values_of(counts, _COUNT_VALUES)
-    if round(counts.effective) != counts.nonzero:
-        header[part]["effective"] = counts.effective
-    if moments.precision.of_mean:
-        header[part]["precision"] = _values_of(moments.precision, _PRECISION_VALUES)
+    header[part]["precision"] = _values_of(moments.precision, _PRECISION_VALUES)
     if sketch:
         name = f"{part}_sketch"
         header[name] = _values_of(sketch, _SKETCH_VALUES)
@@ -264,13 +221,10 @@ def _to_moments(part: str, record: Record, d: int) -> Moments:
         values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
         rows = arrays[f"{name}.rows"]
         sketch = Sketch(blocks=(spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
-    values = _gather(part, record, _COUNT_VALUES, {}, {}, d)
-    counts = RowCounts(
-        **values, effective=header[part].get("effective", values["nonzero"])
-    )
+    counts = RowCounts(**_gather(part, record, _COUNT_VALUES, {}, {}, d))
     shapes = {} if sketch else {"covariance": (d, d)}
     values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
-    given = header[part].get("precision", {})
+    given = header[part]["precision"]
     precision = Precision(**{_PRECISION_VALUES[key]: x for key, x in given.items()})
     return Moments(**values, counts=counts, precision=precision, sketch=sketch)
 

@@ -8,7 +8,7 @@ from .._core.affine import Affine
 from .._core.centring import Centring
 from .._core.eigen import safe_divisor
 from .._core.perturbation import change_in_power, zero_with_derivatives
-from .._core.scaling import DROPPED
+from .._moments.scaling import DROPPED
 from .._options import Whitening
 from .axes import Axes
 

@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 from .._backends import HOST, Array, ArraySpec, NDArray, highest, lazy, lowest, spec_of
 from .._core import pairs
 from .._core.eigen import safe_divisor
-from .._core.scaling import DROPPED
 from .._errors import out_of_range
+from .._moments.scaling import DROPPED
 from .._options import Names
 from .axes import Axes, Fitted
 

@@ -8,11 +8,10 @@ loss adds up across the columns, and one outlier among a million rows can make i
 from dataclasses import dataclass
 
 from .._backends import HOST, Array, ArraySpec, NDArray, highest
+from .._core.accuracy import ABSORPTION_ERROR
 
 np, _EPS = HOST.xp, HOST.single.eps
 
-# The loss from each entry, in units of eps times the huge rows' part of that entry.
-ABSORPTION_ERROR = 16
 # A loss on the diagonal affects an eighth of the probes' entries, so their root mean square
 # shows about a third of its size.
 _DIAGONAL_OVER_TYPICAL = 3

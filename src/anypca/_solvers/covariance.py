@@ -6,8 +6,8 @@ from .._backends import HOST, Array
 from .._core import accuracy, pairs
 from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, variance_along
 from .._core.eigen import Eigen, eigenpairs_by_size, graded_root, squared_svd
-from .._core.probes import measured_errors
-from .._core.scaling import per_feature, scaled_covariance
+from .._moments.probes import measured_errors
+from .._moments.scaling import per_feature, scaled_covariance
 from .matrix import Decomposition, decompose
 from .problem import Problem, Spectrum
 
@@ -77,7 +77,7 @@ def product_errors(problem: Problem, matrix: Array, eigen: Eigen) -> Array:
         return _one_pass_errors(problem, eigen.vectors, mean_eps=HOST.eps)
     if problem.rounding is None:
         mean = None
-        if problem.tensor_cores:
+        if problem.mean_share is not None:
             mean = moments.offset * scaling.ddof_factor**0.5
         factors = problem.error_factors(moments.covariance, moments.eps)
         if scaling.is_complex and not isinstance(factors, int | float):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from .._backends import HOST, Array, ArraySpec, memory, threads
 from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, SVD_ERROR
 from .._core.eigen import Eigen, orthonormal, unit_rows
-from .._data.operator import CovarianceOperator, GivenOperator
 from .costs import PASSES
 from .lanczos import Search, lanczos
+from .operator import CovarianceOperator, GivenOperator
 from .problem import Estimate, Problem, Spectrum
 
 # One float64 search resolves variances down to this fraction of its largest.

@@ -1,35 +1,26 @@
 """What every solver is given, and what it returns."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._backends import HOST, Array, ArraySpec, NDArray, lazy
 from .._core.accuracy import error_factors
-from .._core.components import rank_bound
-from .._core.moments import Moments, MomentsStatus
-from .._core.probes import Rounding
-from .._core.scaling import Scaling, ScalingStatus
+from .._core.centring import Centring, split_mean
+from .._core.components import count_by_rule
 from .._data import DataMatrix
+from .._data.dense import Dense
 from .._data.pairs import Rotated
-from .._data.scaled import scaled, scaled_sketch
+from .._moments.moments import Moments, MomentsStatus
+from .._moments.probes import Rounding
+from .._moments.scaling import Scaling, ScalingStatus
 from .._options import Options
 from .absorption import Exposure
 from .costs import Shape
 
-# For "kaiser", a variance must exceed the mean variance by this factor. Otherwise rounding
-# error would decide ties.
-_ABOVE_MEAN = 1 + 1e-6
-
-
-def count_above_mean(values: NDArray, total: Array, d: int) -> int:
-    return int((values > _ABOVE_MEAN * total / d).sum())
-
-
-def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
-    """Return how many values a fraction or "kaiser" needs, up to one more than given."""
-    if isinstance(asked, float):
-        return 1 + int((values.cumsum() <= asked * total).sum())
-    return 1 + count_above_mean(values, total, d)
+# `shift_lo`, the part of the mean that the data's type cannot hold, is ignored while it is
+# below this many eps times the standard deviation.
+_NEGLIGIBLE_SHIFT = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,37 +39,26 @@ class Problem:
     columns: ScalingStatus  # on the host
     # Also on the host; None for moments that were merged from parts.
     pass_status: MomentsStatus | None
+    rank: NDArray  # no more variances than this can differ from zero
     options: Options
     output: ArraySpec  # its float type sets the accuracy to reach
     shape: Shape
     # Multiplies by the covariance, if there are no rows.
     times: Callable[[Array], Array] | None = None
     start: Array | None = None  # rows for Krylov to start from, before scaling
-    tensor_cores: bool = False  # the pass multiplied uncentred rows on tensor cores
+    # The mean's largest share of a column's squares, if the rows were multiplied uncentred.
+    mean_share: float | None = None
     rounding: Rounding | None = None  # if the pass has measured it
 
     @property
     def has_only_covariance(self) -> bool:
         return self.rows is None and not self.moments.is_diagonal
 
-    @property
-    def mean_share(self) -> float | None:
-        """The mean's share of the squares, if tensor cores multiplied uncentred rows."""
-        if not self.tensor_cores or self.pass_status is None:
-            return None
-        return float(self.pass_status.mean_share.item())
-
     def error_factors(self, matrix: Array, eps: float) -> Array | float:
         """Return `accuracy.error_factors`, or 1 for products with digits to spare."""
         if eps < self.output.eps:
             return 1.0
         return error_factors(self.moments.spec, matrix, eps)
-
-    @lazy
-    def rank(self) -> Array:
-        """No more variances than this can differ from zero."""
-        n_rows = self.moments.counts.nonzero
-        return rank_bound(HOST, self.columns.n_varying, n_rows, self.options)
 
     @lazy
     def z(self) -> DataMatrix:
@@ -129,3 +109,39 @@ class Spectrum:
     graded: bool = False  # small values do not share the rounding error of large ones
     # For the errors from absorption, which `errors` leaves out.
     exposure: Exposure | None = None
+
+
+def scaled(data: DataMatrix, scaling: Scaling, total: Array) -> DataMatrix:
+    """Return the data as Z. `total` is the total variance, as a host array."""
+    spec, float64, np = data.spec, data.spec.factorization, HOST.xp
+    mean = split_mean(spec.bits, scaling.origin, scaling.offset)
+    shift, shift_lo = map(spec.asarray, mean)
+    # `shift_lo` and `inv_scale` each cost a pass over the block, so omit them if possible.
+    squares = (float64.asarray(shift_lo) * scaling.inv_scale) ** 2
+    negligible = (_NEGLIGIBLE_SHIFT * spec.eps) ** 2 * scaling.variances
+    shift_lo = shift_lo if float64.xp.any(squares > negligible) else None
+    inv_scale = None if scaling.scale is None else scaling.inv_scale
+    factor: Array = scaling.ddof_factor / data.weights.mass
+    exponent = np.log2(np.where(total > 0, total, 1.0))
+    if np.abs(exponent).max() > math.log2(spec.huge) / 4:  # squares could overflow
+        unit = 2.0 ** np.round(exponent / 2)
+        inv_scale = scaling.inv_scale / float64.asarray(unit)
+        factor = factor * unit * unit
+        factor = float64.asarray(factor[..., None]) if data.batch else factor.item()
+    inv_scale = None if inv_scale is None else spec.asarray(inv_scale)
+    centring = Centring(shift=shift, shift_lo=shift_lo, inv_scale=inv_scale)
+    return data.replace(centring=centring, factor=factor)
+
+
+def scaled_sketch(moments: Moments, scaling: Scaling, total: Array) -> DataMatrix:
+    """Return the rows of a sketch as Z, with one more for a mean that is left in."""
+    assert moments.sketch is not None
+    spec, rows = moments.sketch.spec, moments.sketch.rows()
+    rows *= spec.asarray(scaling.inv_scale / math.sqrt(moments.weight))
+    if scaling.remaining_mean is not None:
+        rows = spec.xp.concat([rows, spec.asarray(scaling.remaining_mean)[None, :]])
+    # With a trace of 1, squares stay in range whatever the units.
+    trace = total.item() or 1.0
+    rows *= math.sqrt(scaling.ddof_factor / trace)
+    centring = Centring(shift=spec.zeros(moments.d))
+    return Dense(rows, spec, None).replace(centring=centring, factor=trace)

@@ -15,9 +15,9 @@ from .._backends import HOST, Array, ArraySpec, NDArray
 from .._core import accuracy
 from .._core.accuracy import PRODUCT_ERROR, PROMISES
 from .._core.eigen import Eigen, eigenpairs, padded
-from .._core.scaling import scaled_covariance
-from .._data.operator import CovarianceOperator
+from .._moments.scaling import scaled_covariance
 from . import covariance
+from .operator import CovarianceOperator
 from .problem import Problem, Spectrum
 
 # Twice the error of a row's score on one direction, in eps times the row's entries.

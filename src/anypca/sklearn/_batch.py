@@ -49,7 +49,12 @@ class PCA(Plain, Base):  # type: ignore[misc]
         chooses the solver that runs.
     tol : float, default=0.0
         Ignored, as the result is exact.
-    $randomized_options
+    iterated_power : int or "auto", default="auto"
+        Ignored. It is an option of scikit-learn's randomized solver.
+    n_oversamples : int, default=10
+        Ignored, like `iterated_power`.
+    power_iteration_normalizer : str, default="auto"
+        Ignored, like `iterated_power`.
     random_state : int, numpy.random.RandomState or None, default=None
         Ignored, as every fit can be repeated.
 

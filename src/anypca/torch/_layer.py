@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .._backends import HOST, TorchSpec
 from .._docs import documented
 from .._errors import NotFittedError
+from .._io import older
 from .._model.maps import RowParts, row_parts
 from .._options import axis, count, flag
 from . import _state
@@ -306,20 +307,17 @@ class PCALayer(WideModule):
     def _read_settings(self) -> None:
         if is_readable(self.settings):
             flags = _state.flags_of(self.settings, self.n_components)
-            needed = _state.names_in(flags["format"])
             # `to_empty` may leave anything in the settings.
             if (
                 not 0 < flags["format"] <= _state.FORMAT
                 or flags["n_components"] != self.n_components
-                or set(needed) & set(self._unset())
+                or set(self._unset()) - set(older.lacking_in_layer(flags["format"]))
             ):
                 flags["format"] = 0
             self._flags = flags
 
     def _unset(self) -> list[str]:
-        buffers = (
-            (name, getattr(self, name)) for name in _state.names_in(_state.FORMAT)
-        )
+        buffers = ((name, getattr(self, name)) for name in _state.BUFFERS)
         return [name for name, x in buffers if x.is_meta or x.isnan().any()]
 
     def _save_to_state_dict(
@@ -353,15 +351,16 @@ class PCALayer(WideModule):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
+        size = self.n_features, self.n_components
+        settings = state_dict.get(prefix + "settings")
+        # Some loaders pass one tensor at a time, which leaves nothing to check.
+        count = sum(prefix + name in state_dict for name in self._buffers)
+        whole = settings is not None and not settings.is_meta and count > 1
+        if whole and state_dict[prefix + "settings"][0] < _state.FORMAT:
+            like = state_dict.get(prefix + "mean", self.mean)
+            older.complete_layer(state_dict, _state.shapes(*size, False), like, prefix)
         names = [name for name in self._buffers if prefix + name in state_dict]
         state = {name: state_dict[prefix + name] for name in names}
-        size, settings = (self.n_features, self.n_components), state.get("settings")
-        # Some loaders pass one tensor at a time, which leaves nothing to check.
-        whole = settings is not None and not settings.is_meta and len(state) > 1
-        if whole and state["settings"][0] < 2:
-            for name in _state.SINCE_FORMAT_2:
-                empty = state.get("mean", self.mean).new_zeros(self._shape(name))
-                state[name] = state_dict.setdefault(prefix + name, empty)
         if whole:
             _state.check(state, size)
         for name in {"matrix", "bias", "inverse_matrix"} & state.keys():
@@ -375,10 +374,9 @@ class PCALayer(WideModule):
             self._read_settings()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        buffers, size = state["_buffers"], (state["n_features"], state["n_components"])
+        older.complete_layer(buffers, _state.shapes(*size, False), buffers["mean"])
         super().__setstate__(state)
-        for name in _state.SINCE_FORMAT_2:
-            if name not in self._buffers:
-                self.register_buffer(name, self.mean.new_zeros(self._shape(name)))
 
     def _shape(self, name: str, zca: bool = False) -> tuple[int, ...]:
         return _state.shapes(self.n_features, self.n_components, zca)[name]

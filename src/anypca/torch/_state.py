@@ -23,7 +23,6 @@ SETTINGS = (
     "format", "n_components", "zca", "shifted", "has_axis", "axis",
     "scores_fit_half", "rows_fit_half",
 )  # fmt: skip
-SINCE_FORMAT_2 = "components", "inv_deviations", "centring"
 # float16 results must have room for this many standard deviations.
 _DEVIATIONS = 16
 
@@ -37,11 +36,7 @@ def shapes(d: int, k: int, zca: bool) -> dict[str, tuple[int, ...]]:
     }  # fmt: skip
 
 
-def names_in(number: int) -> list[str]:
-    """Return the buffers, beside `settings`, of the format with this number."""
-    return [
-        name for name in shapes(0, 0, False) if number > 1 or name not in SINCE_FORMAT_2
-    ]
+BUFFERS = tuple(shapes(0, 0, False))  # all but `settings`
 
 
 def flags_of(settings: Tensor, k: int) -> dict[str, int]:
@@ -56,7 +51,7 @@ def flags_of(settings: Tensor, k: int) -> dict[str, int]:
 def check(state: dict[str, Any], size: tuple[int, int]) -> None:
     """Raise unless a state that has `settings` is empty, or whole and of this size."""
     k = len(state.get("components", ()))
-    flags, names = flags_of(state["settings"], k), names_in(FORMAT)
+    flags, names = flags_of(state["settings"], k), BUFFERS
     if flags["format"] > FORMAT:
         raise ValueError("This PCALayer state has a newer format. Upgrade anypca.")
     if not flags["format"]:

@@ -11,15 +11,18 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._backends import HOST, ArraySpec, memory, precision_named, spec_of, split
-from .._backends.sums import inner
 from .._backends.tracing import one_op
 from .._core import affine
 from .._core.accuracy import PRODUCT_ERROR, PROMISES, variance_along
-from .._core.moments import covariance
-from .._data.blocks import DEVICE_BYTES
+from .._core.centring import Centring
+from .._data import Dense
 from .._docs import documented
 from .._fit import layer
+from .._io import older
 from .._model.maps import maps
+from .._moments.kernels import Kernel, Whole
+from .._moments.ladder import Ladder, ladder, precise
+from .._moments.moments import covariance
 from .._options import Whiten, Whitening, amount, axis, count, flag
 from ._module import WideModule, along, buffer_type, check_tensor, is_readable
 
@@ -27,8 +30,6 @@ from ._module import WideModule, along, buffer_type, check_tensor, is_readable
 Settings = tuple[int, Whiten, float, float]
 # A running covariance was rounded once, where the error estimates assume this many times.
 _AVERAGED = 16
-# On a CPU, rows are widened in up to so many blocks of at least so many, within the cache.
-_MOST_BLOCKS, _BLOCK_ROWS = 8, 1024
 _BUFFERS = (
     "running_mean",
     "running_covariance",
@@ -316,11 +317,7 @@ class BatchWhitening(WideModule):
                 "Keep it in float32 when you convert a checkpoint. To load this one, call "
                 "float() on it, and then renew the statistics in training mode."
             )
-        if given is not None and prefix + "running_mean" in state_dict:
-            # An older state lacks these.
-            state_dict.setdefault(f"{name}_lo", torch.zeros_like(given))
-            rounding = torch.zeros_like(state_dict[prefix + "running_mean"])
-            state_dict.setdefault(prefix + "running_rounding", rounding)
+        older.complete_whitening(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         if given is not None and given.shape == self.running_covariance.shape:
             self._keep_digits(given)
@@ -339,13 +336,8 @@ class BatchWhitening(WideModule):
         return {**super().__getstate__(), "_solved": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        older.complete_whitening(state["_buffers"])
         super().__setstate__(state)
-        for name, like in (  # an older pickle lacks these
-            ("running_covariance_lo", self.running_covariance),
-            ("running_rounding", self.running_mean),
-        ):
-            if name not in self._buffers:
-                self._add_buffer(name, torch.empty_like(like))
         self._solve()
 
 
@@ -359,7 +351,7 @@ def _whitened(
     traced: bool, static: tuple[Settings, bool, str | None], x: Tensor
 ) -> tuple[Tensor, ...]:
     """Return the whitened rows, and the count, mean and covariance of all ranks' rows."""
-    own, (settings, pooled, half), (rows, d) = spec_of(x), static, x.shape
+    own, (settings, pooled, half), rows = spec_of(x), static, x.shape[0]
     spec = own.for_products()
     total: Any = _Pooled.apply if pooled else lambda each: each
     n = total(x.new_full((), rows, dtype=torch.int64))
@@ -367,22 +359,29 @@ def _whitened(
     shift = total(x.detach().sum(0)) / n
     z = x - shift
 
-    def fitted(splits: bool) -> tuple[Tensor, Tensor, Tensor]:
-        scatter, sums = map(total, _Sums.apply(z, splits))  # type: ignore[no-untyped-call]
-        matrix = covariance(scatter.clone(), sums / n, n)
-        eps = _split_method(own, d).eps if splits else own.accumulation.eps
+    kernels = _kernels(z, pooled, traced)
+    for kernel in kernels:
+        scatter, sums = map(total, _Sums.apply(z, kernel))  # type: ignore[no-untyped-call]
+        offset = sums / n
+        matrix = covariance(scatter.clone(), offset, n)
         halves = _of_halves(half, shift, matrix.detach())
-        rounding = layer.Rounding(products=eps, rows=own.eps, halves=halves)
-        return sums / n, matrix, _matrix(spec, matrix, settings, rounding)
-
-    # All ranks must choose alike, whatever the sizes of their batches.
-    splits = split.pays_for_covariance(own, math.inf if pooled else rows, d)
-    splits = splits and not traced and is_readable(x)  # their error must be checked
-    offset, matrix, there = fitted(splits)
-    if splits and _amplifies_rounding(matrix, there):
-        offset, matrix, there = fitted(False)
+        rounding = layer.Rounding(products=kernel.eps, rows=own.eps, halves=halves)
+        there = _matrix(spec, matrix, settings, rounding)
+        if kernel is kernels[-1] or not _amplifies_rounding(matrix, there, kernel.eps):
+            break
     y = _projected(z, own.asarray(there), own.asarray(-spec.asarray(offset) @ there))
     return y, n, shift + offset, matrix
+
+
+def _kernels(z: Tensor, pooled: bool, traced: bool) -> Ladder:
+    """Return the rungs that could serve whitening, which amplifies small variances."""
+    own, (n, d) = spec_of(z), z.shape
+    if traced or not is_readable(z):  # no error could be checked
+        return (Whole(products=own.accumulation),)
+    # All ranks must choose alike, whatever the sizes of their batches.
+    n = math.ceil(split.LEAST_WORK / d**2) if pooled else n
+    shaped = Dense(z.new_empty(1, 1).expand(n, d), own, None)
+    return precise(ladder(shaped, covariance=True))
 
 
 def _of_halves(half: str | None, mean: Tensor, matrix: Tensor) -> Tensor | None:
@@ -393,9 +392,8 @@ def _of_halves(half: str | None, mean: Tensor, matrix: Tensor) -> Tensor | None:
     return of_spread**2 * matrix.diagonal() + (of_mean * mean) ** 2 + least**2
 
 
-def _amplifies_rounding(matrix: Tensor, there: Tensor) -> bool:
-    """Say whether the error of split products could show in the results' variances."""
-    eps = _split_method(spec_of(there).single, len(matrix)).eps
+def _amplifies_rounding(matrix: Tensor, there: Tensor, eps: float) -> bool:
+    """Say whether products of this precision could show in the results' variances."""
     matrix, there = matrix.detach(), there.detach().to(matrix.dtype)
     errors = PRODUCT_ERROR * eps * variance_along(there.mT, matrix.diagonal())
     variances = ((matrix @ there) * there).sum(0)
@@ -410,11 +408,6 @@ def _is_exporting() -> bool:
 @one_op
 def _evaluated(_: bool, __: tuple[()], z: Tensor, matrix: Tensor) -> Tensor:
     return _projected(z, matrix, None)
-
-
-def _split_method(spec: ArraySpec, d: int) -> split.Method:
-    """Return the one for a small batch, which serves a batch of any size."""
-    return split.method_for(spec, 0, d)
 
 
 def _projected(z: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
@@ -468,23 +461,16 @@ class _Sums(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(z: Tensor, splits: bool) -> tuple[Any, Any]:
-        (n, d), own = z.shape, spec_of(z)
-        if splits and n:
-            how = _split_method(own, d)
-            step = how.block_rows(d, max(DEVICE_BYTES, 4 * n * d))
-            pairs = ((x, x.new_ones(x.shape[0], 1)) for x in z.split(step))  # type: ignore[no-untyped-call]
-            scatter, sums = split.scatter(own, pairs, d, how)
-            return scatter.clone(), sums[0].clone()  # autograd must not be given views
-        widest = own.accumulation
-        count = max(1, min(_MOST_BLOCKS, n // _BLOCK_ROWS)) if z.is_cpu else 1
-        blocks = map(widest.asarray, z.tensor_split(count))
-        terms = ((inner(widest, x, x), x.new_ones(x.shape[0]) @ x) for x in blocks)
-        scatter, sums = map(sum, zip(*terms, strict=True))
-        return scatter, sums
+    def forward(z: Tensor, kernel: Kernel) -> tuple[Any, Any]:
+        widest = spec_of(z).accumulation
+        kernel = kernel if z.shape[0] else Whole(products=widest)
+        rows = Dense(z.detach(), kernel.products, None)
+        sums = kernel.sums(rows, Centring(shift=kernel.products.zeros(rows.d)), True)
+        # Autograd must not be given views.
+        return widest.asarray(sums.products).clone(), widest.asarray(sums.rows).clone()
 
     @staticmethod
-    def setup_context(context: Any, inputs: tuple[Tensor, bool], output: Any) -> None:
+    def setup_context(context: Any, inputs: tuple[Tensor, Kernel], output: Any) -> None:
         context.save_for_backward(inputs[0])
 
     @staticmethod

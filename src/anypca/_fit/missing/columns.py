@@ -7,9 +7,10 @@ from ..._backends import HOST, Array, NDArray, Precision
 from ..._backends.sums import add_up
 from ..._core.centring import Centring
 from ..._core.eigen import safe_divisor
-from ..._core.moments import Moments, RowCounts
 from ..._data import DataMatrix
 from ..._data.filled import observed_blocks
+from ..._data.weights import RowCounts
+from ..._moments.moments import Moments
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from ..._core.accuracy import PROMISES
 from ..._errors import warn
 from ..._model.model import Model
 from ..finish import Fit
-from ..steps.fallbacks import MatrixNeeded
+from ..plan import MatrixNeeded
 from . import regression
 from .doubts import warn_of_wild_values
 from .expectation import Expectation, expectation, of_complete_rows

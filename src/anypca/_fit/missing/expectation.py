@@ -9,11 +9,12 @@ from ..._backends import HOST, Array, ArraySpec, spec_of
 from ..._backends.sums import add_up, inner
 from ..._core.centring import Centring
 from ..._core.eigen import safe_divisor
-from ..._core.moments import Moments, RowCounts, Sums, moments_from_sums, unscaled
 from ..._data import DataMatrix
 from ..._data.filled import Filled, with_values
-from ..merging import merged
-from ..steps.moments_pass import moments_of, precise_moments
+from ..._data.weights import RowCounts
+from ..._moments.ladder import moments_of, refined
+from ..._moments.merging import merged
+from ..._moments.moments import Moments, Sums, moments_from_sums, unscaled
 from .expected_rows import filled_blocks, sorted_blocks
 from .gaussian import Frame, Gaussian
 
@@ -68,14 +69,15 @@ def expectation(
     products, rows, missing, counts = map(float64.asarray, totals)
     weight, nonzero = HOST.asarray(counts).tolist()
     gains = safe_divisor(float64, gaussian.gains)
-    with_gaps = moments_from_sums(
-        float64,
-        Sums(products=products, rows=rows, weights=weight),
-        Centring(shift=gaussian.frame.shift, inv_scale=gains),
-        RowCounts(weight=weight, nonzero=round(nonzero), effective=nonzero),
-        float64.with_bits(gaussian.frame.bits).eps,
-        data.precision,
+    sums = Sums(
+        products=products,
+        rows=rows,
+        weights=weight,
+        centring=Centring(shift=gaussian.frame.shift, inv_scale=gains),
+        eps=float64.with_bits(gaussian.frame.bits).eps,
     )
+    counts = RowCounts(weight=weight, nonzero=round(nonzero), effective=nonzero)
+    with_gaps = moments_from_sums(float64, sums, counts, data.precision)
     moments = merged(complete, unscaled(with_gaps))
     return Expectation(
         gaussian=gaussian, moments=moments, missing=missing / moments.weight
@@ -109,9 +111,10 @@ def _of_complete_rows(
     # These rows may still lack values in the columns that are not used.
     all_used = bool(spec_of(frame.used).xp.all(frame.used > 0))
     rows = data if all_used else Filled(data, partial(with_values, frame.shift))
-    if covariance:
-        return unscaled(precise_moments(rows))
-    return unscaled(moments_of(rows, spec, covariance=False))
+    moments = moments_of(rows, covariance=covariance)
+    if covariance and rows.spec.accumulation.bits == 32:
+        moments = refined(rows, moments)
+    return unscaled(moments)
 
 
 def _merged(a: Moments, b: Moments) -> Moments:

@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from ..._backends import HOST, ArraySpec, NDArray, memory
-from ..._core.scaling import column_scaling
 from ..._data import DataMatrix
 from ..._data.filled import filled_with
 from ..._errors import MissingValuesError
 from ..._model.model import Model
+from ..._moments.scaling import column_scaling
 from ..._options import Options
 from ..._solvers.costs import MATRIX_BYTES
 from .. import pipeline
-from ..chunked import in_pieces_or_whole
+from ..plan import in_pieces_or_whole
 from . import doubts, em, regression
 from .columns import Columns, observed_columns
 from .gaussian import Frame

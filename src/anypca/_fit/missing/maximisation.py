@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..._backends import Array, ArraySpec
-from ..._core.moments import Moments
-from ..._core.scaling import Scaling, column_scaling, scaled_covariance
 from ..._data import DataMatrix
+from ..._moments.ladder import Measured
+from ..._moments.moments import Moments
+from ..._moments.scaling import Scaling, column_scaling, scaled_covariance
 from ..._options import Options
 from .. import pipeline
 from ..finish import Fit
-from ..steps.plan import KnownMoments
 from .columns import Columns
 from .expectation import Expectation, covariance_times
 from .gaussian import Frame
@@ -65,11 +65,11 @@ def maximum(job: Job, expected: Expectation) -> Maximum:
     times = (
         None if job.as_matrix else partial(covariance_times, job.data, expected, noise)
     )
-    known = KnownMoments(
-        moments=moments, names=job.data.names, scaling=scaling, times=times
-    )
+    known = Measured(moments=moments, scaling=scaling, times=times)
     options = replace(options, tol=_SOLVER_SHARE * job.tol)
-    fit = pipeline.fit(known, options, job.output, store_in=moments.spec)
+    fit = pipeline.fit(
+        known, options, job.output, names=job.data.names, store_in=moments.spec
+    )
     return Maximum(fit=fit, moments=moments, scaling=scaling)
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from ..._backends import Array, ArraySpec
-from ..._core.moments import Moments
 from ..._data import DataMatrix
+from ..._moments.moments import Moments
 
 # Moments with less total weight than this are dropped, before the weight underflows.
 _LEAST_WEIGHT = 1e-300

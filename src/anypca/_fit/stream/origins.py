@@ -9,8 +9,7 @@ import hashlib
 import os
 from typing import TypeAlias
 
-from ..._backends import HOST, NDArray
-from ..._core.moments import Moments
+from ..._backends import HOST, Array, NDArray
 
 np = HOST.xp
 Origins: TypeAlias = NDArray  # sorted, and of type `_NUMBER`
@@ -45,11 +44,7 @@ def union(a: Origins, b: Origins) -> Origins:
     return both
 
 
-def fingerprint(moments: Moments) -> bytes:
-    """Return a hash that is equal only for the moments of equal rows."""
-    with moments.spec.exact():
-        content = [
-            HOST.asarray(x).tobytes() for x in (moments.origin, moments.variances)
-        ]
-    counts = moments.counts.weight, moments.counts.nonzero
-    return hashlib.sha256(b"".join(content) + repr(counts).encode()).digest()
+def fingerprint(origin: Array, variances: Array, weight: float, n_rows: int) -> bytes:
+    """Return a hash of some moments that is equal only if their rows are."""
+    content = [HOST.asarray(x).tobytes() for x in (origin, variances)]
+    return hashlib.sha256(b"".join(content) + repr((weight, n_rows)).encode()).digest()

@@ -6,11 +6,11 @@ from dataclasses import replace
 from ..._backends import RUN, ArraySpec
 from ..._core.centring import centring_on
 from ..._core.eigen import graded_root
-from ..._core.moments import Moments, unscaled
-from ..._core.sketch import ROWS_SHARE, SHRINK_ERROR, SLACK, Sketch
 from ..._data import DataMatrix
-from ..merging import merged, with_sketch
-from ..steps.moments_pass import moments_of
+from ..._moments.ladder import moments_of
+from ..._moments.merging import compacted, merged, with_sketch
+from ..._moments.moments import Moments, unscaled
+from ..._moments.sketch import ROWS_SHARE, SHRINK_ERROR, SLACK, Sketch
 
 # Above this many features, an exact stream keeps its first rows in place of a covariance.
 # Below it, the covariance takes at most 128 MiB.
@@ -45,7 +45,7 @@ def with_batch(
     )
     if size >= data.d and output.bits < spec.bits:
         # A square root of the float64 covariance is more accurate than the results need.
-        batch = unscaled(moments_of(data, spec, covariance=True)).to(own)
+        batch = unscaled(moments_of(data, covariance=True)).to(own)
         null = SHRINK_ERROR * spec.eps * data.d
         root = graded_root(batch.spec, batch.covariance * batch.weight, null)
         rows = replace(empty, blocks=(own.asarray(root),))
@@ -53,7 +53,7 @@ def with_batch(
             before,
             replace(batch, covariance=batch.spec.copy(batch.variances), sketch=rows),
         )
-    batch = unscaled(moments_of(data, spec, covariance=False))
+    batch = unscaled(moments_of(data, covariance=False))
     z = data.replace(spec=spec, centring=centring_on(spec, batch.origin, batch.offset))
     moments, done = merged(before, replace(batch.to(own), sketch=empty)), 0
     while done < data.n:
@@ -67,5 +67,6 @@ def with_batch(
         block *= math.sqrt(data.weights.largest)
         blocks = (*sketch.blocks, own.asarray(block))
         moments = with_sketch(moments, replace(sketch, blocks=blocks), output.bits)
+        moments = compacted(moments, output.bits)
         done = span.stop
     return moments

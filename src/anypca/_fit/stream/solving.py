@@ -2,34 +2,41 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
-from ..._backends import HOST, ArraySpec
-from ..._core.accuracy import PROMISES, may_break_promise
-from ..._core.moments import Moments
+from ..._backends import HOST, Array, ArraySpec, NDArray
+from ..._core.accuracy import PROMISES, may_break_promise, variance_along
+from ..._core.eigen import padded
 from ..._errors import warn
 from ..._model.model import Discarded, Model
+from ..._moments.ladder import Measured
+from ..._moments.moments import Moments
 from ..._options import Names, Options
 from .. import pipeline
 from ..finish import Fit
-from ..steps.plan import KnownMoments
 
 # `error_bound_` allows `_PRODUCT_ROUNDINGS` eps of the products' type, √d more for a
 # cluster of equal variances, and `_RESULT_ROUNDINGS` eps of the results' type.
 # docs/solvers.md states the bound.
 _PRODUCT_ROUNDINGS, _RESULT_ROUNDINGS = 64, 4
 # The error estimates are made to choose a safer method. In float64, the real errors on
-# copies of columns, flags and cycles reach only 1/7 of them, so a warning needs more.
+# copies of columns, flags and cycles reach only 1/7 of them, so a refusal needs more.
 _FLOAT64_PESSIMISM = 6
 
 
 def solved(
-    moments: Moments, names: Names | None, options: Options, output: ArraySpec
+    moments: Moments,
+    names: Names | None,
+    options: Options,
+    output: ArraySpec,
+    judged_for: frozenset[Options],
 ) -> Model:
     if moments.sketch and moments.sketch.size:
         _check_sketch_serves(moments.sketch.size, options)
-    fit = pipeline.fit(KnownMoments(moments=moments, names=names), options, output)
-    if moments.sketch is None:
-        _warn_of_lost_accuracy(fit, moments.eps)
+    fit = pipeline.fit(Measured(moments=moments), options, output, names=names)
+    if not (moments.sketch and moments.sketch.size):
+        is_served = all(_serves(each, options) for each in judged_for)
+        _check_accuracy(fit, moments, options, is_served)
     elif moments.sketch.lossy:
         return _with_dropped_variance(fit.model, moments.sketch.size, options)
     return fit.model
@@ -90,22 +97,67 @@ def _too_small(size: int, options: Options) -> ValueError:
     )
 
 
-def _warn_of_lost_accuracy(fit: Fit, eps: float) -> None:
-    model, count = fit.model, min(int(fit.rank.item()), fit.model.k)
-    values, errors = model.spectrum.variances[:count], fit.errors[:count]
-    is_signal = values > model.spectrum.noise_floor[:count] - errors
-    was_float32 = eps > HOST.single.eps**2
-    if eps <= 2 * HOST.eps:
+def _check_accuracy(
+    fit: Fit, moments: Moments, options: Options, is_served: bool
+) -> None:
+    """Refuse variances that are in doubt because the batches were not judged for them."""
+    model, kept = fit.model, fit.model.spectrum
+    # A rule that reads the whole spectrum depends on the discarded variances too.
+    count = len(fit.errors) if options.needs_all else model.k
+    count = min(int(fit.rank.item()), count, len(fit.errors))
+    values, errors = fit.values[:count], fit.errors[:count]
+    floor = padded(HOST, kept.noise_floor, count, -1)[:count]
+    is_signal = (values > floor - errors) & (HOST.xp.arange(count) < model.k)
+    if moments.sketch:  # its rows may have been made from a covariance
+        errors = padded(HOST, _inherited_errors(model, moments.sketch.lost), count, -1)[
+            :count
+        ]
+    if moments.sketch or moments.eps <= 2 * HOST.eps:
         errors = errors / _FLOAT64_PESSIMISM
     doubtful = may_break_promise(values, errors, model.spec.bits)
     doubtful &= is_signal | (not model.input_rounding)
-    if doubtful.any():
-        tolerance = PROMISES[model.spec.bits].tolerance
-        wider = ", refit with compute_dtype='float64'" if was_float32 else ""
-        warn(
-            f"{math.ceil(doubtful.sum() / model.parts)} of {model.n_components} variances "
-            "may be off by more than "
-            f"{tolerance:g} of their size: a single pass may err by "
-            f"{errors[doubtful].max():.1e}. Lower n_components{wider}, or use PCA on data "
-            "that can be read twice."
+    if not doubtful.any():
+        return
+    n_sure, tolerance = (
+        int(doubtful.argmax()) // model.parts,
+        PROMISES[model.spec.bits].tolerance,
+    )
+    cause = (
+        f"The variances past the first {n_sure} may be off by more than {tolerance:g} of "
+        "their size"
+    )
+    if not is_served:
+        raise ValueError(
+            f"{cause}, as the batches were multiplied only as precisely as the earlier "
+            f"options needed. Ask for at most {n_sure} components, or feed the batches "
+            "again: with these options, or with compute_dtype='float64', which serves any."
         )
+    # The user has chosen float32, or one column's error has been assumed for all.
+    warn(
+        f"{cause}: a single pass may err by {errors[doubtful].max():.1e}. Lower "
+        "n_components, or feed the batches again with compute_dtype='float64'."
+    )
+
+
+def judged(options: Options, *, for_all: bool) -> Options:
+    """Return only the options that decide which kernel a batch needs."""
+    asked = None if for_all or options.needs_all else options.n_components
+    return replace(options, n_components=asked, center=True, ddof=0.0)
+
+
+def _serves(then: Options, now: Options) -> bool:
+    """Say whether batches that were judged for some options serve others too."""
+    if (then.standardize, then.feature_weight) != (now.standardize, now.feature_weight):
+        return False
+    before = then.n_components
+    if isinstance(before, int | float) and type(before) is type(now.n_components):
+        return before >= cast(float, now.n_components)
+    return before in (None, now.n_components)
+
+
+def _inherited_errors(model: Model, lost: Array) -> NDArray:
+    float64 = model.spec.factorization
+    lost = lost if model.scale is None else lost / float64.asarray(model.scale) ** 2
+    along = variance_along(float64.asarray(model.components), lost)
+    errors: NDArray = HOST.asarray(along) * model.parts / (model.weight - model.ddof)
+    return errors

@@ -1,25 +1,32 @@
 """Everything a stream remembers, as a value that is replaced and never changed."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from ..._backends import Array, ArraySpec, lazy, memory, spec_of
+from ..._backends import HOST, Array, ArraySpec, lazy, memory, spec_of
 from ..._backends.tracing import outside_trace
-from ..._core.moments import Moments, RowCounts, unscaled
-from ..._core.sketch import SLACK
 from ..._data import DataMatrix
-from ..._errors import check_enough, check_total
+from ..._data.weights import RowCounts
+from ..._errors import check_enough, check_total, out_of_range
 from ..._model.model import Model
+from ..._moments import allowance
+from ..._moments.kernels import Kernel
+from ..._moments.ladder import ladder, moments_by
+from ..._moments.merging import joined, merged, with_rows
+from ..._moments.moments import Moments, unscaled
+from ..._moments.sketch import SLACK
 from ..._options import Names, Options
 from ..._solvers.costs import MATRIX_BYTES
-from ..merging import merged, with_covariance
-from ..steps.moments_pass import moments_of
-from ..steps.n_components import known_count
-from ..steps.ranges import check_moments, has_extreme_mean
-from . import fading, origins, precision, sketching
+from ..plan import known_count
+from . import fading, origins, sketching
 from .origins import Origins
-from .solving import solved
+from .solving import judged, solved
 from .waiting import Intake, Waiting, copy_that_can_wait
+
+# Values that are this many times smaller than the square root of the type's largest number
+# can be subtracted, squared and averaged without overflow.
+_HEADROOM = 8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +40,9 @@ class Stream:
     local: Moments | None = None
     shared: Moments | None = None  # rows that every rank of a group already counts
     waiting: Waiting | None = None
-    margin: precision.Margin = precision.UNKNOWN_MARGIN
+    margin: allowance.Margin = allowance.UNKNOWN_MARGIN
+    # The options that the batches' kernels were chosen for, as `judged` gives them.
+    judged_for: frozenset[Options] = frozenset()
     # The mean is so large that any batch might cause an overflow and have to be refused. So
     # batches are measured at once, and are not buffered.
     extreme: bool = False
@@ -68,9 +77,12 @@ class Stream:
     @property
     def reduction(self) -> bytes | None:
         """Equal for the streams whose `shared` rows are the result of one `all_reduce`."""
-        if self.shared is None:
+        if (shared := self.shared) is None:
             return None
-        return origins.fingerprint(self.shared) + self.shared_origins.tobytes()
+        with shared.spec.exact():
+            counts = shared.counts.weight, shared.counts.nonzero
+            rows = origins.fingerprint(shared.origin, shared.variances, *counts)
+        return rows + self.shared_origins.tobytes()
 
     def with_origin(self) -> "Stream":
         """Mark the first rows that a stream has been given itself."""
@@ -118,7 +130,7 @@ class Stream:
             sources, local = origins.union(mine.local_origins, added), mine.local
             origins.union(sources, mine.shared_origins)
             for part in filter(None, (theirs.shared, theirs.local)):
-                local = merged(local, part.to(output))
+                local = joined(local, part.to(output), output.bits)
             both = replace(
                 mine,
                 like=first.like,
@@ -126,6 +138,7 @@ class Stream:
                 sketch_size=max(mine.sketch_size, theirs.sketch_size),
                 local=local,
                 local_origins=sources,
+                judged_for=mine.judged_for | theirs.judged_for,
             )
             return both.checked(options)
 
@@ -133,11 +146,13 @@ class Stream:
         """Raise if the new moments are out of range, so that no result could be read."""
         if self.local or self.shared:
             # The range check needs only the diagonals, which are quick to merge.
-            parts = (
+            shared, local = (
                 part and replace(part, covariance=part.variances, sketch=None)
                 for part in (self.shared, self.local)
             )
-            check_moments(self.output, _all_of(*parts), options.standardize)
+            both = merged(shared, local) if local else shared
+            assert both is not None
+            check_moments(self.output, both, options.standardize)
         return self.with_extreme_noted()
 
     def with_extreme_noted(self) -> "Stream":
@@ -168,7 +183,7 @@ class Stream:
 
     def moments(self) -> Moments:
         """Return the moments of all rows. The stream must be settled, and not empty."""
-        return _all_of(self.shared, self.local)
+        return _all_of(self.shared, self.local, self.output.bits)
 
     def model(self, options: Options) -> Model:
         """Return the model of a settled stream for `options`. The last one is cached."""
@@ -179,7 +194,9 @@ class Stream:
                     "covariance. Call fit again, or select to keep fewer components."
                 )
             with outside_trace(), self.output.exact():
-                model = solved(self.moments(), self.names, options, self.output)
+                model = solved(
+                    self.moments(), self.names, options, self.output, self.judged_for
+                )
             self.solved.clear()
             self.solved[options] = model
         return model
@@ -211,24 +228,42 @@ class Stream:
         if half_life := intake.half_life:
             stream = self._faded(0.5 ** (data.weights.counts.nonzero / half_life))
             data = fading.faded_batch(data, half_life)
-        local, margin = stream.local, stream.margin
         with nullcontext() if data.spec.single is output.single else output.exact():
-            if self.sketch_size or sketching.keeps_rows(local, data):
-                local = sketching.with_batch(
-                    local, data, self.sketch_size, options.standardize, output
-                )
-            elif intake.bits or data.spec.bits == 64 or output.bits == 64:
-                batch = moments_of(
-                    data, data.spec.with_bits(intake.bits or 64), covariance=True
-                )
-                local = merged(local, unscaled(batch).to(output))
-            else:
-                local, margin = precision.with_batch(
-                    local and with_covariance(local), data, options, margin, output
-                )
+            local, margin = stream._with_batch(data, intake)
             if half_life:
                 local = fading.with_capped_count(local, half_life)
-            return replace(stream, local=local, margin=margin).checked(options)
+            judged_for = stream.judged_for | {
+                judged(options, for_all=bool(intake.bits))
+            }
+            stream = replace(stream, local=local, margin=margin, judged_for=judged_for)
+            return stream.checked(options)
+
+    def _with_batch(
+        self, data: DataMatrix, intake: Intake
+    ) -> tuple[Moments, allowance.Margin]:
+        before, margin, output, options = (
+            self.local,
+            self.margin,
+            self.output,
+            intake.options,
+        )
+        if not (self.sketch_size or sketching.keeps_rows(before, data)):
+            if intake.bits == 32:  # the user's choice, which is not judged
+                kernel = Kernel(products=data.spec.single.for_products())
+                return merged(
+                    before, unscaled(moments_by(kernel, data)).to(output)
+                ), margin
+            kernels = ladder(data, covariance=True)[-1 if intake.bits else 0 :]
+            wanted = judged(options, for_all=bool(intake.bits))
+            both, margin = allowance.with_batch(
+                before, data, kernels, wanted, margin, output
+            )
+            if both is not None:
+                return both, margin
+            # Squaring loses the small variances. Rows keep them, as they do in an SVD.
+            before = before and with_rows(before)
+        size, standardize = self.sketch_size, options.standardize
+        return sketching.with_batch(before, data, size, standardize, output), margin
 
     def _faded(self, share: float) -> "Stream":
         local, shared = (
@@ -269,7 +304,20 @@ def start(
     )
 
 
-def _all_of(shared: Moments | None, local: Moments | None) -> Moments:
-    moments = merged(shared, local) if local else shared
+def _all_of(shared: Moments | None, local: Moments | None, bits: int) -> Moments:
+    moments = joined(shared, local, bits) if local else shared
     assert moments is not None
     return moments
+
+
+def check_moments(output: ArraySpec, moments: Moments, standardize: bool) -> None:
+    """Raise if a stream with these moments could not be solved."""
+    spec = HOST if standardize else output
+    if not float(moments.spec.xp.sum(moments.variances)) <= spec.huge:
+        raise out_of_range("The variances", f"float{spec.bits}")
+
+
+def has_extreme_mean(output: ArraySpec, moments: Moments) -> bool:
+    """Say whether the mean is so large that adding ordinary rows could overflow."""
+    xp = moments.spec.xp
+    return float(xp.max(xp.abs(moments.origin))) > math.sqrt(output.huge) / _HEADROOM

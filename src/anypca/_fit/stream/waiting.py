@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..._backends import Array, ArraySpec, float_type, precision_of, spec_of, type_name
 from ..._data import DataMatrix, matrix_of
-from ..._data.integers import holds_bytes
+from ..._moments.kernels import Bytes
 from ..._options import Options
 
 # The buffer is measured once it has this many rows, or this many batches.
@@ -74,7 +74,7 @@ def copy_that_can_wait(data: DataMatrix) -> Array | None:
         return None
     spec, xp, x = data.spec, data.spec.xp, data.read(slice(0, data.n))
     # Bytes are always finite, and are multiplied fastest unconverted.
-    if holds_bytes(data):
+    if Bytes.serves(data):
         return xp.asarray(x, copy=True)
     copy = xp.astype(x, float_type(x), copy=True)
     if precision_of(copy) != data.precision:  # the copy would not show its rounding

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import partial
 
-from ..._backends import Array, noise, spec_of
-from ..._core import pairs
-from ..._core.moments import Moments
-from ..._data import DataMatrix
-from ..._data.chunked import Chunked
-from ..._data.operator import covariance_times
-from ..._errors import check_enough
-from ..merging import merged
-from .moments_pass import Measured, moments_of
+from .._backends import Array, noise, spec_of
+from .._core import pairs
+from .._data import DataMatrix
+from .._data.chunked import Chunked
+from .._errors import check_enough
+from .._moments.ladder import Measured, moments_of
+from .._moments.merging import merged
+from .._moments.moments import Moments
+from .._solvers.operator import covariance_times
 from .plan import Plan
 
 # Keeps the random start different from data that a user draws with the same seed.
@@ -27,6 +27,7 @@ class _Part:
 
 def survey(data: Chunked, plan: Plan) -> Measured:
     """Measure all pieces. For Krylov, make its first product in the same pass."""
+    assert plan.how is not None
     probe = None
     if plan.solver == "krylov":
         rows = slice(0, min(plan.shape.width, data.d))
@@ -42,13 +43,15 @@ def survey(data: Chunked, plan: Plan) -> Measured:
         start = pairs.folded_product(spec_of(start), start)
     return Measured(
         moments=whole.moments.to(data.spec),
-        rows=data.with_counts(n, whole.moments.counts).replace(spec=plan.products),
+        rows=data.with_counts(n, whole.moments.counts).replace(
+            spec=plan.how.kernel.products
+        ),
         start=start,
     )
 
 
 def _of_piece(probe: Array | None, piece: DataMatrix) -> _Part:
-    moments = moments_of(piece, piece.spec.accumulation, covariance=probe is None)
+    moments = moments_of(piece, covariance=probe is None)
     image = None if probe is None else covariance_times(piece, moments, probe)
     return _Part(n=piece.n, moments=moments, image=image)
 

@@ -6,17 +6,19 @@ A sample only guides the plan. If it misleads, the check after the solver detect
 import math
 from dataclasses import dataclass, replace
 
-from ..._backends import HOST, Array, NDArray
-from ..._core.accuracy import BIASED, FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
-from ..._core.centring import Centring
-from ..._data import DataMatrix
-from ..._data.sampling import lift_of_tiny_columns
-from ..._data.split import can_split
-from ..._options import Options
-from ..._solvers import Shape
-from ..._solvers.problem import count_by_rule
-from .moments_pass import MomentsPass, split_pass
-from .sample import Sample, standardised
+from .._backends import HOST, Array, ArraySpec, NDArray, read
+from .._core.accuracy import BIASED, FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
+from .._core.centring import Centring
+from .._core.components import count_by_rule
+from .._core.eigen import Eigen, safe_divisor
+from .._data import DataMatrix
+from .._data.sampling import lift_of_tiny_columns
+from .._moments.deflation import Deflation
+from .._moments.kernels import Deflated
+from .._moments.ladder import Pass, precise
+from .._options import Options
+from .._solvers import Shape
+from .._solvers.forecast import forecast, rough_eigenpairs
 
 # Up to this number of components, or this fraction of the variance, a plain pass is almost
 # always accurate enough.
@@ -47,6 +49,96 @@ _CAUTIOUS_ROWS = 2**15
 # Probes make a pass a tenth slower, but correcting a plain pass afterwards costs more. So a
 # plain pass is chosen only if its error, in eps, is small enough by `_PLAIN_MARGIN`.
 _PLAIN_ERROR, _PLAIN_MARGIN = BIASED * PRODUCT_ERROR, 2
+# A sum of squares must lie between `tiny` and `huge` raised to this power, which leaves a
+# margin for the rows that were not sampled.
+_SAFE_POWER = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Status:
+    leading: Array
+    total: Array
+    n_varying: Array
+    n_out_of_range: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """Rows with columns scaled to length 1, as rounding error does not depend on units."""
+
+    spec: ArraySpec
+    z: Array
+    deviations: Array  # the columns' standard deviations, in their own units
+    # 1 for a column whose squares are near the ends of the type's range; it is zero in `z`.
+    out_of_range: Array
+
+    def in_own_units(self) -> "Sample":
+        shares = self.deviations / safe_divisor(
+            self.spec, self.spec.row_max(self.deviations)
+        )
+        return replace(self, z=self.z * shares)
+
+    def leading(self, width: int, *, steps: int) -> Eigen:
+        def times(block: Array) -> Array:
+            return (block @ self.z.mT) @ self.z
+
+        return rough_eigenpairs(self.spec, times, self.z.shape[1], width, steps=steps)
+
+    def outlook(self, leading: Eigen, size: int | None = None) -> NDArray | None:
+        """Forecast `size` variances, or else one for each column that varies.
+
+        Return None if the sample is unusable. This makes one transfer to the host.
+        """
+        spec, flat = self.spec, self.spec.xp.reshape(self.z, (-1,))
+        (status,) = read(
+            _Status(
+                leading=leading.values,
+                total=(flat @ flat)[None],
+                n_varying=spec.row_sum(spec.asarray(self.deviations > 0)),
+                n_out_of_range=spec.row_sum(self.out_of_range),
+            )
+        )
+        n_varying = int(status.n_varying.item())
+        if n_varying < 2 or status.n_out_of_range.item():
+            return None
+        return forecast(status.leading, status.total.item(), size or n_varying)
+
+    def deflation(self, directions: Array) -> Deflation:
+        """Take orthonormal directions of the sample back to the data's units."""
+        spec, xp, z = self.spec, self.spec.xp, self.z
+        inverse = spec.asarray(self.deviations > 0) / safe_divisor(
+            spec, self.deviations
+        )
+        units = inverse  # these take the columns of [R T] to those of the sample
+        if directions.shape[0]:
+            scores = z @ directions.mT
+            z = xp.concat([z - scores @ directions, scores], axis=1)
+            units = xp.concat([inverse, spec.ones(directions.shape[0])])
+        shares = xp.sqrt(spec.ones(z.shape[0]) @ (z * z))
+        return Deflation(
+            directions=directions * self.deviations,
+            duals=(directions * inverse).mT,
+            gains=units / (shares + math.sqrt(spec.eps)),
+        )
+
+
+def standardised(spec: ArraySpec, rows: Array) -> Sample | None:
+    """Return `rows`, overwritten, as a `Sample`; or None if there are fewer than two."""
+    if rows.shape[0] < 2:
+        return None
+    xp, ones = spec.xp, spec.ones(rows.shape[0])
+    squares = ones @ (rows * rows)
+    in_range = (squares > spec.tiny**_SAFE_POWER) & (squares < spec.huge**_SAFE_POWER)
+    lengths = xp.sqrt(xp.where(in_range, squares, 0.0))
+    out_of_range = ~in_range & (ones @ xp.abs(rows) != 0)
+    z = spec.keep_rows(rows, in_range)
+    z /= safe_divisor(spec, lengths)
+    return Sample(
+        spec=spec,
+        z=z,
+        deviations=lengths / math.sqrt(rows.shape[0]),
+        out_of_range=spec.asarray(out_of_range),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,16 +173,14 @@ def with_forecast(data: DataMatrix, options: Options, shape: Shape) -> Shape:
     return replace(shape, guessed_k=k, steep=steep and shape.bits == 32)
 
 
-def planned_pass(
-    data: DataMatrix, plain: MomentsPass, options: Options, shape: Shape
-) -> MomentsPass:
+def planned_pass(data: DataMatrix, plain: Pass, options: Options, shape: Shape) -> Pass:
     """Return the cheapest pass that should keep the promise.
 
     From the cheapest up, a pass is plain, probed, deflated, or else split or in float64.
     """
-    spec, centring = plain.products, data.rough_centring(covariance=True)
+    spec, centring = data.spec, data.rough_centring(covariance=True)
     plain, rows = replace(plain, centring=centring), data.replace(centring=centring)
-    precise = split_pass(spec) if can_split(data) else _in_float64(plain)
+    higher = Pass(kernels=precise(plain.kernels), covariance=True)
     n = data.weights.counts.effective
     cautious_n = min(n, _CAUTIOUS_ROWS)
 
@@ -108,11 +198,11 @@ def planned_pass(
         return plain
     last = _last_variance(look.outlook, options, shape)
     if data.d < _NARROW:
-        return plain if _resolves(_PLAIN_ERROR, last.expected) else precise
+        return plain if _resolves(_PLAIN_ERROR, last.expected) else higher
     if _resolves(_PLAIN_ERROR, last.lowest / _PLAIN_MARGIN):
         return plain
     if _resolves(_measured_error(cautious_n, look.outlook, 0), last.lowest):
-        return replace(plain, deflation=look.sample.deflation(spec.zeros(0, data.d)))
+        return _deflated(plain, look.sample.deflation(spec.zeros(0, data.d)))
 
     if is_glance:
         look = _look(rows, False) or look
@@ -121,11 +211,11 @@ def planned_pass(
         if _resolves(_measured_error(cautious_n, look.outlook, count), last.lowest):
             break
     if not _resolves(_measured_error(n, look.outlook, count), last.expected):
-        return precise
+        return higher
     # Put the largest direction last, so that its large term enters only the last rounding
     # of each entry's sum.
     directions = spec.asarray(spec.xp.flip(look.directions[:count, :], axis=0))
-    return replace(plain, deflation=look.sample.deflation(directions))
+    return _deflated(plain, look.sample.deflation(directions))
 
 
 def _look(rows: DataMatrix, is_glance: bool) -> _Look | None:
@@ -163,8 +253,9 @@ def _resolves(roundings: float, variance: float) -> bool:
     return bool(is_safely_accurate(variance, roundings * HOST.single.eps, 32))
 
 
-def _in_float64(how: MomentsPass) -> MomentsPass:
-    return MomentsPass(products=how.products.accumulation, covariance=True)
+def _deflated(plain: Pass, deflation: Deflation) -> Pass:
+    kernel = Deflated(products=plain.kernel.products, deflation=deflation)
+    return replace(plain, kernels=(kernel, *plain.kernels[1:]))
 
 
 def _count(values: NDArray, options: Options, shape: Shape) -> int:

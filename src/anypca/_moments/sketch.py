@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import Array, ArraySpec, spec_of, sums
-from .eigen import eigenpairs, graded_root, safe_divisor
+from .._core.eigen import eigenpairs, graded_root, safe_divisor
 
 # A sketch is shrunk once it has this many times `size` rows. Shrinking less often loses
 # less.

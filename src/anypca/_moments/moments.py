@@ -1,30 +1,13 @@
 """Weight, mean and covariance: made from sums, and merged."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .._backends import EXACT, Array, ArraySpec, Precision, spec_of
-from .centring import Centring
+from .._core.centring import Centring
+from .._data.weights import RowCounts
+from .probes import Rounding
 from .sketch import Sketch
-
-
-@dataclass(frozen=True, kw_only=True)
-class RowCounts:
-    """Three ways to count weighted rows. Without weights they are equal."""
-
-    weight: float  # the sum of the weights
-    nonzero: int  # the rows that have any weight
-    effective: float  # the effective sample size, (Σw)² / Σw²
-
-    @classmethod
-    def unweighted(cls, n: int) -> "RowCounts":
-        return cls(weight=float(n), nonzero=n, effective=float(n))
-
-    def __add__(self, other: "RowCounts") -> "RowCounts":
-        weight, nonzero = self.weight + other.weight, self.nonzero + other.nonzero
-        p, q = self.weight / weight, other.weight / weight
-        effective = 1 / (p * p / self.effective + q * q / other.effective)
-        return RowCounts(weight=weight, nonzero=nonzero, effective=effective)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,28 +27,23 @@ class Moments:
     # If set, `covariance` is that of the columns multiplied by these factors.
     inv_scale: Array | None = None
     sketch: Sketch | None = None  # approximates the rest of a diagonal covariance
+    d: int = field(init=False)
+    weight: float = field(init=False)
+    is_diagonal: bool = field(init=False)
+    variances: Array = field(init=False)  # the diagonal of `covariance`
+
+    def __post_init__(self) -> None:
+        matrix, is_diagonal = self.covariance, self.covariance.ndim == self.origin.ndim
+        vars(self).update(
+            d=int(self.origin.shape[-1]),
+            weight=self.counts.weight,
+            is_diagonal=is_diagonal,
+            variances=matrix if is_diagonal else spec_of(matrix).diagonal(matrix),
+        )
 
     @property
     def spec(self) -> ArraySpec:
         return spec_of(self.origin)
-
-    @property
-    def d(self) -> int:
-        return int(self.origin.shape[-1])
-
-    @property
-    def weight(self) -> float:
-        return self.counts.weight
-
-    @property
-    def is_diagonal(self) -> bool:
-        return bool(self.covariance.ndim == self.origin.ndim)
-
-    @property
-    def variances(self) -> Array:
-        if self.is_diagonal:
-            return self.covariance
-        return self.spec.diagonal(self.covariance)
 
     def mean_minus(self, other: "Moments") -> Array:
         return (self.origin - other.origin) + (self.offset - other.offset)
@@ -85,22 +63,21 @@ class Moments:
 
 @dataclass(frozen=True, kw_only=True)
 class Sums:
-    """Sums over weighted rows z that are centred on a rough mean."""
+    """Sums over weighted rows z that are centred on a rough mean, and their error."""
 
     products: Array  # of z.mT @ z, or only its diagonal
     rows: Array
     weights: float
+    centring: Centring  # what made z from the rows
+    eps: float  # the epsilon of a float type whose products are about as accurate
+    rounding: Rounding | None = None  # if the error was measured
 
 
 def moments_from_sums(
-    spec: ArraySpec,
-    sums: Sums,
-    centring: Centring,
-    counts: RowCounts,
-    eps: float,
-    precision: Precision,
+    spec: ArraySpec, sums: Sums, counts: RowCounts, precision: Precision
 ) -> Moments:
-    """Return the moments of rows that had this `centring`. Overwrites `sums.products`."""
+    """Return the moments of the rows themselves. It overwrites `sums.products`."""
+    centring = sums.centring
     offset = sums.rows / sums.weights
     if sums.products.ndim == offset.ndim:
         second = sums.products / sums.weights - offset * offset
@@ -112,7 +89,7 @@ def moments_from_sums(
         origin=spec.asarray(centring.shift),
         offset=offset if inv_scale is None else offset / inv_scale,
         covariance=second,
-        eps=eps,
+        eps=sums.eps,
         precision=precision,
         inv_scale=inv_scale,
     )
@@ -196,11 +173,3 @@ def rescaled(moments: Moments, inv_scale: Array | None) -> Moments:
     else:
         matrix = moments.covariance * gain[..., :, None] * gain[..., None, :]
     return replace(moments, covariance=matrix, inv_scale=inv_scale)
-
-
-def inverse_power_of_two(spec: ArraySpec, sizes: Array) -> Array:
-    """Return in float64 the exact factors that take columns of these sizes to about 1."""
-    float64 = spec.factorization
-    xp, sizes = float64.xp, float64.asarray(sizes)
-    sizes = xp.where(sizes > 0, xp.clip(sizes, spec.tiny, 1 / spec.tiny), 1.0)
-    return 2.0 ** -xp.floor(xp.log2(sizes))

@@ -11,9 +11,8 @@ import math
 from dataclasses import dataclass
 
 from .._backends import Array, ArraySpec, noise
-from .accuracy import BIASED, PRODUCT_ERROR, variance_along
-from .deflation import Deflation
-from .eigen import safe_divisor
+from .._core.accuracy import BIASED, PRODUCT_ERROR, variance_along
+from .._core.eigen import safe_divisor
 
 # With the column that sums the rows, these fill a CPU's widest register.
 _COUNT, _SEED = 15, 0x9207_E5
@@ -57,17 +56,17 @@ class ProbedSums:
 
 
 def measured_rounding(
-    float64: ArraySpec, sums: ProbedSums, q: Array, by: Deflation
+    float64: ArraySpec, sums: ProbedSums, q: Array, gains: Array, directions: Array
 ) -> Rounding:
-    """Compare the products of a pass that had the probes `q`."""
-    xp, q, gains = float64.xp, float64.asarray(q), float64.asarray(by.gains)
+    """Compare the products of a pass that had the probes `q`, and this `Deflation`."""
+    xp, q, gains = float64.xp, float64.asarray(q), float64.asarray(gains)
     variances, image = float64.diagonal(sums.square), sums.square @ q
     seen = safe_divisor(float64, xp.sum(gains * gains * variances))
     typical = _rms(float64, q.mT @ image - sums.inner[:-1, :-1]) / seen
     of_mean = _rms(float64, sums.cross[-1, :] @ q - sums.inner[-1, :-1])
-    d = by.directions.shape[1]
+    d = directions.shape[1]
     return Rounding(
-        directions=float64.asarray(by.directions),
+        directions=float64.asarray(directions),
         gains=gains,
         variances=variances / sums.weight,
         residuals=(image - sums.cross[:-1, :].mT) / sums.weight,

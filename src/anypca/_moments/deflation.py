@@ -1,22 +1,48 @@
-"""The pass of `_core/deflation.py` and `_core/probes.py`. It writes arrays in place."""
+"""A more accurate float32 covariance.
+
+The rounding error of ZᵀZ is proportional to the columns' variances, and on real data a few
+directions dominate those. Given rough directions V, write Z = R + TV, where T holds the
+rows' scores and R is the small remainder. The product of [R T] with itself then has a
+rounding error proportional to R, and ZᵀZ is assembled from it in float64. The identity
+holds for any V, so poor directions only fail to improve the accuracy.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from .._backends import RUN, Array, Buffer
-from .._core.deflation import Deflation, assembled
 from .._core.eigen import padded
-from .._core.moments import Sums
-from .._core.probes import ProbedSums, Rounding, measured_rounding, probes
-from .blocks import cut
-from .matrix import Block, DataMatrix, scatter_bytes
+from .._data.blocks import cut
+from .._data.matrix import Block, DataMatrix, scatter_bytes
+from .probes import ProbedSums, Rounding, measured_rounding, probes
 
 # On the host, a block is split into R and T this many rows at a time, to avoid a second
 # copy of the whole block.
 _SPLIT_ROWS = 256
 
 
-def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Sums, Rounding]:
-    """Return what `data.sums` would for the covariance, and its measured rounding."""
+@dataclass(frozen=True, kw_only=True)
+class Deflation:
+    """How a pass splits rows into R and T. With no directions, it only measures error."""
+
+    directions: Array  # (r, d): V, from the smallest variance up
+    duals: Array  # (d, r): T is Z times these
+    # (d + r,): about 1 over the standard deviation of each column of [R T], or 0 where that
+    # is unknown. `probes.py` measures the error in these units.
+    gains: Array
+
+
+def assembled(extended: Array, directions: Array) -> Array:
+    """Return ZᵀZ, given the product of [R T] with itself."""
+    r, d = directions.shape
+    if not r:
+        return extended
+    cross = (extended[:d, d:] + directions.mT @ extended[d:, d:] / 2) @ directions
+    return extended[:d, :d] + (cross + cross.mT)
+
+
+def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Array, Array, Rounding]:
+    """Return ZᵀZ, the weighted sum of the rows, and the measured rounding error."""
     spec, float64 = data.spec, data.spec.accumulation
     (r, d), q = by.directions.shape, probes(spec, by.gains)
     # A spare column of the images takes the rows' weights, so one product gives both sums.
@@ -45,10 +71,10 @@ def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Sums, Rounding]:
     square, thin, inner = data.reduce(spans, work, scatter_bytes(d + r))
     mass, directions = data.weights.mass, float64.asarray(by.directions)
     probed = ProbedSums(square=square, cross=thin, inner=inner, weight=mass)
-    rounding = measured_rounding(float64, probed, q, by)
+    rounding = measured_rounding(float64, probed, q, by.gains, directions)
     rows = thin[p, :d] + thin[p, d:] @ directions
     products = assembled(square, directions)
-    return Sums(products=products, rows=rows, weights=mass), rounding
+    return products, rows, rounding
 
 
 def _split(

@@ -9,11 +9,11 @@ from .._backends import Array, ArraySpec, Buffer, spec_of
 from .._backends.sums import add_up
 from .._core import pairs
 from .._core.centring import centring_on
-from .._core.moments import Moments
-from .._core.scaling import Scaling
-from .chunked import Chunked
-from .matrix import THIN_PRODUCT_LINES, DataMatrix, Operands
-from .scaled import scaled
+from .._data.chunked import Chunked
+from .._data.matrix import THIN_PRODUCT_LINES, DataMatrix, Operands
+from .._moments.moments import Moments
+from .._moments.scaling import Scaling
+from .problem import scaled
 
 # An error in the products that even a float64 fit can afford.
 _HARMLESS_ERROR = 1e-13

@@ -6,11 +6,16 @@ This is also the one place that says which columns are constant.
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import Array, ArraySpec, Precision, spec_of
+from .._backends import (
+    Array,
+    ArraySpec,
+    Precision,
+    spec_of,
+)
+from .._core import pairs
+from .._core.accuracy import SVD_ERROR
+from .._core.eigen import safe_divisor
 from .._options import Options
-from . import pairs
-from .accuracy import SVD_ERROR
-from .eigen import safe_divisor
 from .moments import Moments, rescaled
 
 # The scale of a column whose feature weight is zero. It is so large that the column adds
@@ -232,3 +237,14 @@ def scaling_status(scaling: Scaling, rounding: Array) -> ScalingStatus:
         input_rounding=spec.row_sum(rounding),
         scale_range=scale_range,
     )
+
+
+def scales_fit(spec: ArraySpec, scales: Array) -> Array:
+    return (scales >= spec.tiny) & (scales <= spec.huge)
+
+
+def rank_bound(
+    spec: ArraySpec, n_varying: Array, n_rows: Array, options: Options
+) -> Array:
+    """Return how many variances can differ from zero."""
+    return spec.xp.minimum(n_varying, options.parts * (n_rows - float(options.center)))

@@ -1,34 +1,35 @@
-"""Step 1: choose the solver and the type of the products.
+"""Choose the solver and the first kernel, and the safer ones to fall back on.
 
 The choice depends on shapes, types, the device and a fixed sample of rows.
 docs/solvers.md states the rules.
 """
 
+import math
 from bisect import bisect
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from ..._backends import RUN, Array, ArraySpec, memory
-from ..._backends.threads import one_blas_thread
-from ..._core.moments import Moments
-from ..._core.scaling import Scaling
-from ..._data import DataMatrix
-from ..._data.chunked import Chunked
-from ..._data.matrix import scatter_bytes
-from ..._data.small import is_small
-from ..._data.split import can_split
-from ..._errors import check_enough
-from ..._options import Names, Options
-from ..._solvers import Shape
-from ..._solvers.costs import PASSES
-from .moments_pass import Measured, MomentsPass, split_pass
-from .n_components import known_count
+from .._backends import RUN, ArraySpec, memory
+from .._backends.threads import one_blas_thread
+from .._data import DataMatrix
+from .._data.chunked import Chunked
+from .._data.matrix import scatter_bytes
+from .._data.weights import RowCounts
+from .._errors import WEIGHT_ROUNDING, check_enough
+from .._moments.ladder import (
+    Ladder,
+    Measured,
+    Pass,
+    can_split,
+    is_small,
+    ladder,
+    precise,
+)
+from .._options import Options
+from .._solvers import Shape
+from .._solvers.costs import PASSES
 from .steering import is_shallow, planned_pass, with_forecast
 
-# A pass on tensor cores may fail its check and be repeated. Only an input with at least
-# this many entries is worth that risk.
-HALF_PRODUCT_ENTRIES = 2**24
 # With "auto", chunked data of up to this many features always takes the one-pass covariance
 # solver.
 ONE_PASS_FEATURES = 2048
@@ -51,19 +52,7 @@ SAMPLED_WORK = 2**32
 _DEEP_UNSAMPLED = 1 / 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownMoments:
-    """Moments that come without their rows: a stream's, a user's or an E-step's."""
-
-    moments: Moments
-    names: Names | None
-    # Given if it differs from the scaling that the moments imply.
-    scaling: Scaling | None = None
-    # Multiplies rows by the covariance, if `moments` hold only its diagonal.
-    times: Callable[[Array], Array] | None = None
-
-
-Data = DataMatrix | KnownMoments
+Data = DataMatrix | Measured  # moments may come without rows, as a stream's do
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,40 +61,21 @@ class Plan:
     output: ArraySpec
     shape: Shape
     solver: str
-    moments_pass: MomentsPass
+    how: Pass | None = None  # None if there are no rows to read
     # Our own threads; if there are several, BLAS gets one thread for the whole fit.
     threads: int = 1
-    can_split: bool = False  # split products are quicker than float64 ones here
-    measured: Measured | None = None  # from an earlier pass that need not be repeated
+    measured: Measured | None = None  # moments that need no pass, or no new one
 
-    @property
-    def products(self) -> ArraySpec:
-        return self.moments_pass.products
+
+class MatrixNeeded(Exception):
+    """Krylov has given up on an operator. The caller must form the matrix and fit again."""
 
 
 def make_plan(data: Data, options: Options, output: ArraySpec) -> Plan:
-    if isinstance(data, KnownMoments):
+    if isinstance(data, Measured):
         return _for_moments(data, options, output)
     if isinstance(data, Chunked):
         return _for_chunks(data, options, output)
-    return _for_rows(data, options, output)
-
-
-def choose(shape: Shape) -> str:
-    """Return the solver that `"auto"` stands for."""
-    cheaper = shape.vectors * shape.vector_cost < shape.product_cost
-    return "krylov" if cheaper and shape.has_few_vectors else shape.direct
-
-
-def product_spec(spec: ArraySpec, solver: str) -> ArraySpec:
-    """Return the type of a solver's first products."""
-    # Krylov is bound by memory traffic, which float64 would double.
-    if solver == "full" or (spec.hardware.fast_float64 and solver != "krylov"):
-        return spec.accumulation
-    return spec.for_products()
-
-
-def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
     n, d, spec, counts = data.n, data.d, data.spec, data.weights.counts
     check_enough(n, counts.weight, options.ddof)
     shape = Shape(
@@ -117,18 +87,75 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
         on_host=spec.hardware.on_host,
         parts=options.parts,
     )
-    if options.solver == "auto" and is_small(data):
-        return Plan(
-            options=options,
-            output=output,
-            shape=shape,
-            solver=shape.direct,
-            moments_pass=_at_once(spec, options, shape),
-        )
+    if options.solver != "auto" or not is_small(data):
+        return _for_rows(data, options, output, shape)
+    # Use float64, unless float32 is noticeably faster and probably accurate enough.
+    kernels = ladder(data, covariance=(tall := shape.n >= d))
+    is_slow = tall and n * d * d > _NOTICEABLE_COST and shape.n <= RUN
+    kernels = kernels if is_slow and is_shallow(options, shape) else kernels[-1:]
+    return Plan(
+        options=options,
+        output=output,
+        shape=shape,
+        solver="covariance_eigh" if tall else "gram",
+        how=Pass(kernels=kernels, covariance=tall),
+    )
+
+
+def more_precise(plan: Plan, data: Data, measured: Measured) -> Plan | None:
+    """Return the next more precise plan, or None if this one is the last."""
+    if isinstance(data, Measured) or plan.how is None:
+        return None
+    shape, higher, is_krylov = plan.shape, plan.how.climbed(), plan.solver == "krylov"
+    if is_krylov and higher and _splits_in_place_of_krylov(data, plan.options, shape):
+        return _direct(plan, precise(_ladder_of(data, shape.direct)))
+    if higher and shape.chunked and measured.rows is not None:
+        # The moments of chunks are float64 already, so only Krylov's passes change.
+        rows = measured.rows.replace(spec=higher.kernel.products)
+        return replace(plan, how=higher, measured=replace(measured, rows=rows))
+    if higher:
+        return replace(plan, how=higher)
+    can_switch = is_krylov and shape.direct_fits(data.spec)
+    return direct_solver(plan, data) if can_switch else None
+
+
+def direct_solver(plan: Plan, data: Data) -> Plan:
+    """Switch to the covariance or Gram solver, after Krylov failed or was inaccurate."""
+    shape = plan.shape
+    check_workspace(plan.output, shape.direct, shape)
+    if isinstance(data, Measured) or plan.how is None:
+        raise MatrixNeeded
+    kernels = _ladder_of(data, shape.direct)
+    return _direct(plan, kernels if plan.how.climbed() else precise(kernels))
+
+
+def _direct(plan: Plan, kernels: Ladder) -> Plan:
+    solver = plan.shape.direct
+    how = Pass(kernels=kernels, covariance=solver == "covariance_eigh")
+    return replace(plan, solver=solver, how=how, measured=None)
+
+
+def _ladder_of(data: DataMatrix, solver: str, *, uncentred: bool = False) -> Ladder:
+    covariance, thin = solver == "covariance_eigh", solver == "krylov"
+    kernels = ladder(data, covariance=covariance, uncentred=uncentred, thin=thin)
+    is_read_once = covariance and isinstance(data, Chunked)
+    return kernels[-1:] if solver == "full" or is_read_once else kernels
+
+
+def choose(shape: Shape) -> str:
+    """Return the solver that `"auto"` stands for."""
+    cheaper = shape.vectors * shape.vector_cost < shape.product_cost
+    return "krylov" if cheaper and shape.has_few_vectors else shape.direct
+
+
+def _for_rows(
+    data: DataMatrix, options: Options, output: ArraySpec, shape: Shape
+) -> Plan:
+    n, d, spec = data.n, data.d, data.spec
     if (solver := options.solver) == "auto":
         solver = shape.direct if data.batch else choose(shape)
-    splits, lowered = can_split(data), spec.for_products() is not spec
-    if splits and lowered and splits_in_place_of_krylov(options, shape, spec):
+    is_lowered = spec.for_products() is not spec
+    if is_lowered and _splits_in_place_of_krylov(data, options, shape):
         solver = shape.direct
     # Whatever it costs, Krylov is the only choice if the direct solver cannot run.
     is_auto = options.solver == "auto" and not data.batch
@@ -154,61 +181,44 @@ def _for_rows(data: DataMatrix, options: Options, output: ArraySpec) -> Plan:
         output=output,
         shape=shape,
         solver=solver,
-        moments_pass=_first_pass(data, options, shape, solver),
+        how=_first_pass(data, options, shape, solver),
         threads=_workers(data) if narrow else 1,
-        can_split=splits,
     )
 
 
-def splits_in_place_of_krylov(options: Options, shape: Shape, spec: ArraySpec) -> bool:
+def _splits_in_place_of_krylov(
+    data: DataMatrix, options: Options, shape: Shape
+) -> bool:
     """Say whether a split covariance beats the float64 products that Krylov would need."""
     dense_and_tall = shape.stored is None and shape.direct == "covariance_eigh"
     cheaper = dense_and_tall and shape.split_cost < shape.slow_krylov_cost
-    return options.solver == "auto" and cheaper and shape.direct_fits(spec)
+    is_possible = can_split(data) and shape.direct_fits(data.spec)
+    return options.solver == "auto" and cheaper and is_possible
 
 
-def _at_once(spec: ArraySpec, options: Options, shape: Shape) -> MomentsPass:
-    """Use float64, unless float32 is noticeably faster and probably accurate enough."""
-    tall = shape.direct == "covariance_eigh"
-    worthwhile = tall and shape.product_cost > _NOTICEABLE_COST and shape.n <= RUN
-    products = (
-        spec.for_products()
-        if worthwhile and is_shallow(options, shape)
-        else spec.accumulation
-    )
-    return MomentsPass(products=products, covariance=tall, at_once=True)
-
-
-def _first_pass(
-    data: DataMatrix, options: Options, shape: Shape, solver: str
-) -> MomentsPass:
-    products = product_spec(data.spec, solver)
+def _first_pass(data: DataMatrix, options: Options, shape: Shape, solver: str) -> Pass:
+    """Start on the lowest rung that is likely to be accurate enough."""
+    is_scaled = options.standardize or options.feature_weight is not None
+    kernels = _ladder_of(data, solver, uncentred=not is_scaled)
     if solver != "covariance_eigh":
         # float32 is seldom accurate enough for the last eigenvalues of a Gram matrix.
         deep = solver == "gram" and shape.on_host and shape.planned_k > _DEEP * shape.n
-        in_float64 = deep or (solver == "krylov" and shape.steep)
-        return MomentsPass(
-            products=products.accumulation if in_float64 else products, covariance=False
-        )
-    scaled = options.standardize or options.feature_weight is not None
-    large = data.n * data.d >= HALF_PRODUCT_ENTRIES
-    tensor_cores = large and not scaled and data.half_products()
-    plain = MomentsPass(products=products, covariance=True, tensor_cores=tensor_cores)
-    splits = can_split(data)
-    # Because of the data's type, the card, or a setting such as TF32.
-    if products.bits == 64:
-        return (
-            replace(split_pass(products), tensor_cores=tensor_cores)
-            if splits
-            else plain
-        )
-    if tensor_cores or is_shallow(options, shape):
-        return plain
+        skips = deep or (solver == "krylov" and shape.steep)
+        return Pass(kernels=kernels[-1:] if skips else kernels, covariance=False)
+    how, first = Pass(kernels=kernels, covariance=True), kernels[0]
+    if (
+        kernels == precise(kernels)
+        or not first.is_centred
+        or is_shallow(options, shape)
+    ):
+        return how
     if _can_be_sampled(data):
         with _sampling(data):
-            return planned_pass(data, plain, options, shape)
-    deep = shape.planned_k > _DEEP_UNSAMPLED * shape.d
-    return split_pass(products) if splits and deep else plain
+            return planned_pass(data, how, options, shape)
+    is_deep = shape.planned_k > _DEEP_UNSAMPLED * shape.d
+    return (
+        replace(how, kernels=precise(kernels)) if is_deep and can_split(data) else how
+    )
 
 
 def _can_be_sampled(data: DataMatrix) -> bool:
@@ -232,12 +242,12 @@ def _workers(data: DataMatrix) -> int:
     return data.workers(data.spans(least=RUN), scatter_bytes(data.d))
 
 
-def _for_moments(data: KnownMoments, options: Options, output: ArraySpec) -> Plan:
+def _for_moments(data: Measured, options: Options, output: ArraySpec) -> Plan:
     moments, is_operator = data.moments, data.times is not None
     n, k = moments.counts.nonzero, known_count(options, moments.counts, moments.d)
-    solver, products = "krylov" if is_operator else "covariance_eigh", moments.spec
+    solver = "krylov" if is_operator else "covariance_eigh"
     if sketch := moments.sketch:  # a sketch has few rows, so treat it as wide data
-        solver, products = "gram", sketch.spec
+        solver = "gram"
         n, k = sketch.n_rows + (not options.center), k and min(k, sketch.size or k)
     on_host = moments.spec.hardware.on_host
     return Plan(
@@ -252,7 +262,7 @@ def _for_moments(data: KnownMoments, options: Options, output: ArraySpec) -> Pla
             parts=options.parts,
         ),
         solver=solver,
-        moments_pass=MomentsPass(products=products, covariance=not moments.is_diagonal),
+        measured=data,
     )
 
 
@@ -261,14 +271,12 @@ def _for_chunks(data: Chunked, options: Options, output: ArraySpec) -> Plan:
     solver = choose_for_chunks(shape, options.solver)
     assert solver is not None
     check_workspace(output, solver, shape)
-    # A second pass would cost more than using float64 products in the first pass.
-    products = output.for_products() if solver == "krylov" else output.accumulation
     return Plan(
         options=options,
         output=output,
         shape=shape,
         solver=solver,
-        moments_pass=MomentsPass(products=products, covariance=solver != "krylov"),
+        how=Pass(kernels=_ladder_of(data, solver), covariance=solver != "krylov"),
     )
 
 
@@ -321,3 +329,44 @@ def check_workspace(
     if not shape.k or shape.k > most:
         remedy += f", and ask for at most {most // shape.parts:,} components"
     memory.require(float64, size, task, f"{remedy}.", eigh=eigh)
+
+
+def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
+    """Return how many variances a fit needs, or None if that depends on their values.
+
+    Raise if `n_components` is too large. The number of samples is the number of rows with
+    any weight, or the sum of the weights if that is larger.
+    """
+    weight, asked = counts.weight, options.n_components
+    n, d = (
+        max(counts.nonzero, math.floor(weight)),
+        options.dimension(d) // options.parts,
+    )
+    if isinstance(asked, int) and asked > min(n, d) and not options.shares_count:
+        raise ValueError(
+            f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
+            f"Ask for at most {min(n, d)}."
+        )
+    if asked == "mle" and weight * WEIGHT_ROUNDING < d:
+        raise ValueError(
+            f"n_components='mle' needs at least as many samples as features, got "
+            f"n_samples={weight:g} and n_features={d}; with weights, that is the sum of "
+            "the weights. Use an integer, a fraction or 'kaiser'."
+        )
+    if options.needs_all:
+        return min(n, d) * options.parts
+    return options.count
+
+
+def in_pieces_or_whole(data: DataMatrix, options: Options) -> DataMatrix:
+    """Return the data in the form that the pipeline should be given."""
+    if not isinstance(data, Chunked):
+        return data
+    if data.d > ONE_PASS_FEATURES:  # the choice then depends on the number of rows
+        data = data.replace(source=data.source.counted())
+    shape = chunked_shape(data, options)
+    if choose_for_chunks(shape, options.solver) is not None:
+        return data
+    shape, size = replace(shape, chunked=False), shape.n * shape.d * shape.bits / 8
+    check_workspace(data.spec, shape.direct, shape, size)
+    return data.whole()

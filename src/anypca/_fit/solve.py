@@ -1,19 +1,19 @@
-"""Step 4: run the solver, judge its accuracy, and refine what it found if need be."""
+"""Run the solver, judge its accuracy, and refine what it found if need be."""
 
 import math
 from dataclasses import dataclass, replace
 
-from ..._backends import HOST, Array, NDArray, read
-from ..._core import accuracy
-from ..._core.accuracy import (
+from .._backends import HOST, Array, NDArray, read
+from .._core import accuracy
+from .._core.accuracy import (
     BIASED,
     DISCARDED_TOLERANCE,
     EIGH_ERROR,
     PRODUCT_ERROR,
     PROMISES,
 )
-from ..._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
-from ..._solvers.absorption import absorption_errors
+from .._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
+from .._solvers.absorption import absorption_errors
 
 # A product with up to this fraction of the d directions costs far less than a full pass.
 _THIN_SHARE = 1 / 4

@@ -4,16 +4,20 @@ import math
 from dataclasses import replace
 
 from .._backends import HOST, Array, sums
-from .._core import sketch
-from .._core.eigen import safe_divisor
-from .._core.moments import Moments, inverse_power_of_two, merge, rescaled
-from .._core.scaling import column_scaling
+from .._core.accuracy import one_pass_error
+from .._core.centring import inverse_power_of_two
+from .._core.eigen import graded_root, safe_divisor
 from .._errors import out_of_range
 from .._options import Options
+from . import sketch
+from .moments import Moments, merge, rescaled
+from .scaling import column_scaling
 
 _STANDARDISED = Options(n_components=None, center=True, standardize=True, ddof=0)
 # Rounding error may add this fraction to the bound on what a sketch has lost.
 _SMALL_SHARE = 0.1
+# A merge may raise a column's scatter by this factor, within the margin of the allowances.
+_MOST_GROWTH = 4
 
 
 def merged(a: Moments | None, b: Moments) -> Moments:
@@ -48,10 +52,7 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
     `bits` gives the float type of the results.
     """
     moments = replace(moments, sketch=rows)
-    if not rows.size:
-        is_few = rows.n_rows < sketch.ROWS_SHARE * moments.d
-        return moments if is_few else with_covariance(moments)
-    if rows.n_rows < sketch.SLACK * min(rows.size, moments.d):
+    if not rows.size or rows.n_rows < sketch.SLACK * min(rows.size, moments.d):
         return moments
     eps = rows.spec.eps
     scale = _ranking_scale(moments, eps) if rows.standardize else None
@@ -65,6 +66,55 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
     shrunk, dropped = sketch.shrunk(rows, scale, products)
     lossy = rows.lossy or float(dropped) > sketch.SHRINK_ERROR * eps
     return replace(moments, sketch=replace(shrunk, lossy=lossy))
+
+
+def joined(a: Moments | None, b: Moments, bits: int) -> Moments:
+    """Merge the moments of two streams whose results have `bits` bits."""
+    if a and bits == 64 and not (a.sketch and b.sketch) and _outgrows_covariance(a, b):
+        a, b = with_rows(a), with_rows(b)
+    return compacted(merged(a, b), bits)
+
+
+def _outgrows_covariance(a: Moments, b: Moments) -> bool:
+    """Say whether a joint covariance would round more than the parts' own were allowed."""
+    xp, share = a.spec.xp, a.weight / (a.weight + b.weight) * b.weight
+    joint = (
+        a.weight * a.variances + b.weight * b.variances + share * b.mean_minus(a) ** 2
+    )
+    allowed = sum(part.weight * part.variances for part in (a, b) if not part.sketch)
+    return bool(xp.any(joint > _MOST_GROWTH * allowed))
+
+
+def compacted(moments: Moments, bits: int) -> Moments:
+    """Keep the rows of an exact stream from outgrowing its covariance."""
+    rows = moments.sketch
+    if not rows or rows.size or rows.n_rows < sketch.ROWS_SHARE * moments.d:
+        return moments
+    if bits == 32:  # a float64 covariance has all the digits that the results need
+        return with_covariance(moments)
+    if rows.n_rows <= moments.d:
+        return moments
+    square = sketch.squared_off(rows, _ranking_scale(moments, rows.spec.eps))
+    # This rounds a standard deviation, and not a variance, to eps times the largest.
+    return replace(moments, sketch=replace(square, lost=rows.lost))
+
+
+def with_rows(moments: Moments) -> Moments:
+    """Replace a covariance by d rows that have it, and note the error that it had."""
+    if moments.sketch:
+        return moments
+    float64, weight = moments.spec, moments.weight
+    variances = float64.copy(moments.variances)
+    rows = sketch.Sketch(
+        blocks=(graded_root(float64, moments.covariance * weight),),
+        lost=one_pass_error(moments.d)
+        * moments.eps
+        * weight
+        * float64.xp.abs(variances),
+        size=0,
+        standardize=True,
+    )
+    return replace(moments, covariance=variances, sketch=rows)
 
 
 def with_covariance(moments: Moments) -> Moments:

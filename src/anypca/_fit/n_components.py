@@ -1,48 +1,25 @@
-"""How many components to keep."""
+"""The rules that choose how many components to keep."""
 
 import math
 from functools import partial
 
-from ..._backends import HOST, Array, NDArray
-from ..._core.moments import RowCounts
-from ..._errors import WEIGHT_ROUNDING
-from ..._options import Options
-from ..._solvers import Problem
-from ..._solvers.problem import count_above_mean
-from . import thresholds
+from .._backends import HOST, Array, NDArray
+from .._backends.random import wishart_roots
+from .._core.components import count_above_mean
+from .._solvers import Problem
 
 xp = HOST.xp  # the rules see only a spectrum, which is small
 
 # For "mle", variances are tied if they differ by their rounding error, which is taken to be
 # within these bounds.
 _LEAST_TIE, _MOST_TIE = 1e-7, 1e-5
-
-
-def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
-    """Return how many variances a fit needs, or None if that depends on their values.
-
-    Raise if `n_components` is too large. The number of samples is the number of rows with
-    any weight, or the sum of the weights if that is larger.
-    """
-    weight, asked = counts.weight, options.n_components
-    n, d = (
-        max(counts.nonzero, math.floor(weight)),
-        options.dimension(d) // options.parts,
-    )
-    if isinstance(asked, int) and asked > min(n, d) and not options.shares_count:
-        raise ValueError(
-            f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
-            f"Ask for at most {min(n, d)}."
-        )
-    if asked == "mle" and weight * WEIGHT_ROUNDING < d:
-        raise ValueError(
-            f"n_components='mle' needs at least as many samples as features, got "
-            f"n_samples={weight:g} and n_features={d}; with weights, that is the sum of "
-            "the weights. Use an integer, a fraction or 'kaiser'."
-        )
-    if options.needs_all:
-        return min(n, d) * options.parts
-    return options.count
+# The fewest and the most random draws of parallel analysis, and the number of operations
+# that all draws together should take.
+_FEWEST, _MOST, _WORK = 10, 1000, 2e10
+# Fewer than `_ENOUGH_FOR_PERCENTILE` draws estimate the percentile poorly. It is then taken
+# from a normal distribution, as `_NORMAL_PERCENTILE` standard deviations above the mean.
+_ENOUGH_FOR_PERCENTILE, _PERCENTILE, _NORMAL_PERCENTILE = 100, 0.95, 1.645
+_INTEGRATION_STEPS = 4096
 
 
 def parallel_thresholds(problem: Problem) -> NDArray | None:
@@ -51,7 +28,7 @@ def parallel_thresholds(problem: Problem) -> NDArray | None:
         return None
     variances, freedom = _columns_and_freedom(problem)
     seed = problem.options.seed
-    return thresholds.parallel(variances, freedom, seed) if len(variances) else None
+    return horn(variances, freedom, seed) if len(variances) else None
 
 
 def kept_count(
@@ -70,7 +47,7 @@ def kept_count(
         )
     elif asked == "gavish-donoho":
         variances, freedom = _columns_and_freedom(problem)
-        least = thresholds.gavish_donoho(values, freedom, max(1, len(variances)))
+        least = gavish_donoho(values, freedom, max(1, len(variances)))
         count = xp.sum(values > xp.maximum(noise, least))
     elif asked == "kaiser":
         count = count_above_mean(values, problem.columns.total, d)
@@ -124,3 +101,37 @@ def _log_gaps(tie: float, larger: float, others: Array) -> float:
     """Sum log(larger - other). A tie would give log(0), so it counts as log(larger)."""
     gaps = larger - others
     return float(xp.sum(xp.log(xp.where(gaps > tie * larger, gaps, larger))))
+
+
+def horn(variances: Array, freedom: int, seed: int) -> Array:
+    """Return the 95th percentile of each eigenvalue, if the columns were independent.
+
+    J. Horn, "A rationale and test for the number of factors in factor analysis", 1965.
+    """
+    d, size = len(variances), min(len(variances), freedom)
+    each = size**2 * (d + 10 * size)  # a product, and `eigvalsh`
+    count = int(min(_MOST, max(_FEWEST, _WORK / each)))
+    draws = []
+    for roots in wishart_roots(seed, count, freedom, d):
+        # As in permuted data, each column has exactly its own variance.
+        roots *= xp.sqrt(variances / (roots * roots).sum(axis=1, keepdims=True))
+        draws.extend(xp.linalg.eigvalsh(roots @ roots.mT)[:, ::-1])
+    if count >= _ENOUGH_FOR_PERCENTILE:
+        return xp.quantile(draws, _PERCENTILE, axis=0)
+    return xp.mean(draws, axis=0) + _NORMAL_PERCENTILE * xp.std(draws, axis=0, ddof=1)
+
+
+def gavish_donoho(values: Array, freedom: int, d: int) -> float:
+    """Return the variance above which a component lowers the error of a reconstruction.
+
+    M. Gavish and D. Donoho, "The optimal hard threshold for singular values is 4/√3", 2014.
+    """
+    beta = min(freedom, d) / max(freedom, d)
+    root = math.sqrt(beta**2 + 14 * beta + 1)
+    optimal = 2 * (beta + 1) + 8 * beta / (beta + 1 + root)
+    # The median of Marchenko and Pastur's law, integrated over the angle of its support.
+    angles = (xp.arange(_INTEGRATION_STEPS) + 0.5) * math.pi / _INTEGRATION_STEPS
+    points = 1 + beta - 2 * math.sqrt(beta) * xp.cos(angles)
+    mass = xp.cumsum(xp.sin(angles) ** 2 / points)
+    median = xp.interp(mass[-1] / 2, mass, points)
+    return float(optimal / median * xp.median(values[: min(freedom, d)]))

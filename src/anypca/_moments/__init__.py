@@ -1,0 +1,1 @@
+"""From rows to their mean and covariance. Start with `kernels.py` and `ladder.py`."""

@@ -1,0 +1,251 @@
+"""Climb the ladder with a batch that cannot be read again later.
+
+A batch is multiplied again, by the next kernel, if the rounding error of the stream's
+scatter matrix would exceed its *allowance*: the most that keeps the promise.
+
+More rows only raise the eigenvalues of a scatter matrix. So an error that is small beside
+the wanted eigenvalues now will stay small, and the eigenvalues need checking again only
+when the error has doubled.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from .._backends import HOST, Array, ArraySpec, NDArray, noise
+from .._core.accuracy import (
+    ABSORPTION_ERROR,
+    DISCARDED_TOLERANCE,
+    PRODUCT_ERROR,
+    PROMISES,
+    error_factors,
+    one_pass_error,
+)
+from .._core.centring import centring_on
+from .._core.components import count_by_rule
+from .._core.eigen import eigenpairs, orthonormal, safe_divisor
+from .._data import DataMatrix
+from .._options import Options
+from .ladder import Ladder, moments_by, refined
+from .merging import merged, with_covariance
+from .moments import Moments, unscaled
+from .scaling import Scaling, column_scaling, scaled_covariance
+
+# The bounds on k eigenvalues come from a subspace of k + `_SPARE_DIMENSIONS` dimensions, if
+# that is less than `_SUBSPACE_SHARE` times d.
+_SPARE_DIMENSIONS, _SUBSPACE_SHARE = 8, 1 / 4
+_SUBSPACE_SEED = 0x5EED_B0D
+# With split products, up to this fraction of the directions may be null directions, which
+# are multiplied in float64.
+_NULL_SHARE = 1 / 32
+# Products that have failed are tried again when the weight has grown by this factor.
+_RETRY_GROWTH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class NullDirections:
+    """Directions of no variance, such as layer normalisation leaves. All on the host."""
+
+    rows: NDArray  # (m, d), in the units of the data
+    duals: NDArray  # (m, d): `rows @ duals.T` is the identity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allowance:
+    """The error that the last eigenvalue check allowed for one kind of products."""
+
+    errors: NDArray | float = 0.0  # for each column, or for all
+    null: NullDirections | None = None  # these directions must be multiplied in float64
+    # Do not try these products again until the stream has this weight.
+    retry_at: float = 0.0
+
+    def faded(self, share: float) -> "Allowance":
+        return replace(self, errors=self.errors * share, retry_at=self.retry_at * share)
+
+
+def _rounding_errors(moments: Moments, scaling: Scaling) -> NDArray:
+    """Return the most that rounding may have moved the scatter along each column."""
+    roundings: Array = one_pass_error(moments.d)
+    if moments.eps >= HOST.single.eps:  # plain products
+        factors = error_factors(moments.spec, moments.covariance, moments.eps)
+        roundings = PRODUCT_ERROR * factors
+    errors: NDArray = HOST.asarray(scaling.variances * roundings)
+    return errors * moments.eps * moments.weight
+
+
+def _for_plain_products(
+    moments: Moments, scaling: Scaling, options: Options
+) -> Allowance:
+    if (wanted := _wanted(moments, scaling, options, 32)) is None:
+        return Allowance()
+    # Huge rows could absorb a share of the later variances: see `_solvers/absorption.py`.
+    d = moments.d
+    later = (1 - wanted.values[: min(len(wanted.values) - 1, d // 2)].sum()) / d
+    bearable = max(wanted.tolerance / ABSORPTION_ERROR, 1 / moments.counts.nonzero)
+    allowed = min(wanted.allowed(d), PRODUCT_ERROR * bearable * later)
+    return Allowance(errors=allowed * wanted.total * moments.weight)
+
+
+def _for_precise_products(
+    moments: Moments, scaling: Scaling, options: Options, bits: int
+) -> Allowance:
+    """Return the allowance for split or float64 products, which absorb no rows.
+
+    If one bound for all columns is too tight, allow each an error in proportion to its
+    size.
+    """
+    if (wanted := _wanted(moments, scaling, options, bits)) is None:
+        return Allowance()
+    float64, d, unit = moments.spec, moments.d, wanted.total * moments.weight
+    if _rounding_errors(moments, scaling).max() <= wanted.allowed(d) * unit / 2:
+        return Allowance(errors=wanted.allowed(d) * unit)
+
+    # Let λ be the last wanted eigenvalue of S. By Weyl's inequality, an error within t
+    # times S + λI changes each wanted eigenvalue by a fraction of at most 2t. To find t,
+    # the columns are scaled to a variance of 1, and the term added to the diagonal is
+    # capped at 1, as a larger one would not help.
+    np, shares = HOST.xp, HOST.asarray(float64.diagonal(wanted.matrix))
+    sizes = safe_divisor(HOST, shares) ** 0.5
+    lift = np.where(shares > 0, np.clip(wanted.values[-1] / sizes**2, 0, 1), 1.0)
+    divisors = float64.asarray(sizes)
+    matrix = wanted.matrix / divisors / divisors[:, None]
+    eigen = eigenpairs(float64, matrix + float64.asarray(lift) * float64.eye(d))
+    values, null = HOST.asarray(eigen.values), None
+    count = int((values <= one_pass_error(d) * moments.eps).sum())
+    if bits == 32 and 0 < count <= _NULL_SHARE * d:
+        values, vectors = values[:-count], HOST.asarray(eigen.vectors[-count:, :])
+        gain = HOST.asarray(scaling.inv_scale) / sizes
+        duals = vectors * (gain > 0) / safe_divisor(HOST, gain)
+        null = NullDirections(rows=vectors * gain, duals=duals)
+    allowed = min(wanted.tolerance / 2 * values[-1], DISCARDED_TOLERANCE * wanted.rest)
+    return Allowance(errors=allowed * shares * unit, null=null)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Wanted:
+    """Lower bounds on the wanted variances, as fractions of the total variance."""
+
+    values: NDArray
+    rest: float  # the sum of the others; infinite if there are none
+    matrix: Array  # the covariance, over the total
+    total: float
+    tolerance: float
+
+    def allowed(self, d: int) -> float:
+        """Return the error that every one of d columns may have."""
+        return float(
+            min(self.tolerance * self.values[-1], DISCARDED_TOLERANCE * self.rest / d)
+        )
+
+
+def _wanted(
+    moments: Moments, scaling: Scaling, options: Options, bits: int
+) -> _Wanted | None:
+    asked, variances = options.n_components, HOST.asarray(scaling.variances)
+    varying, total = int((variances > 0).sum()), float(variances.sum())
+    if not varying:
+        return None
+    k = min(options.count or varying, varying)
+    matrix = scaled_covariance(moments, scaling) / total
+    values = HOST.asarray(_lower_bounds(moments.spec, matrix, k))
+    if not options.needs_all and options.count is None:
+        k = min(
+            k,
+            max(1, count_by_rule(values, asked, 1.0, moments.d) - (asked == "kaiser")),
+        )
+    k = min(options.whole(k), len(values))
+    rest = 1 - values[:k].sum() if k < varying else math.inf
+    return _Wanted(
+        values=values[:k],
+        rest=rest,
+        matrix=matrix,
+        total=total,
+        tolerance=PROMISES[bits].tolerance,
+    )
+
+
+def _lower_bounds(float64: ArraySpec, matrix: Array, k: int) -> Array:
+    """Return at least k descending values, each at most the eigenvalue of its rank."""
+    d, size = matrix.shape[-1], k + _SPARE_DIMENSIONS
+    if size < _SUBSPACE_SHARE * d:
+        # Two power steps are enough for a bound, and far quicker than converging.
+        basis = noise(float64, _SUBSPACE_SEED, slice(0, size), d) @ matrix
+        basis = orthonormal(float64, basis @ matrix)
+        matrix = basis @ matrix @ basis.mT
+    return -float64.xp.sort(-float64.xp.linalg.eigvalsh(matrix))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Margin:
+    """The allowance for each kind of products that was checked, under these options."""
+
+    options: Options | None
+    allowances: dict[str, Allowance] = field(default_factory=dict)
+
+    def with_allowance(self, kind: str, allowed: Allowance) -> "Margin":
+        return replace(self, allowances=self.allowances | {kind: allowed})
+
+    def faded(self, share: float) -> "Margin":
+        faded = {kind: each.faded(share) for kind, each in self.allowances.items()}
+        return replace(self, allowances=faded)
+
+
+UNKNOWN_MARGIN = Margin(options=None)
+
+
+def with_batch(
+    before: Moments | None,
+    rows: DataMatrix,
+    kernels: Ladder,
+    options: Options,
+    margin: Margin,
+    output: ArraySpec,
+) -> tuple[Moments | None, Margin]:
+    """Return the covariance with one more batch, by the first kernel that is allowed.
+
+    Return None for it if not even float64 resolves the variances that `options` want.
+    """
+    margin = margin if margin.options == options else Margin(options=options)
+    rough, bits = None, output.bits
+
+    def including(batch: Moments, null: NullDirections | None = None) -> Moments:
+        batch = unscaled(batch)
+        batch = batch if null is None else _exact_along(null, rows, batch)
+        return merged(before and with_covariance(before), batch.to(output))
+
+    for kernel in kernels:
+        if kernel.eps <= output.eps**2:  # it has digits to spare for any spectrum
+            return including(moments_by(kernel, rows)), margin
+        known = margin.allowances.get(kernel.name, Allowance())
+        if kernel.eps > output.eps or (before and before.weight < known.retry_at):
+            continue
+        rough = moments_by(kernel, rows)
+        both = including(rough, known.null)
+        scaling = column_scaling(both, options, output.eps)
+        errors = _rounding_errors(both, scaling)
+        # The stream refuses variances that have overflowed.
+        if (errors <= known.errors).all() or not HOST.xp.isfinite(errors.sum()):
+            return both, margin
+        if kernel.eps < HOST.single.eps:
+            allowed = _for_precise_products(both, scaling, options, bits)
+        else:
+            allowed = _for_plain_products(both, scaling, options)
+        if (errors <= allowed.errors / 2).all():
+            both = including(rough, allowed.null) if allowed.null else both
+            return both, margin.with_allowance(kernel.name, allowed)
+        failed = replace(known, retry_at=_RETRY_GROWTH * both.weight)
+        margin = margin.with_allowance(kernel.name, failed)
+    has_float64 = rows.spec.accumulation.bits == 64
+    return None if has_float64 else including(refined(rows, rough)), margin
+
+
+def _exact_along(null: NullDirections, data: DataMatrix, batch: Moments) -> Moments:
+    """Replace the covariance's products with a few directions by float64 ones."""
+    float64 = batch.spec
+    rows, duals = float64.asarray(null.rows), float64.asarray(null.duals)
+    z = data.replace(
+        spec=float64, centring=centring_on(float64, batch.origin, batch.offset)
+    )
+    image = sum((rows @ block.mT) @ block for block in map(z.block, z.spans()))
+    missed = image / data.weights.mass - rows @ batch.covariance
+    half = duals.mT @ (missed - (missed @ rows.mT) @ duals / 2)
+    return replace(batch, covariance=batch.covariance + half + half.mT)
