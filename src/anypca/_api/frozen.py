@@ -19,7 +19,16 @@ from .._model.apply import map_parts, transform, transform_small
 from .._model.axes import Axes, Fitted
 from .._model.maps import Direction, hotelling_t2, maps, q_residuals
 from .._shapes import Shape, among_themselves
-from .results import Results, Settings, Stored, as_list, axes_of, from_list, results_of
+from .results import (
+    Results,
+    Settings,
+    Stored,
+    as_list,
+    axes_of,
+    from_list,
+    results_of,
+    with_liveness,
+)
 from .rows import RowMap, over_input, over_rows
 
 Task = Literal[Direction, "t2", "q"]
@@ -89,7 +98,7 @@ def applied(
     axes = _opened(compiled, settings, arrays)
     if task == "forward" and (y := _small_scores(axes, settings, X)) is not None:
         return y
-    k, stack = axes.n_components, axes.stack
+    axes, k, stack = with_liveness(axes), axes.n_components, axes.stack
     expected = _expected(X, labels, settings, task, k)
     given = read(X, settings.axis, expected, vector=True, stack=bool(stack))
     x = given.x

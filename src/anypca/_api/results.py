@@ -1,6 +1,7 @@
 """`Axes` in the form that users get them: flat, and with complex numbers as such."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._backends import Array, as_array, is_complex, library_of, spec_of
@@ -26,6 +27,7 @@ class Settings:
     shape: Shape | None = None  # of the features, if they have several axes
 
     @classmethod
+    @lru_cache(maxsize=64)  # every call of a `Projection` needs them
     def of(cls, stored: Stored) -> "Settings":
         whiten, eps, power, spans_rows, axis = stored
         whitening = Whitening.checked(whiten, eps, power)
@@ -131,10 +133,15 @@ def axes_of(results: Results, settings: Settings, compiled: bool = False) -> Fit
         basis=basis,
         coupling=coupling,
         is_complex=has_pairs,
-        is_live=compiled
-        or spec.is_traced(components)
-        or any(_has_derivative(y) for y in results if y is not None),
+        is_live=compiled or basis is not None,
     )
+
+
+def with_liveness(axes: Fitted) -> Fitted:
+    """Look for tracers and derivatives, which `axes_of` leaves to those who must know."""
+    arrays = axes.arrays().values()
+    is_live = axes.spec.is_traced(axes.components) or any(map(_has_derivative, arrays))
+    return replace(axes, is_live=True) if is_live else axes
 
 
 def _whitens_outside(whitening: Whitening) -> bool:

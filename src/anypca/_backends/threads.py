@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-from .numpy import NumPySpec
+from .numpy import HOST, NumPySpec
 from .spec import ArraySpec
 
 Item = TypeVar("Item")
@@ -77,6 +77,14 @@ def workers(spec: ArraySpec, tasks: int, bytes_each: int) -> int:
 def one_blas_thread(workers: int) -> AbstractContextManager[None]:
     """Limit BLAS to one thread while we use several, as its idle threads busy-wait."""
     return _limited() if workers > 1 and not _held else nullcontext()
+
+
+def beside(spec: ArraySpec) -> AbstractContextManager[None]:
+    """Keep BLAS's threads asleep while another library's work on the CPU is to follow.
+
+    They would busy-wait through that work. Our own threads take their place.
+    """
+    return one_blas_thread(workers(HOST, _CORES, 0) if spec.hardware.on_host else 1)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ results.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._backends import Array, ArraySpec
+from .._backends import Array, ArraySpec, spec_of
 from .accuracy import EIGH_ERROR
 from .components import with_null_directions
 from .eigen import Eigen, orthonormal, padded, safe_divisor, unit_rows
@@ -32,10 +32,11 @@ def change_in(spec: ArraySpec, z: Array, order: int) -> Change:
     fixed = spec.detach(z)
 
     def times(rows: Array) -> Array:
+        own, rows = spec_of(rows), spec.asarray(rows)
         scores = rows @ z.mT
         if order == 1:  # this spares a copy of z
-            return zero_with_derivatives(spec, scores @ z)
-        return scores @ change + (rows @ change.mT) @ fixed
+            return own.asarray(zero_with_derivatives(spec, scores @ z))
+        return own.asarray(scores @ change + (rows @ change.mT) @ fixed)
 
     change: Array = z - fixed if order > 1 else None
     return Change(times=times, order=order)

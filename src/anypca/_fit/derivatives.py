@@ -8,7 +8,7 @@ asked for, unless torch is tracing or in forward mode.
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from .._backends import Array, ArraySpec, memory
+from .._backends import Array, ArraySpec, memory, spec_of
 from .._core import affine, pairs, perturbation
 from .._core.accuracy import PROMISES, SVD_ERROR, eigenpairs_of_rows
 from .._core.affine import times
@@ -27,6 +27,8 @@ _CHANGING = (
 _CONSTANT = (
     "components", "variances", "noise_floor", "mean", "mean_lo", "scale", "spans_rows",
 )  # fmt: skip
+# Float32 rows give a gradient to about 1e-5, if the kept variances span less than this.
+_FLOAT32_RANGE = 1e4
 AxesT = TypeVar("AxesT", bound=Axes)
 
 
@@ -55,12 +57,16 @@ def with_derivatives(
         fixed = Axes(**dict(zip(constant, constants, strict=True)))
         x, w = (*inputs, None)[:2]
         with fixed.spec.exact():
-            live = _differentiable(fixed, x, w, options, whitening, order).arrays()
+            spec = _spec_of_rows(fixed, order)
+            live = _differentiable(spec, fixed, x, w, options, whitening, order)
+            arrays = live.arrays()
             if "scores" in changing:
-                widest, moving = fixed.spec.accumulation, Fitted(**live)
-                steps = maps(widest, moving, whitening, "forward")
-                live["scores"] = affine.apply(widest, affine.absorbed(steps), x)
-        return [live[name] for name in changing]
+                steps = maps(fixed.spec.accumulation, live, whitening, "forward")
+                steps = [
+                    step.converted(spec.asarray) for step in affine.absorbed(steps)
+                ]
+                arrays["scores"] = affine.apply(spec, steps, x)
+        return [arrays[name] for name in changing]
 
     results = spec.with_derivatives(
         rule,
@@ -95,7 +101,20 @@ class _Rows:
     scale: Array | None
 
 
+def _spec_of_rows(fixed: Axes, order: int) -> ArraySpec:
+    """Return the type for arrays as large as the input: the results', if that will do."""
+    own, widest = fixed.spec, fixed.spec.accumulation
+    if (
+        order > 1 or own is widest
+    ):  # a tracer, which cannot be read, has the second order
+        return widest
+    first, last = fixed.variances[..., 0], fixed.variances[..., -1]
+    is_shallow = own.xp.all(last * _FLOAT32_RANGE > first)
+    return own.for_products() if is_shallow else widest
+
+
 def _differentiable(
+    large: ArraySpec,
     fixed: Axes,
     x: Array,
     w: Array | None,
@@ -106,12 +125,12 @@ def _differentiable(
     spec = fixed.spec.accumulation
     if not spec.is_traced(x):
         remedy = "Gradients hold the whole input, twice. Pass fewer rows."
-        memory.require_result(spec, x.shape, remedy, copies=2 * options.parts)
+        memory.require_result(large, x.shape, remedy, copies=2 * options.parts)
     # With a first variance of 1, squares and eigengaps stay in range whatever the units.
     unit = safe_divisor(spec, spec.asarray(fixed.variances)[..., :1])
-    rows = _rows(spec, fixed, x, w, options, unit)
+    rows = _rows(large, fixed, x, w, options, unit)
     found = _decomposed(spec, fixed, spec.detach(rows.z), unit)
-    change = perturbation.change_in(spec, rows.z, order)
+    change = perturbation.change_in(large, rows.z, order)
     axes = following(spec, found, change)
     components = axes.components
     if options.is_complex:
@@ -120,7 +139,7 @@ def _differentiable(
     if whitening.kind == "zca":
         basis, coupling = _span(spec, rows, found, change, whitening, fixed.spans_rows)
     flat = spec.xp.reshape(rows.z, (*fixed.stack, 1, -1))
-    trace = safe_divisor(spec, (flat @ flat.mT)[..., 0])
+    trace = safe_divisor(spec, spec.asarray(flat @ flat.mT)[..., 0])
     return Fitted(
         components=components,
         variances=axes.variances,
@@ -170,7 +189,9 @@ def _rows(
         gains, scale = spec.asarray(varies) / growth, scale * growth
     if not options.center:  # only a constant column that is standardised has a mean
         step = xp.where(by.shift != 0, step, 0.0)
-    z = (centred if options.center else z) * (roots / xp.sqrt(unit)[..., None])
+    z = (centred if options.center else z) * (
+        roots * spec.asarray(unit**-0.5)[..., None]
+    )
     z = z if gains is None else z * gains[..., None, :]
     if options.is_complex:
         z, has_weight = (
@@ -193,13 +214,17 @@ def _decomposed(spec: ArraySpec, fixed: Axes, z: Array, unit: Array) -> Decompos
     # The floor also holds the input's own rounding, which does not blur a tie.
     errors = xp.minimum(floor, PROMISES[own.bits].tolerance / 2 * values)
     if (count := min(z.shape[-2:]) - fixed.k) > 0:
-        rest, rest_errors = eigenpairs_of_rows(spec, z - (z @ v.mT) @ v)
-        rest, rest_errors = rest.leading(count), rest_errors[..., :count]
+        large = spec_of(z)
+        narrow = large.asarray(v)
+        rest, rest_errors = eigenpairs_of_rows(large, z - (z @ narrow.mT) @ narrow)
+        rest, rest_errors = rest.leading(count), spec.asarray(rest_errors[..., :count])
         rest_errors = rest_errors + (SVD_ERROR * own.eps) ** 2
-        later = xp.minimum(rest.values, values[..., -1:])
+        later = xp.minimum(spec.asarray(rest.values), values[..., -1:])
         is_real = later > rest_errors
         values = xp.concat([values, xp.where(is_real, later, 0.0)], axis=-1)
-        v = xp.concat([v, xp.where(is_real[..., None], rest.vectors, 0.0)], axis=-2)
+        v = xp.concat(
+            [v, xp.where(is_real[..., None], spec.asarray(rest.vectors), 0.0)], axis=-2
+        )
         errors = xp.concat([errors, rest_errors], axis=-1)
     eigen = Eigen(values=values, vectors=v)
     return Decomposed(eigen=eigen, errors=errors, noise_floor=floor, unit=unit)
@@ -280,6 +305,7 @@ def _span(
         return zca_span(spec, found, change, whitening.eps)
     is_null = (found.eigen.values[..., : found.k] == 0) & (spans_rows > 0)
     basis, coupling = zca_span(spec, found, change, whitening.eps, is_null)
-    rest = perturbation.remainder_rows(spec, rows.z, basis, is_null, rows.has_weight)
+    z, has_weight = spec.asarray(rows.z), spec.asarray(rows.has_weight)
+    rest = perturbation.remainder_rows(spec, z, basis, is_null, has_weight)
     rest = rest * spec.xp.sqrt(found.unit / whitening.eps)[..., None]
     return spec.xp.where(is_null[..., None], rest, basis), coupling

@@ -45,7 +45,8 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> Outcome:
     rows = output.detach(x)
     # A tracer has no device, but its values have one.
     job = replace(job, output=spec_of(rows))
-    found = _values(rows, None if w is None else output.detach(w), job)
+    with threads.beside(output):
+        found = _values(rows, None if w is None else output.detach(w), job)
     x = output.as_real(x) if options.is_complex else x
     fitted = with_derivatives(found.fitted, x, w, options, job.whitening)
     return replace(found, fitted=fitted)

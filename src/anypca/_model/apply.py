@@ -234,11 +234,13 @@ def _prepared_maps(
     looks = not is_small if on_host else axes.is_lasting
 
     def make() -> list[Affine]:
-        steps = absorbed_maps(axes, whitening, direction, spec.bits, looks=looks)
+        # Another library's threads would busy-wait through NumPy's pass.
+        source = axes.to(HOST) if spec.xp is HOST.xp is not axes.spec.xp else axes
+        steps = absorbed_maps(source, whitening, direction, spec.bits, looks=looks)
         # With fewer components, two maps are cheaper than one.
         pays = 2 * axes.k >= axes.d and (axes.is_lasting or n > _ROWS_EACH * axes.d)
         if len(steps) > 1 and pays and not axes.stack:
-            steps = [affine.fold(axes.spec.factorization, steps)]
+            steps = [affine.fold(source.spec.factorization, steps)]
         return [step.converted(spec.copy) for step in steps]
 
     return axes.cached(spec, (whitening, direction, looks), make)
