@@ -8,16 +8,18 @@ import pytest
 from answers import (
     PROMISE,
     assert_close_to_scale,
+    assert_each_close,
     f4,
     falling,
     normal_rows,
+    planted,
     reference,
 )
 from backends import host
 from sliced import Sliced
 from torch_releases import needs_torch
 
-from anypca import PCA, IncrementalPCA, Projection
+from anypca import PCA, IncrementalPCA, Projection, pca
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -129,6 +131,18 @@ def under_a_tracer(case):
     return fit(torch.tensor(case.x[None]))
 
 
+def under_jit(case):
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(case.x.dtype == float):
+        frozen = jax.jit(lambda x: by_function(case, x, case.weights))(case.x)
+        return frozen.to(case.x)
+
+
+def asked_for_later(case):
+    stream = fed(replace(case, k=1), slice(None), compute_dtype="float64")
+    return stream.set_params(n_components=case.k).to_projection()
+
+
 ROUTES = {
     "gram": lambda case: fitted_to(case.x, case, svd_solver="gram"),
     "krylov": lambda case: fitted_to(case.x, case, svd_solver="krylov"),
@@ -143,9 +157,11 @@ ROUTES = {
     "stack": in_a_stack,
     "gradients": with_gradients,
     "tracer": under_a_tracer,
+    "jit": under_jit,
+    "later": asked_for_later,
 }
 # These keep a covariance in the data's own units, where such squares do not fit.
-IN_OWN_UNITS = "stream", "merge", "sketch", "covariance"
+IN_OWN_UNITS = "stream", "merge", "sketch", "covariance", "later"
 
 
 def first_of_stack(y, ndim):
@@ -166,7 +182,7 @@ def test_every_route_gives_one_answer(name, route, monkeypatch):
         warnings.simplefilter("always")
         right, found = fitted_to(case.x, case), ROUTES[route](case)
     silent = [each for each in caught if "whiten to zero" in str(each.message)]
-    assert len(silent) == ("null" in name) * (1 + (route != "tracer"))
+    assert len(silent) == ("null" in name) * (1 + (route not in ("tracer", "jit")))
 
     tol, new = PROMISE[case.x.dtype.type], case.x + case.x[::-1] - np.roll(case.x, 1, 1)
     new = np.where(np.ptp(case.x, axis=0) > 1e-9 * abs(case.x[0]), new, case.x)
@@ -178,6 +194,51 @@ def test_every_route_gives_one_answer(name, route, monkeypatch):
     assert_close_to_scale(
         first_of_stack(found.transform(new), 2), right.transform(new), tol
     )
+
+
+NEAR, HUGE_ROW = normal_rows(300, 2), normal_rows(2000, 12)
+HUGE_ROW[7] *= 3e4
+STEEP = {
+    "near copies": Case(x=NEAR @ [[1, 1], [0, 2.2e-7]], k=2),
+    "a steep spectrum": Case(x=planted(300, 8, np.geomspace(1, 1.1e-7, 8)), k=8),
+    "a steep spectrum in float32": Case(
+        x=planted(300, 8, np.geomspace(1, 10**-3.9, 8)).astype(f4), k=8
+    ),
+    "one huge row": Case(x=HUGE_ROW.astype(f4), k=12),
+}
+
+
+# A covariance that the user has computed has lost these digits already.
+@pytest.mark.parametrize("route", [name for name in ROUTES if name != "covariance"])
+@pytest.mark.parametrize("name", STEEP)
+def test_every_route_keeps_the_smallest_variances(name, route):
+    case = STEEP[name]
+    found = first_of_stack(ROUTES[route](case).explained_variance, 1)
+    assert_each_close(found, reference(case.x).variances, PROMISE[case.x.dtype.type])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "units" not in name])
+@pytest.mark.filterwarnings("ignore:.*whiten to zero")
+def test_every_route_gives_one_gradient(name):
+    torch, case = pytest.importorskip("torch"), CASES[name]
+    needs_torch("2.9")
+    x, weights = torch.tensor(case.x, requires_grad=True), case.weights
+
+    def by_pca(x):
+        return pca(x, case.k, sample_weight=weights, **case.options).scores
+
+    def loss(scores):
+        return (scores * torch.tensor(normal_rows(*scores.shape, 5))).sum()
+
+    right = torch.func.grad(lambda x: loss(by_pca(x)))(x)
+    for scores in (
+        by_pca(x),
+        by_function(case, x, weights).transform(x),
+        estimator(case).fit_transform(x, sample_weight=weights),
+        estimator(case, IncrementalPCA).fit_transform(x, sample_weight=weights),
+    ):
+        (found,) = torch.autograd.grad(loss(scores), x)
+        assert_close_to_scale(found, right, PROMISE[case.x.dtype.type])
 
 
 @pytest.mark.filterwarnings("ignore:.*whiten to zero")

@@ -55,8 +55,8 @@ def assert_bounds_error(status, right, count, margin=1):
 def force_pass(monkeypatch, name):
     """Make the plan choose this pass for float32 data of 128 features or more."""
     lowest = {"float32": 1e9, "probed": 0.02, "deflated": 1e-9}[name]
-    guess = steering._Guess(expected=1e9, lowest=lowest)
-    monkeypatch.setattr(steering, "_last_variance", lambda *_: guess)
+    monkeypatch.setattr(steering, "_last_variance", lambda *_: 1e9)
+    monkeypatch.setattr(steering, "_MARGIN", 1e9 / lowest)
     monkeypatch.setattr(steering, "_USUAL_ERROR", 1)
     monkeypatch.setattr(plan, "SAMPLED_WORK", 0)
 

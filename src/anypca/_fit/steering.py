@@ -29,8 +29,8 @@ _GLANCE_ROWS, _GLANCE_WIDTH = 128, 16
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 768, 40
 # A sample of wide rows has no more entries than this.
 _SAMPLE_ENTRIES = 2**22
-# The fewer directions are deflated, the quicker the pass.
-_DEFLATED_COUNTS = 16, 32
+# Deflating more directions than this makes the pass slower, and seldom saves another.
+_DEFLATED = 16
 # With fewer features than this, probes cost about as much as float64 products.
 _NARROW = 128
 # On real data, the measured bound on a variance's error is about this many eps, times the
@@ -39,10 +39,9 @@ _USUAL_ERROR = 160
 # A sample overestimates small variances and may miss rare large rows. So it may show only
 # this fraction of the ratio of the largest variance to the smallest.
 _RANGE_SEEN = 1 / 2
-# A forecast variance may be too high by the factor `_MARGIN`. Real spectra end lower than a
-# power law does, so a further factor grows to `_TAIL_DROP` at the last variance.
-_MARGIN, _TAIL_DROP = 1.5, 2
-# On image patches, the last variance is far lower even than that. A wrong forecast wastes a
+# A forecast variance may be too high by this factor.
+_MARGIN = 1.5
+# On image patches, the last variance is far lower than that. A wrong forecast wastes a
 # whole pass, so the plan assumes that at most this many rows average out the rounding
 # error.
 _CAUTIOUS_ROWS = 2**15
@@ -142,12 +141,6 @@ def standardised(spec: ArraySpec, rows: Array) -> Sample | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Guess:
-    expected: float
-    lowest: float
-
-
-@dataclass(frozen=True, kw_only=True)
 class _Look:
     sample: Sample
     directions: Array  # the sample's leading directions
@@ -198,23 +191,20 @@ def planned_pass(data: DataMatrix, plain: Pass, options: Options, shape: Shape) 
         return plain
     last = _last_variance(look.outlook, options, shape)
     if data.d < _NARROW:
-        return plain if _resolves(_PLAIN_ERROR, last.expected) else higher
-    if _resolves(_PLAIN_ERROR, last.lowest / _PLAIN_MARGIN):
+        return plain if _resolves(_PLAIN_ERROR, last) else higher
+    if _resolves(_PLAIN_ERROR, last / _MARGIN / _PLAIN_MARGIN):
         return plain
-    if _resolves(_measured_error(cautious_n, look.outlook, 0), last.lowest):
+    if _resolves(_measured_error(cautious_n, look.outlook, 0), last / _MARGIN):
         return _deflated(plain, look.sample.deflation(spec.zeros(0, data.d)))
 
     if is_glance:
         look = _look(rows, False) or look
         last = _last_variance(look.outlook, options, shape)
-    for count in _DEFLATED_COUNTS:
-        if _resolves(_measured_error(cautious_n, look.outlook, count), last.lowest):
-            break
-    if not _resolves(_measured_error(n, look.outlook, count), last.expected):
+    if not _resolves(_measured_error(n, look.outlook, _DEFLATED), last):
         return higher
     # Put the largest direction last, so that its large term enters only the last rounding
     # of each entry's sum.
-    directions = spec.asarray(spec.xp.flip(look.directions[:count, :], axis=0))
+    directions = spec.asarray(spec.xp.flip(look.directions[:_DEFLATED, :], axis=0))
     return _deflated(plain, look.sample.deflation(directions))
 
 
@@ -263,8 +253,6 @@ def _count(values: NDArray, options: Options, shape: Shape) -> int:
     return min(k, len(values))
 
 
-def _last_variance(values: NDArray, options: Options, shape: Shape) -> _Guess:
+def _last_variance(values: NDArray, options: Options, shape: Shape) -> float:
     """Return the last of the forecast variances that is needed."""
-    k = _count(values, options, shape)
-    expected, drop = float(values[k - 1]), _TAIL_DROP ** ((k / len(values)) ** 2)
-    return _Guess(expected=expected, lowest=expected / _MARGIN / drop)
+    return float(values[_count(values, options, shape) - 1])
