@@ -55,7 +55,7 @@ MUTANTS = (
     ("10 origins", "_fit/stream/origins.py", "if (both[1:] == both[:-1]).any():", "if False:", "counting"),
     ("kept rows", "_moments/merging.py", "matrix /= moments.weight", "pass", "wide_streams"),
     ("merged range", "_fit/stream/state.py", "return both.checked(options)", "return both", "stream"),
-    ("one count", "_fit/stacks.py", "fixed_count=True", "fixed_count=False", "function"),
+    ("one count", "_fit/eager.py", "fixed_count=True", "fixed_count=False", "function"),
     ("remainder", "_fit/derivatives.py", "rest, basis), coupling", "0 * rest, basis), coupling", "tracing"),
     ("masked zca", "_api/results.py", "floor, -floor - spec.tiny)", "floor, floor)", "tracing"),
     ("probes", "_moments/probes.py", "return bound * squared", "return 0 * bound * squared", "estimates"),
@@ -131,7 +131,7 @@ MUTANTS = (
     ("2 jit", "_backends/jax.py", "jax.enable_x64(True)", "jax.enable_x64(False)", "routes"),
     ("2 rows", "_moments/allowance.py", "if kernel.eps <= output.eps**2:", "if kernel.products.bits == 64:", "routes"),
     ("2 far merge", "_moments/merging.py", "_MOST_GROWTH = 4", "_MOST_GROWTH = 4e30", "stream"),
-    ("2 inherited", "_moments/merging.py", "lost=one_pass_error(moments.d)", "lost=0", "stream"),
+    ("2 inherited", "_moments/merging.py", "lost=error * weight", "lost=0 * weight", "stream"),
     ("2 later", "_fit/stream/solving.py", "if not is_served:", "if False:", "stream"),
 )  # fmt: skip
 

@@ -6,10 +6,10 @@ Results are in the library and on the device of the input. Start with `PCA`, or 
 """
 
 import importlib
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._api import function as _function
 from ._api.batch import PCA
 from ._api.function import PCAResult, SVDResult, pca
 from ._api.incremental import IncrementalPCA
@@ -18,7 +18,7 @@ from ._api.projection import Projection
 from ._api.svd import svd
 from ._errors import NotFittedError
 from ._io import older as _older
-from ._model import summary as _summary
+from ._model.summary import Summary as Summary  # pickles name it here
 
 if TYPE_CHECKING:
     from . import plot as plot
@@ -39,7 +39,7 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_older.name_modules(_function, _summary)
+_older.name_modules(sys.modules[__name__])
 
 
 def __getattr__(name: str) -> ModuleType:

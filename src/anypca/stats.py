@@ -27,7 +27,7 @@ from ._model.apply import map_parts, projector
 from ._model.likelihood import count_real
 from ._model.maps import RowParts, squared_length
 from ._model.model import Model
-from ._moments.ladder import moments_of
+from ._moments.passes import moments_of
 from ._options import one_of
 from ._shapes import Shape
 

@@ -13,7 +13,8 @@ from anypca._core.affine import Affine
 from anypca._core.centring import Centring
 from anypca._data import matrix_of
 from anypca._fit import plan
-from anypca._moments.ladder import Pass, ladder, run_pass
+from anypca._moments.ladder import ladder
+from anypca._moments.passes import Pass, run_pass
 from anypca._options import Options
 
 from .counting import counting

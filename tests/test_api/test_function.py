@@ -17,7 +17,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, Projection, pca
-from anypca._fit import stacks
+from anypca._fit import eager
 
 in_torch = pytest.mark.only("torch")
 
@@ -40,7 +40,7 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
 
 @pytest.mark.parametrize("largest", [1, 2**23], ids=["one by one", "together"])
 def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, largest):
-    monkeypatch.setattr(stacks, "_LARGEST_MATRIX", largest)
+    monkeypatch.setattr(eager, "_LARGEST_MATRIX", largest)
     x, new = normal_rows(6, 20).astype(f4), normal_rows(3, 20, 1).astype(f4)
     covariance = np.cov(x.T, fweights=np.full(6, 2))
     values, vectors = np.linalg.eigh(covariance + 0.1 * np.eye(20))
@@ -52,7 +52,7 @@ def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, larges
 
 @pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_MOST_MATRICES", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
-    monkeypatch.setattr(stacks, limit, 1)
+    monkeypatch.setattr(eager, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
     assert_close_to_scale(
         pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4
@@ -315,3 +315,65 @@ def test_a_result_may_be_changed_before_the_backward_pass(backend):
     pca(x, 2).components.mul_(2).sum().backward()
     pca(y, 2).components.sum().backward()
     assert_close_to_scale(x.grad, 2 * y.grad, 1e-12)
+
+
+def slope(function, *arrays):
+    import torch
+
+    inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
+    return torch.autograd.grad(function(*inputs), inputs)
+
+
+@pytest.mark.only("torch-cpu")
+@pytest.mark.parametrize(
+    ("unit", "mean", "weight", "options"),
+    [
+        (1, 30, None, {"center": False, "standardize": True}),
+        (1, 1e4, None, {"center": False, "standardize": True}),
+        (1e-18, 0, None, {}),
+        (1e-25, 0, None, {"standardize": True}),
+        (1e15, 0, 1.0, {}),
+        (1, 0, 1e-50, {"ddof": 0}),
+        (1, 0, 1e37, {"ddof": 0}),
+    ],
+    ids=str,
+)
+def test_float32_gradients_equal_those_of_float64(backend, unit, mean, weight, options):
+    x = ((normal_rows(40, 6) + mean) * unit).astype(f4)
+    weights = () if weight is None else (weight * np.linspace(1, 2, 40),)
+
+    def second(x, w=None):
+        return pca(x, 3, sample_weight=w, **options).explained_variance[1]
+
+    found, right = slope(second, x, *weights), slope(second, x.astype(float), *weights)
+    for ours, theirs in zip(found, right, strict=True):
+        assert_close_to_scale(ours, theirs, 1e-4)
+
+
+@pytest.mark.only("torch-cpu")
+@pytest.mark.parametrize("whiten", [False, "zca"])
+def test_a_feature_of_no_weight_adds_nothing_to_gradients(backend, whiten):
+    import torch
+
+    def both(x):
+        frozen = Projection.from_data(
+            x, 3, whiten=whiten, feature_weight=[1, 0, 1, 1, 1]
+        )
+        return frozen.residual(x), frozen.inverse_transform(frozen.transform(x))
+
+    assert torch.autograd.gradcheck(both, backend(normal_rows(9, 5)).requires_grad_())
+
+
+@pytest.mark.only("torch-cpu")
+def test_inference_mode_loses_no_gradient(backend):
+    import torch
+
+    rows, weights = normal_rows(9, 4), np.linspace(1, 2, 9)
+    with torch.inference_mode():
+        w = torch.tensor(weights)
+    x = backend(rows).requires_grad_()
+    loss = pca(x, 2, sample_weight=w).components.sum()
+    with torch.inference_mode():
+        loss.backward()
+    (right,) = slope(lambda x: pca(x, 2, sample_weight=weights).components.sum(), rows)
+    assert_close_to_scale(x.grad, right, 1e-12)

@@ -24,7 +24,7 @@ from anypca._backends import HOST, ArraySpec, spec_of, sums
 from anypca._backends.hardware import nvidia
 from anypca._data import blocks
 from anypca._fit import pipeline
-from anypca._moments import ladder
+from anypca._moments import passes as passing
 from anypca._moments.kernels import Whole
 
 pytestmark = pytest.mark.every_backend
@@ -160,7 +160,7 @@ def test_a_fit_in_many_blocks(backend, small_blocks, monkeypatch, transposed):
 @pytest.fixture
 def passes(monkeypatch):
     """The kernel of each pass in blocks, with a plain one as the bits of its type."""
-    seen, real = [], ladder.run_pass
+    seen, real = [], passing.run_pass
 
     def note(rows, how):
         if not isinstance(how.kernel, Whole):
@@ -169,7 +169,7 @@ def passes(monkeypatch):
             )
         return real(rows, how)
 
-    for module in (ladder, pipeline):
+    for module in (passing, pipeline):
         monkeypatch.setattr(module, "run_pass", note)
     return seen
 

@@ -360,3 +360,10 @@ def test_the_noise_variance_of_wide_data_with_large_means(backend):
     x = normal_rows(300, 2300) / np.arange(1, 2301) + 2e4
     right = reference(x := x.astype(f4)).variances[20:].sum() / 2280
     assert_each_close(PCA(20).fit(backend(x)).noise_variance_, right, 1e-2)
+
+
+@pytest.mark.parametrize("solver", ["auto", "full"])
+@pytest.mark.parametrize("n", [4000, 20_000, 400_000])
+def test_many_one_hot_rows_invent_no_component(n, solver):
+    x = np.eye(8, dtype=int)[np.random.default_rng(0).integers(0, 8, n)]
+    assert PCA("rank", svd_solver=solver).fit(x).n_components_ == 7

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,8 +22,10 @@ from backends import host
 from steps import record_steps
 from stored import through_a_file
 
-from anypca import PCA, IncrementalPCA
-from anypca._moments import allowance, ladder
+from anypca import PCA, IncrementalPCA, load
+from anypca._io import files
+from anypca._moments import allowance
+from anypca._moments import passes as passing
 
 X = falling(300, 6)
 
@@ -34,13 +37,13 @@ def batches(x, size):
 @pytest.fixture
 def passes(monkeypatch):
     """The kernel of each pass, its number of rows, and how often its mean was corrected."""
-    seen, real = [], ladder.run_pass
+    seen, real = [], passing.run_pass
 
     def note(rows, how):
         seen.append((how.kernel.name, rows.n, how.centrings))
         return real(rows, how)
 
-    monkeypatch.setattr(ladder, "run_pass", note)
+    monkeypatch.setattr(passing, "run_pass", note)
     return seen
 
 
@@ -465,3 +468,38 @@ def test_more_components_later_are_right_or_refused(name, more):
             stream.transform(x)
     stream = IncrementalPCA(k, compute_dtype="float64").fit(x)
     assert_each_close(stream.set_params(n_components=d).explained_variance_, right, tol)
+
+
+@pytest.mark.parametrize("asked", ["rank", None])
+def test_rows_that_were_a_covariance_invent_no_component(asked):
+    x = planted(600, 6, [1, 0.01])
+    stream = IncrementalPCA(1).fit(x[:300]).set_params(n_components=asked, whiten=True)
+    with warnings.catch_warnings(action="ignore"):  # of components that whiten to zero
+        scores = stream.partial_fit(x[300:]).transform(x + 1e-3 * normal_rows(600, 6))
+    assert scores.any(axis=0).sum() == 2
+
+
+@pytest.mark.parametrize("dtype", [f4, float])
+def test_a_jump_in_standardised_columns_is_checked_again(dtype):
+    x = normal_rows(600, 8)
+    x[300:] += 1e5 if dtype is float else 300
+    x, stream = x.astype(dtype), IncrementalPCA(2, standardize=True)
+    for batch in np.split(x, 5):
+        stream.partial_fit(batch).transform(batch)
+    right = reference(x, standardize=True).variances[:2]
+    assert_each_close(
+        stream.explained_variance_, right, 1e-8 if dtype is float else 1e-4
+    )
+
+
+def test_an_older_stream_is_not_refused_its_own_options(tmp_path):
+    x, weights = planted(300, 3, [1, 0.1, 1e-6]), [1, 2, 3]
+    IncrementalPCA(1, feature_weight=weights).partial_fit(x).save(
+        path := tmp_path / "s"
+    )
+    header, arrays = files.read(path)
+    del header["stream"]["judged_for"]
+    header["params"]["n_components"] = 3
+    files.write(path, header, arrays)
+    with pytest.warns(RuntimeWarning, match="past the first 2 may be off"):
+        assert load(path).n_components_ == 3

@@ -22,7 +22,7 @@ from .._io import records
 from .._labels import Labels
 from .._model.apply import check_whitening
 from .._model.model import Model
-from .._moments.ladder import Measured
+from .._moments.passes import Measured
 from .._options import (
     SOLVERS,
     Count,

@@ -1,7 +1,7 @@
 """What `PCA` and `IncrementalPCA` share: everything that follows from a fitted model."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -10,7 +10,6 @@ from typing import Any, Self, overload
 from .._backends import (
     HOST,
     Array,
-    ArraySpec,
     ArrayT,
     NDArray,
     as_array,
@@ -35,9 +34,6 @@ from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
 from .._interop.stores import in_memory
-from .._io import files, older, records, states
-from .._io import labels as saved_labels
-from .._io.records import Arrays, Header, Record
 from .._labels import Labels
 from .._model import likelihood
 from .._model.apply import check_whitening, transform, transform_small
@@ -54,15 +50,15 @@ from .._options import (
     flag,
     weights_of,
 )
-from .._shapes import Axis, Shape, feature_positions
-from .attributes import Attributes
+from .._shapes import Shape, feature_positions
 from .projection import Projection, feature_labels, of_model
 from .results import Settings
 from .rows import RowMap, over_input
+from .saving import Saving
 from .sizes import require_scores
 
 
-class Estimator(Attributes, NoPytree, ABC):
+class Estimator(Saving, NoPytree):
     n_components: Count
     whiten: Whiten
     whiten_eps: float
@@ -70,15 +66,10 @@ class Estimator(Attributes, NoPytree, ABC):
     center: bool
     standardize: bool
     ddof: float
-    feature_axis: Axis
     verbose: bool
-    feature_weight: Any
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
-
-    @abstractmethod
-    def _moved(self, spec: ArraySpec) -> object: ...
 
     @abstractmethod
     def _with_model(self, model: Model) -> object: ...
@@ -86,12 +77,6 @@ class Estimator(Attributes, NoPytree, ABC):
     @abstractmethod
     def _holding(self, model: Model) -> "Estimator":
         """Return a `PCA` with these options and this model."""
-
-    @abstractmethod
-    def _record(self) -> Record: ...
-
-    @abstractmethod
-    def _restore(self, header: Header, arrays: Arrays) -> None: ...
 
     @overload
     def fit_transform(
@@ -535,70 +520,6 @@ class Estimator(Attributes, NoPytree, ABC):
         other.n_components = len(indices)
         return other
 
-    @documented
-    def save(self, path: files.File) -> None:
-        """Write the options and the fit to a file that `anypca.load` reads.
-
-        The file has the safetensors format. A path is written atomically, so a failure
-        leaves any existing file as it was. A saved `IncrementalPCA` can take more
-        batches after it is loaded. Of an xarray's attributes, only those that describe
-        the values are saved, such as units.
-
-        Parameters
-        ----------
-        path : str, path-like or binary file
-            Where to write: a path, or a file that is open for writing.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written.
-        """
-        files.write(path, *self._saved(self._record()))
-
-    @documented
-    def state_dict(self) -> dict[str, Any]:
-        """Return the options and the fit as a plain dict, for a checkpoint.
-
-        The default `torch.load` reads the dict of a fit in torch or NumPy. For a fit
-        in another library, call `to("cpu")` first. An estimator that is not fitted
-        gives only its options.
-
-        Returns
-        -------
-        dict
-            The arrays, and one string that holds the options, for `load_state_dict`.
-        """
-        if self._state is None:
-            return states.packed(*self._saved(({"fitted": False}, {})), HOST)
-        header, arrays = self._saved(self._record())
-        return states.packed(header, arrays, spec_of(records.example_of(arrays)))
-
-    @documented
-    def load_state_dict(self, state: Any) -> Self:
-        """Restore the options and the fit from what `state_dict` returned.
-
-        $load_state_dict
-        """
-        try:
-            header, arrays = states.unpacked(state)
-            if header["class"] != self._base().__name__:
-                raise ValueError(f"it was made by {header['class']}")
-            other = self._base()._from_saved(header, arrays)
-            if other._state is not None:
-                # `torch.load` may have put the arrays on another device.
-                with (spec := spec_of(records.example_of(arrays))).exact():
-                    other._state = other._moved(spec)
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"{self._name} cannot load this state: {error}."
-            ) from error
-        outputs = getattr(other, "_sklearn_output_config", {})
-        vars(self).update(
-            vars(other), _state=other._state, _sklearn_output_config=outputs
-        )
-        return self
-
     @property
     def _is_named(self) -> bool:
         """Say whether the features have labels, other than pandas' default numbers."""
@@ -607,10 +528,6 @@ class Estimator(Attributes, NoPytree, ABC):
     @property
     def _takes_missing(self) -> bool:
         return False
-
-    @property
-    def _axis(self) -> Axis:
-        return axes(self.feature_axis)
 
     def _real_model(self, what: str) -> Model:
         if (model := self._model()).is_complex:
@@ -769,58 +686,6 @@ class Estimator(Attributes, NoPytree, ABC):
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Pickles hold the saved form, so that they outlive changes to private classes.
-        saved = self._state and records.picklable(self._record())
-        return vars(self) | {"_state": saved}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            older.pickled(state, self._defaults(), self._base()._defaults())
-        )
-        if self._state:
-            header, arrays = self._state
-            self._restore(*older.record(header, arrays, vars(self)))
-
-    @classmethod
-    def _base(cls) -> Any:
-        """Loading runs no user's code, so a subclass is saved as the class it extends."""
-        return next(each for each in cls.__mro__ if each.__module__ == "anypca")
-
-    def _saved(self, record: Record) -> Record:
-        """Add the options to a record of the fit, and convert its labels for a file."""
-        params = {name: getattr(self, name) for name in self._base()._defaults()}
-        params["feature_weight"] = self._options().feature_weight
-        params["feature_axis"] = self._axis
-        outputs = getattr(self, "_sklearn_output_config", {})
-        header = record[0] | {
-            "format": files.FORMAT,
-            "class": self._base().__name__,
-            "params": records.plain_params(params),
-            "output": outputs.get("transform"),
-            "inverse_output": outputs.get("inverse_transform"),
-        }
-        if (own := labelled.of_values(self.feature_weight)) is not None:
-            # The saved weights are in the order of the fit's labels, if it has any.
-            labels = own if self._labels is None else self._labels
-            header["weight_labels"] = saved_labels.to_text(labels)
-        return saved_labels.for_file(header, record[1])
-
-    @classmethod
-    def _from_saved(cls, header: Header, arrays: Arrays) -> Self:
-        """Undo `_saved`."""
-        self = cls(**older.params(header["params"]))
-        self._options()
-        self.feature_axis = self._axis  # JSON has no tuples
-        if text := header.get("weight_labels"):
-            labels = saved_labels.from_text(text)
-            self.feature_weight = labelled.with_labels(self.feature_weight, labels)
-        if header.get("fitted", True):
-            header = saved_labels.from_file(header, arrays)
-            self._restore(*older.record(header, arrays, vars(self)))
-        inverse = header.get("inverse_output")
-        return self.set_output(transform=header["output"], inverse_transform=inverse)
 
 
 def _check_not_exporting(X: Any) -> None:

@@ -16,8 +16,8 @@ from .._data import DataMatrix, matrix_of
 from .._data.weights import RowCounts
 from .._docs import documented
 from .._errors import check_enough
+from .._fit.eager import fit_eagerly
 from .._fit.plan import known_count
-from .._fit.stacks import fit_eagerly
 from .._fit.traced import Job, fit_traced
 from .._inputs import read_stack
 from .._interop import labelled
@@ -136,7 +136,7 @@ def pca(
         ddof=ddof,
         feature_weight=feature_weight,
     )
-    results = fitted(X, sample_weight, request)
+    results = results_for(X, sample_weight, request)
     return PCAResult(
         scores=results.scores,
         components=results.components,
@@ -162,7 +162,7 @@ class Request(NamedTuple):
     copies: int = 1  # of the scores, that the caller will hold
 
 
-def fitted(X: Any, sample_weight: Any, request: Request) -> Results:
+def results_for(X: Any, sample_weight: Any, request: Request) -> Results:
     arrays = (X,) if sample_weight is None else (X, sample_weight)
     asked, weights = request.n_components, request.feature_weight
     # A compiler must break its graph for a rule, or for feature weights in an array.

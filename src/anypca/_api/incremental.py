@@ -17,7 +17,7 @@ from .._docs import documented
 from .._errors import NotFittedError, check_enough, check_width
 from .._fit.stream.fading import faded_weights
 from .._fit.stream.pieces import with_pieces
-from .._fit.stream.solving import error_bound
+from .._fit.stream.solving import error_bound, judged
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
 from .._inputs import Input, Sequences, batches_of, features_of
@@ -478,4 +478,11 @@ class IncrementalPCA(Estimator):
         return records.from_stream(self._settled())
 
     def _restore(self, header: records.Header, arrays: records.Arrays) -> None:
-        self._state = records.to_stream(header, arrays)
+        self._state = stream = records.to_stream(header, arrays)
+        if stream.weight and not stream.judged_for:  # it was saved without that record
+            with suppress(ValueError):  # a pickle may hold options that are not valid
+                options = judged(
+                    self._options(), for_all=self.compute_dtype is not None
+                )
+                self._state = replace(stream, judged_for=frozenset([options]))
+                self._state.solved.update(stream.solved)

@@ -12,7 +12,7 @@ from .._model.axes import Axes
 from .._model.model import Model, fitted_of
 from .._options import Count, Whiten, component_indices, flag
 from . import frozen
-from .function import Request, fitted, usually_spans
+from .function import Request, results_for, usually_spans
 from .results import Results, Settings, Stored, axes_of, from_list, results_of
 
 _DETAILS = Results._fields[Results._fields.index("scores") + 1 :]
@@ -102,7 +102,7 @@ class Projection(NamedTuple):
             feature_weight=feature_weight,
             scores=False,
         )
-        results = fitted(X, sample_weight, request)
+        results = results_for(X, sample_weight, request)
         usual = usually_spans(request, X.shape[-2], *results.components.shape[-2:])
         stored = whiten, whiten_eps, whiten_power, usual, None
         return _packed(results, stored, _as_text(labels))

@@ -21,7 +21,7 @@ from .._fit.stream import origins
 from .._fit.stream.origins import Origins
 from .._fit.stream.state import Stream, start
 from .._labels import fuller
-from .._moments.merging import joined
+from .._moments.merging import merged_streams
 from .._moments.moments import Moments
 from .._moments.sketch import Sketch
 from .._options import Options
@@ -124,10 +124,10 @@ def reduced(
             if part := _broadcast(
                 stream.shared, reports[rank].shared, rank, d, wire, group
             ):
-                total = joined(total, part, filled[0].bits)
+                total = merged_streams(total, part, filled[0].bits)
         for rank, report in enumerate(reports):
             if part := _broadcast(stream.local, report.local, rank, d, wire, group):
-                total = joined(total, part, filled[0].bits)
+                total = merged_streams(total, part, filled[0].bits)
     assert total is not None
     shared = total.to(stream.output)
     after = replace(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from .._backends import Array, as_array, is_complex, library_of, spec_of
+from .._backends import Array, ArraySpec, as_array, is_complex, library_of, spec_of
 from .._core import pairs
 from .._core.perturbation import zero_with_derivatives
 from .._model.axes import Fitted
@@ -22,7 +22,7 @@ Stored = tuple[Whiten, float, float, bool, StoredAxis]
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     whitening: Whitening
-    spans_rows: bool  # usually: `results_of` explains the exceptions
+    spans_rows: bool  # usually: `_stored_floor` explains the exceptions
     axis: Axis
     shape: Shape | None = None  # of the features, if they have several axes
 
@@ -85,13 +85,8 @@ def results_of(fitted: Fitted, whitening: Whitening, usually_spans: bool) -> Res
         largest = largest_variance(spec, fitted.variances, whitening.eps)
         change = zero_with_derivatives(spec, fitted.variances) / largest
         basis, coupling = 1 * fitted.components, change[..., None] * spec.eye(fitted.k)
-    # With weights, `spans_rows` depends on values, and cannot be a static setting. Saved
-    # checkpoints fix the list of arrays, so it cannot be another array either. They hold
-    # an exception to the setting as the sign of the floors, which `axes_of` takes off.
     if _whitens_outside(whitening) and (usually_spans or spans_rows is not None):
-        spans_rows = spec.zeros(1) if spans_rows is None else spans_rows
-        is_usual = spans_rows == float(usually_spans)
-        floor = spec.xp.where(is_usual, floor, -floor - spec.tiny)
+        floor = _stored_floor(spec, floor, spans_rows, usually_spans)
     private = (basis, coupling, fitted.mean_lo, floor, fitted.scale)
     return Results(
         *public_results(fitted)[:5],
@@ -113,11 +108,7 @@ def axes_of(results: Results, settings: Settings, compiled: bool = False) -> Fit
         _whitens_outside(settings.whitening)
         and components.shape[-2] < components.shape[-1]
     ):
-        is_exception = floor[..., :1] < 0
-        spans_rows = spec.asarray(
-            ~is_exception if settings.spans_rows else is_exception
-        )
-        floor = spec.xp.abs(floor)
+        floor, spans_rows = _opened_floor(spec, floor, settings.spans_rows)
     basis, coupling = results.basis, results.coupling
     if basis is not None and not (_has_derivative(basis) or _has_derivative(coupling)):
         basis = coupling = None
@@ -142,6 +133,24 @@ def with_liveness(axes: Fitted) -> Fitted:
     arrays = axes.arrays().values()
     is_live = axes.spec.is_traced(axes.components) or any(map(_has_derivative, arrays))
     return replace(axes, is_live=True) if is_live else axes
+
+
+def _stored_floor(
+    spec: ArraySpec, floor: Array, spans_rows: Array | None, usual: bool
+) -> Array:
+    """Negate the floors of each fit whose `spans_rows` is not the `usual` value.
+
+    With weights, that depends on values, and cannot be a static setting. Nor can it be
+    another array, as an Equinox checkpoint opens only in a pytree with the same arrays.
+    """
+    spans_rows = spec.zeros(1) if spans_rows is None else spans_rows
+    return spec.xp.where(spans_rows == float(usual), floor, -floor - spec.tiny)
+
+
+def _opened_floor(spec: ArraySpec, stored: Array, usual: bool) -> tuple[Array, Array]:
+    """Return the noise floors and `spans_rows`."""
+    is_exception = stored[..., :1] < 0
+    return spec.xp.abs(stored), spec.asarray(~is_exception if usual else is_exception)
 
 
 def _whitens_outside(whitening: Whitening) -> bool:

@@ -11,7 +11,7 @@ from .._core.components import with_null_directions
 from .._core.eigen import orthonormal
 from .._docs import documented
 from .._options import count
-from .function import Request, SVDResult, fitted
+from .function import Request, SVDResult, results_for
 
 # Left vectors are nearly orthonormal from the start, which Cholesky needs, if their
 # singular values exceed the rounding error of the largest by this factor.
@@ -64,7 +64,7 @@ def svd(X: Any, k: int) -> SVDResult[Any]:
         )
     # It holds the scores, the same at unit length, and the left vectors.
     request = Request(n_components=k, center=False, ddof=0, halves=False, copies=3)
-    results = fitted(X, None, request)
+    results = results_for(X, None, request)
     left, values = _left_and_values((), results.scores, results.variances)
     return SVDResult(U=left, S=values, Vh=results.components)
 

@@ -12,10 +12,10 @@ from .arrays import (
     is_packed,
     precision_named,
     precision_of,
-    read,
     reshaped,
     spec_like,
     spec_of,
+    to_host,
     to_numpy,
     type_name,
 )

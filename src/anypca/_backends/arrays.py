@@ -203,7 +203,7 @@ def _masks_as_nan(x: Any) -> Any:
     return x
 
 
-def read(*statuses: Any) -> Sequence[Any]:
+def to_host(*statuses: Any) -> Sequence[Any]:
     """Copy records of small `(..., m)` arrays to the host, all in one transfer."""
     spec = spec_of(next(iter(vars(statuses[0]).values())))
     if spec is HOST:

@@ -276,8 +276,9 @@ def _deferred() -> Any:
         @staticmethod
         def forward(context: Any, given: Any, *inputs: Array) -> tuple[Array, ...]:
             context.rule, values, constants = given()
+            saved = (x.clone() if x.is_inference() else x for x in inputs)
             # Users may write to the results, which share their memory with the constants.
-            context.save_for_backward(*inputs, *(x.clone() for x in constants))
+            context.save_for_backward(*saved, *(x.clone() for x in constants))
             context.set_materialize_grads(False)
             return tuple(x.detach() for x in values)
 
@@ -285,7 +286,7 @@ def _deferred() -> Any:
         def backward(context: Any, *grads: Array) -> tuple[Array, ...]:
             needed, saved = context.needs_input_grad[1:], context.saved_tensors
             is_nested, count = torch.is_grad_enabled(), len(needed)
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 # A view keeps one input's gradient apart from another that it depends on.
                 inputs = [x.view_as(x) for x in saved[:count]]
                 results = context.rule(1 + is_nested, list(saved[count:]), inputs)

@@ -146,12 +146,11 @@ def _eigengaps(spec: ArraySpec, values: Array, k: int) -> Array:
     return xp.minimum(steps[..., :k], steps[..., 1 : k + 1]) + spec.tiny
 
 
-def count_above_mean(values: NDArray, total: Array, d: int) -> int:
-    return int((values > _ABOVE_MEAN * total / d).sum())
-
-
 def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
-    """Return how many values a fraction or "kaiser" needs, up to one more than given."""
+    """Return how many of d variances a fraction or "kaiser" keeps, given the first few.
+
+    A fraction that these do not reach gets one more than there are.
+    """
     if isinstance(asked, float):
         return 1 + int((values.cumsum() <= asked * total).sum())
-    return 1 + count_above_mean(values, total, d)
+    return max(1, int((values > _ABOVE_MEAN * total / d).sum()))

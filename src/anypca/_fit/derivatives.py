@@ -28,7 +28,11 @@ _CONSTANT = (
     "components", "variances", "noise_floor", "mean", "mean_lo", "scale", "spans_rows",
 )  # fmt: skip
 # Float32 rows give a gradient to about 1e-5, if the kept variances span less than this.
-_FLOAT32_RANGE = 1e4
+_SHALLOW = 1e4
+# Its terms then stay in range too, if the first variance and the scales are this near to 1.
+_MODERATE = 1e10
+# Two variances are far apart if they differ by this fraction of their sum.
+_FAR = 0.1
 AxesT = TypeVar("AxesT", bound=Axes)
 
 
@@ -57,7 +61,7 @@ def with_derivatives(
         fixed = Axes(**dict(zip(constant, constants, strict=True)))
         x, w = (*inputs, None)[:2]
         with fixed.spec.exact():
-            spec = _spec_of_rows(fixed, order)
+            spec = _spec_of_rows(fixed, options, w is not None, order)
             live = _differentiable(spec, fixed, x, w, options, whitening, order)
             arrays = live.arrays()
             if "scores" in changing:
@@ -101,16 +105,20 @@ class _Rows:
     scale: Array | None
 
 
-def _spec_of_rows(fixed: Axes, order: int) -> ArraySpec:
+def _spec_of_rows(
+    fixed: Axes, options: Options, is_weighted: bool, order: int
+) -> ArraySpec:
     """Return the type for arrays as large as the input: the results', if that will do."""
-    own, widest = fixed.spec, fixed.spec.accumulation
-    if (
-        order > 1 or own is widest
-    ):  # a tracer, which cannot be read, has the second order
+    own, widest, xp = fixed.spec, fixed.spec.accumulation, fixed.spec.xp
+    # A tracer, which cannot be read, has the second order. Weights may have any size.
+    if order > 1 or own is widest or is_weighted:
         return widest
-    first, last = fixed.variances[..., 0], fixed.variances[..., -1]
-    is_shallow = own.xp.all(last * _FLOAT32_RANGE > first)
-    return own.for_products() if is_shallow else widest
+    first, last = fixed.variances[..., :1], fixed.variances[..., -1:]
+    # The derivative of a scale multiplies rounding error by a variance, and not its root.
+    span = _SHALLOW**0.5 if options.standardize else _SHALLOW
+    sizes = first if fixed.scale is None else xp.concat([first, fixed.scale], axis=-1)
+    is_safe = (last * span > first) & (sizes < _MODERATE) & (sizes > 1 / _MODERATE)
+    return own.for_products() if xp.all(is_safe) else widest
 
 
 def _differentiable(
@@ -138,6 +146,12 @@ def _differentiable(
     basis = coupling = None
     if whitening.kind == "zca":
         basis, coupling = _span(spec, rows, found, change, whitening, fixed.spans_rows)
+    if (in_use := columns_in_use(spec, options, fixed.d)) is not None:
+        # `DROPPED` would magnify the least rounding error in a column of no weight.
+        components, basis = (
+            components * in_use,
+            None if basis is None else basis * in_use,
+        )
     flat = spec.xp.reshape(rows.z, (*fixed.stack, 1, -1))
     trace = safe_divisor(spec, spec.asarray(flat @ flat.mT)[..., 0])
     return Fitted(
@@ -210,6 +224,8 @@ def _decomposed(spec: ArraySpec, fixed: Axes, z: Array, unit: Array) -> Decompos
     xp, own = spec.xp, fixed.spec
     v, values = spec.asarray(fixed.components), spec.asarray(fixed.variances) / unit
     v = 1.5 * v - 0.5 * (v @ v.mT) @ v  # a Newton step restores the digits of float64
+    if own.bits < spec_of(z).bits:
+        v = _unmixed(spec, z, v, values)
     floor = spec.asarray(fixed.noise_floor) / unit
     # The floor also holds the input's own rounding, which does not blur a tie.
     errors = xp.minimum(floor, PROMISES[own.bits].tolerance / 2 * values)
@@ -228,6 +244,13 @@ def _decomposed(spec: ArraySpec, fixed: Axes, z: Array, unit: Array) -> Decompos
         errors = xp.concat([errors, rest_errors], axis=-1)
     eigen = Eigen(values=values, vectors=v)
     return Decomposed(eigen=eigen, errors=errors, noise_floor=floor, unit=unit)
+
+
+def _unmixed(spec: ArraySpec, z: Array, v: Array, values: Array) -> Array:
+    """Take out of each component what rounding it to float32 has mixed in of far others."""
+    scores, own, others = z @ v.mT, values[..., None], values[..., None, :]
+    is_far = spec.xp.abs(own - others) > _FAR * (own + others)
+    return v + spec.xp.where(is_far, scores.mT @ scores / (own - others), 0.0) @ v
 
 
 def _with_fixed_phases(spec: ArraySpec, components: Array) -> Array:

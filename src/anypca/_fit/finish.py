@@ -58,6 +58,10 @@ class Found:
     slant: float = 0.0
     peak: Array = 1.0  # see `noise_peak`
 
+    @property
+    def is_readable(self) -> bool:
+        return self.small is HOST
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
@@ -84,7 +88,7 @@ def finish(
     signs and null directions are left as they were found.
     """
     spec, small, values, errors = found.spec, found.small, found.values, found.errors
-    is_single = small is HOST and values.ndim == 1
+    is_single = found.is_readable and values.ndim == 1
     has_all = is_single and min(len(errors), found.rank.item()) >= wanted
     if not (has_all and values[wanted - 1] > errors[-1]):
         values = components.without_null_variances(small, values, errors, found.rank)
@@ -98,7 +102,7 @@ def finish(
     variances, vectors = values[..., :k], found.vectors
     vectors = vectors[..., : min(k, errors.shape[-1]), :]
     in_use = columns_in_use(spec, options, vectors.shape[-1])
-    has_null = small is not HOST or lowest(variances[..., -1]) == 0
+    has_null = not found.is_readable or lowest(variances[..., -1]) == 0
     if directions and (found.slant or has_null):
         # The vectors had spurious entries in large columns, which inflated their noise.
         vectors, along = _orthonormal(found, vectors, variances, in_use), None
@@ -138,7 +142,7 @@ def spans_rows(
     )
 
 
-def finalize(
+def model_from(
     problem: Problem, solution: Solution, names: Names | None, spec: ArraySpec
 ) -> Fit:
     """Finish an eager fit, and add its statistics."""
@@ -234,7 +238,7 @@ def _signed(
 def _margins(found: Found, values: Array, floor: Array, bits: int) -> SignMargins:
     """Return the margins of ties, where the vectors are."""
     margins = components.sign_margins(found.small, values, floor, bits)
-    if found.small is not HOST:
+    if not found.is_readable:
         return margins
     if margins.if_odd is None or not (margins.if_odd > margins.usual).any():
         return SignMargins(usual=found.spec.asarray(margins.usual))
@@ -261,7 +265,7 @@ def _orthonormal(
     """Give null components their directions, and make all orthonormal."""
     spec, is_null, k = found.spec, variances == 0, variances.shape[-1]
     n_null, nearly = k, False
-    if found.small is HOST:
+    if found.is_readable:
         n_null = int(highest(HOST.row_sum(is_null)))
         nearly = not found.slant or _well_resolved(found, variances)
         if vectors.ndim == 2:

@@ -11,11 +11,13 @@ from .._options import Options, Whitening
 from .derivatives import Decomposed, about_origin, following, zca_span
 from .finish import Found, finish
 
+# Ties in the sign rule get float32's margin, so that `double()` flips no sign.
+_SIGN_BITS = 32
 _ABOUT_ORIGIN = Options(n_components=None, center=False, standardize=False, ddof=0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rounding:
+class BatchErrors:
     """The eps of the products that made a covariance, and of the rows to whiten."""
 
     products: Array  # a number, or an array of no axes
@@ -24,8 +26,8 @@ class Rounding:
     halves: Array | None
 
 
-def axes_of(
-    spec: ArraySpec, matrix: Array, k: int, whitening: Whitening, rounding: Rounding
+def whitening_axes(
+    spec: ArraySpec, matrix: Array, k: int, whitening: Whitening, rounding: BatchErrors
 ) -> Axes:
     """Return the axes that whiten a covariance; NaN if it is not finite."""
     xp, fixed = spec.xp, spec.detach(matrix)
@@ -53,7 +55,9 @@ def axes_of(
         rank=float64.ones(1) * d,
     )
     # ZCA depends on neither signs nor null directions.
-    done = finish(pairs, _ABOUT_ORIGIN, d, 32, directions=whitening.kind != "zca")
+    done = finish(
+        pairs, _ABOUT_ORIGIN, d, _SIGN_BITS, directions=whitening.kind != "zca"
+    )
     values, vectors, floor, errors, unit = map(
         spec.asarray, (done.variances, done.components, done.noise_floor, errors, unit)
     )
@@ -75,7 +79,7 @@ def axes_of(
 
 
 def _with_errors(
-    float64: ArraySpec, matrix: Array, rounding: Rounding
+    float64: ArraySpec, matrix: Array, rounding: BatchErrors
 ) -> tuple[Eigen, Array]:
     """Return the eigenpairs, and the variance along each that may be rounding error."""
     eps = rounding.products

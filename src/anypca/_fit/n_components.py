@@ -5,7 +5,7 @@ from functools import partial
 
 from .._backends import HOST, Array, NDArray
 from .._backends.random import wishart_roots
-from .._core.components import count_above_mean
+from .._core.components import count_by_rule
 from .._solvers import Problem
 
 xp = HOST.xp  # the rules see only a spectrum, which is small
@@ -50,7 +50,7 @@ def kept_count(
         least = gavish_donoho(values, freedom, max(1, len(variances)))
         count = xp.sum(values > xp.maximum(noise, least))
     elif asked == "kaiser":
-        count = count_above_mean(values, problem.columns.total, d)
+        count = count_by_rule(values, asked, problem.columns.total, d)
     elif asked in ("rank", "mle"):
         count = xp.sum(values > noise)
         if asked == "mle" and count == d:

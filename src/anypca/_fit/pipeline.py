@@ -4,21 +4,22 @@ import math
 from contextlib import nullcontext
 from dataclasses import replace
 
-from .._backends import HOST, ArraySpec, highest, lowest, read, threads
+from .._backends import HOST, ArraySpec, highest, lowest, threads, to_host
 from .._data import DataMatrix
 from .._data.chunked import Chunked
 from .._errors import ExplainedFailures, out_of_range
-from .._moments.ladder import Measured, run_pass, safer_pass
+from .._moments.passes import Measured, run_pass, safer_pass
 from .._moments.scaling import (
     column_scaling,
     input_rounding,
+    per_feature,
     rank_bound,
     scales_fit,
     scaling_status,
 )
 from .._options import Names, Options
 from .._solvers import Problem
-from .finish import Fit, finalize
+from .finish import Fit, model_from
 from .plan import Data, Plan, direct_solver, known_count, make_plan, more_precise
 from .solve import is_accurate, refine, resolve_tail, solve
 from .survey import survey
@@ -75,7 +76,7 @@ def fit(
 
             # 5. Choose how many components to keep, and fix their signs.
             names = data.names if isinstance(data, DataMatrix) else names
-            return finalize(problem, solution, names, store_in or output)
+            return model_from(problem, solution, names, store_in or output)
 
 
 def measure(data: Data, plan: Plan) -> Measured:
@@ -93,12 +94,19 @@ def make_problem(measured: Measured, plan: Plan) -> Problem:
         plan.output.eps,
     )
     scaling = measured.scaling or column_scaling(moments, options, eps)
-    rounding = input_rounding(scaling, moments.precision, eps)
+    rounding = input_rounding(scaling, moments, eps)
+    if (
+        moments.sketch and not moments.sketch.size
+    ):  # its rows may have been a covariance
+        lost = moments.sketch.lost * scaling.inv_scale * scaling.inv_scale
+        rounding = rounding + per_feature(scaling, lost) / (
+            moments.weight - options.ddof
+        )
     columns, pass_status = scaling_status(scaling, rounding), measured.status
     if pass_status is None:
-        (columns,) = read(columns)
+        (columns,) = to_host(columns)
     else:
-        columns, pass_status = read(columns, pass_status)
+        columns, pass_status = to_host(columns, pass_status)
     # The number of rows is known only after the first pass.
     if shape.chunked and measured.rows is not None:
         k = known_count(options, moments.counts, shape.d)

@@ -16,15 +16,8 @@ from .._data.chunked import Chunked
 from .._data.matrix import scatter_bytes
 from .._data.weights import RowCounts
 from .._errors import WEIGHT_ROUNDING, check_enough
-from .._moments.ladder import (
-    Ladder,
-    Measured,
-    Pass,
-    can_split,
-    is_small,
-    ladder,
-    precise,
-)
+from .._moments.ladder import Ladder, can_split, is_small, ladder, precise
+from .._moments.passes import Measured, Pass
 from .._options import Options
 from .._solvers import Shape
 from .._solvers.costs import PASSES

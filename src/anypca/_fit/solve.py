@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, NDArray, read
+from .._backends import HOST, Array, NDArray, to_host
 from .._core import accuracy
 from .._core.accuracy import (
     BIASED,
@@ -175,7 +175,7 @@ def _eigh_dominates(values: NDArray, errors: NDArray) -> bool:
 def _with_status(problem: Problem, solver: str, spectrum: Spectrum) -> Solution:
     k = min(problem.shape.k or problem.shape.d, spectrum.vectors.shape[-2])
     vectors, rest = spectrum.vectors[..., :k, :], spectrum.residual_sq_norm
-    (status,) = read(
+    (status,) = to_host(
         SpectrumStatus(
             values=spectrum.values,
             errors=spectrum.errors,

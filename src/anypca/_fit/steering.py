@@ -6,7 +6,7 @@ A sample only guides the plan. If it misleads, the check after the solver detect
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, ArraySpec, NDArray, read
+from .._backends import HOST, Array, ArraySpec, NDArray, to_host
 from .._core.accuracy import BIASED, FLOAT32_RANGE, PRODUCT_ERROR, is_safely_accurate
 from .._core.centring import Centring
 from .._core.components import count_by_rule
@@ -15,7 +15,8 @@ from .._data import DataMatrix
 from .._data.sampling import lift_of_tiny_columns
 from .._moments.deflation import Deflation
 from .._moments.kernels import Deflated
-from .._moments.ladder import Pass, precise
+from .._moments.ladder import precise
+from .._moments.passes import Pass
 from .._options import Options
 from .._solvers import Shape
 from .._solvers.forecast import forecast, rough_eigenpairs
@@ -89,7 +90,7 @@ class Sample:
         Return None if the sample is unusable. This makes one transfer to the host.
         """
         spec, flat = self.spec, self.spec.xp.reshape(self.z, (-1,))
-        (status,) = read(
+        (status,) = to_host(
             _Status(
                 leading=leading.values,
                 total=(flat @ flat)[None],
@@ -198,7 +199,7 @@ def planned_pass(data: DataMatrix, plain: Pass, options: Options, shape: Shape) 
         return _deflated(plain, look.sample.deflation(spec.zeros(0, data.d)))
 
     if is_glance:
-        look = _look(rows, False) or look
+        look = _look(rows, is_glance=False) or look
         last = _last_variance(look.outlook, options, shape)
     if not _resolves(_measured_error(n, look.outlook, _DEFLATED), last):
         return higher

@@ -8,9 +8,9 @@ from .._core import pairs
 from .._data import DataMatrix
 from .._data.chunked import Chunked
 from .._errors import check_enough
-from .._moments.ladder import Measured, moments_of
 from .._moments.merging import merged
 from .._moments.moments import Moments
+from .._moments.passes import Measured, moments_of
 from .._solvers.operator import covariance_times
 from .plan import Plan
 

@@ -32,7 +32,7 @@ def write(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     text = json.dumps(header | {"sha256": _digest(header, arrays)})
     if len(json.dumps(text)) > _LONGEST_TEXT:  # safetensors quotes it once more
         arrays[_SPILLED] = np.frombuffer(text.encode(), "u1")
-        text = json.dumps({"format": 6})
+        text = json.dumps({"format": FORMAT})
     content = save(arrays, {"anypca": text})
     if not isinstance(path, str | os.PathLike):
         _write_all(path, content)
@@ -71,11 +71,7 @@ def read(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
             if "anypca" not in layout.get("__metadata__", ()):
                 raise ValueError("it is a safetensors file, but not one of anypca's")
             header = json.loads(layout.pop("__metadata__")["anypca"])
-            if header["format"] > FORMAT:
-                raise ValueError(
-                    f"it has format {header['format']}, newer than the {FORMAT} that "
-                    "this release reads. Upgrade anypca"
-                )
+            check_format(header)
             # Older releases of safetensors wrote longer metadata than any of them reads.
             text = json.dumps(layout).encode()
             arrays = load(len(text).to_bytes(8, "little") + text + file.read())
@@ -94,6 +90,14 @@ def read(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
     except ValueError as error:
         raise ValueError(f"Cannot load {name}: {error}.") from None
     return header, arrays
+
+
+def check_format(header: dict[str, Any]) -> None:
+    if header["format"] > FORMAT:
+        raise ValueError(
+            f"it has format {header['format']}, newer than the {FORMAT} that this "
+            "release reads. Upgrade anypca"
+        )
 
 
 def _write_all(file: IO[bytes], content: bytes) -> None:

@@ -1,6 +1,8 @@
-"""Bring what earlier releases stored into today's form. No other module knows those forms.
+"""Bring what earlier releases stored into today's form.
 
 Each function leaves what is already in today's form as it is. tests/saved has examples.
+What cannot be converted is allowed for where it is used: labels that were saved as text, a
+`PCALayer` that lacks its components, and a model that was pickled inside `record`.
 """
 
 import math
@@ -45,8 +47,8 @@ def pickled(
     return state
 
 
-def record(header: Header, arrays: Arrays, given: dict[str, Any]) -> Record:
-    """Return the record of a fit whose estimator has the `given` attributes."""
+def record(header: Header, arrays: Arrays) -> Record:
+    """Return the record of a fit."""
     header = {"complex": False, "sketch_size": 0} | header
     names = header["stream" if "stream" in header else "model"]["names"]
     if "labels" not in header:
@@ -57,17 +59,15 @@ def record(header: Header, arrays: Arrays, given: dict[str, Any]) -> Record:
         header["solved_for"] = _OPTIONS | header["solved_for"]
     if "stream" not in header:
         return header, arrays
-    stream = header["stream"] = {"final": False} | header["stream"]
-    # Its batches were most likely judged for the options that it was saved with.
-    then = {name: given[name] for name in ("n_components", "standardize")}
-    then = header.get("solved_for", _OPTIONS) | then | {"center": True, "ddof": 0.0}
-    stream.setdefault("judged_for", [then])
+    header["stream"] = {"final": False, "judged_for": []} | header["stream"]
     for part in {"local", "shared"} & header.keys():
         header[part] = {"effective": header[part]["live"], "precision": {}} | header[
             part
         ]
         if f"{part}.origins" not in arrays:
-            found = origins.of_hashes(_hashes(part, header, arrays))
+            found = origins.from_bytes(
+                b"".join(h[:8] for h in _hashes(part, header, arrays))
+            )
             arrays = arrays | {f"{part}.origins": found.view("u1")}
     return header, arrays
 
@@ -131,6 +131,6 @@ def complete_whitening(buffers: dict[str, Any], prefix: str = "") -> None:
         buffers.setdefault(prefix + "running_rounding", mean.new_zeros(mean.shape))
 
 
-def name_modules(results: ModuleType, summary: ModuleType) -> None:
-    """Keep the names of the modules that pickled results refer to."""
-    sys.modules.update({"anypca._functional": results, "anypca._summary": summary})
+def name_modules(package: ModuleType) -> None:
+    """Keep the names of the modules that pickled results once referred to."""
+    sys.modules.update({"anypca._functional": package, "anypca._summary": package})

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._backends import HOST, ArraySpec, library_of, spec_of, to_numpy, type_name
-from .files import FORMAT
+from .files import check_format
 from .records import Arrays, Header, Record
 
 _HEADER = "anypca"
@@ -37,11 +37,7 @@ def unpacked(state: Any) -> Record:
             f"it has no {_HEADER!r} entry, so state_dict() did not make it"
         )
     header = json.loads(state[_HEADER])
-    if header["format"] > FORMAT:
-        raise ValueError(
-            f"it has format {header['format']}, newer than the {FORMAT} that this "
-            "release reads. Upgrade anypca"
-        )
+    check_format(header)
     layout, arrays = header.pop("layout"), {}
     in_numpy = header.pop("in_numpy", False)
     for name, (kind, shape) in layout.items():

@@ -109,7 +109,7 @@ def as_index(labels: Any) -> Any:
 
 
 def _of_vector(labels: Any) -> Plain:
-    """Return a vector's plain form: a list, as older formats need, if the dtype allows."""
+    """Return a vector's plain form: a list, if that keeps its dtype."""
     if labels.dtype in (np.int64, np.float64) or labels.dtype.kind == "U":
         return plain_labels(labels.tolist())
     if labels.dtype == object:

@@ -164,7 +164,6 @@ def of_attributes(fitted: Any) -> Axes:
     """Return the axes of an estimator that has scikit-learn's attributes."""
     spec = spec_of(fitted.components_)
     components = spec.asarray(fitted.components_)
-    # A user may have set only the attributes that plain scores need.
     k = components.shape[0]
     # A user may have set only the attributes that plain scores need.
     given = getattr(fitted, "explained_variance_", None)

@@ -20,7 +20,7 @@ class Summary:
     Print it to get plain text. A notebook shows it as HTML.
     """
 
-    __module__ = "anypca._summary"  # the name that pickles record
+    __module__ = "anypca"  # the name that pickles record
     _title: str
     _tables: tuple[Table, ...]
 

@@ -25,9 +25,10 @@ from .._core.components import count_by_rule
 from .._core.eigen import eigenpairs, orthonormal, safe_divisor
 from .._data import DataMatrix
 from .._options import Options
-from .ladder import Ladder, moments_by, refined
+from .ladder import Ladder
 from .merging import merged, with_covariance
 from .moments import Moments, unscaled
+from .passes import in_eigenbasis, moments_by
 from .scaling import Scaling, column_scaling, scaled_covariance
 
 # The bounds on k eigenvalues come from a subspace of k + `_SPARE_DIMENSIONS` dimensions, if
@@ -70,6 +71,17 @@ def _rounding_errors(moments: Moments, scaling: Scaling) -> NDArray:
         roundings = PRODUCT_ERROR * factors
     errors: NDArray = HOST.asarray(scaling.variances * roundings)
     return errors * moments.eps * moments.weight
+
+
+def _own_units(scaling: Scaling) -> NDArray | float:
+    """Return what undoes standardising, for an allowance that is kept.
+
+    A column that grows lowers the standardised eigenvalues, so it must cause a new check.
+    """
+    if scaling.standard_deviations is None:
+        return 1.0
+    units: NDArray = HOST.asarray(scaling.standard_deviations**2 * scaling.varies)
+    return units
 
 
 def _for_plain_products(
@@ -148,10 +160,7 @@ def _wanted(
     matrix = scaled_covariance(moments, scaling) / total
     values = HOST.asarray(_lower_bounds(moments.spec, matrix, k))
     if not options.needs_all and options.count is None:
-        k = min(
-            k,
-            max(1, count_by_rule(values, asked, 1.0, moments.d) - (asked == "kaiser")),
-        )
+        k = min(k, count_by_rule(values, asked, 1.0, moments.d))
     k = min(options.whole(k), len(values))
     rest = 1 - values[:k].sum() if k < varying else math.inf
     return _Wanted(
@@ -222,8 +231,9 @@ def with_batch(
         both = including(rough, known.null)
         scaling = column_scaling(both, options, output.eps)
         errors = _rounding_errors(both, scaling)
+        units = _own_units(scaling)
         # The stream refuses variances that have overflowed.
-        if (errors <= known.errors).all() or not HOST.xp.isfinite(errors.sum()):
+        if (errors * units <= known.errors).all() or not HOST.xp.isfinite(errors.sum()):
             return both, margin
         if kernel.eps < HOST.single.eps:
             allowed = _for_precise_products(both, scaling, options, bits)
@@ -231,11 +241,12 @@ def with_batch(
             allowed = _for_plain_products(both, scaling, options)
         if (errors <= allowed.errors / 2).all():
             both = including(rough, allowed.null) if allowed.null else both
+            allowed = replace(allowed, errors=allowed.errors * units)
             return both, margin.with_allowance(kernel.name, allowed)
         failed = replace(known, retry_at=_RETRY_GROWTH * both.weight)
         margin = margin.with_allowance(kernel.name, failed)
     has_float64 = rows.spec.accumulation.bits == 64
-    return None if has_float64 else including(refined(rows, rough)), margin
+    return None if has_float64 else including(in_eigenbasis(rows, rough)), margin
 
 
 def _exact_along(null: NullDirections, data: DataMatrix, batch: Moments) -> Moments:

@@ -35,6 +35,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
+        """A stream keeps an allowance for each name."""
         return f"float{self.products.bits}"
 
     @property
@@ -54,7 +55,9 @@ class Kernel:
         """Return the sums for the covariance, or else for its diagonal alone."""
         spec, rows = self.products, rows.replace(centring=by)
         if not covariance:
-            return self._result(rows, *rows.squares(spec))
+            # The diagonal of a sparse matrix costs as little in float64.
+            kernel = Kernel(products=spec.accumulation) if rows.is_sparse else self
+            return kernel._result(rows, *rows.squares(kernel.products))
         spans = rows.spans(least=RUN, lanes=True)
 
         def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
@@ -79,6 +82,7 @@ class Kernel:
             weights=rows.weights.mass,
             centring=rows.centring,
             eps=self.eps,
+            limits=self.limits,
         )
 
 
@@ -110,6 +114,7 @@ class Whole(Kernel):
             weights=rows.weights.mass,
             centring=by,
             eps=spec.eps,
+            limits=spec,
         )
 
 

@@ -10,7 +10,7 @@ from .._core.eigen import graded_root, safe_divisor
 from .._errors import out_of_range
 from .._options import Options
 from . import sketch
-from .moments import Moments, merge, rescaled
+from .moments import Moments, rescaled
 from .scaling import column_scaling
 
 _STANDARDISED = Options(n_components=None, center=True, standardize=True, ddof=0)
@@ -27,7 +27,7 @@ def merged(a: Moments | None, b: Moments) -> Moments:
         a, b = with_covariance(a), with_covariance(b)
     if a.inv_scale is not None or b.inv_scale is not None:
         a, b = _in_common_units(a, b)
-    both, xp = merge(a, b), a.spec.xp
+    both, xp = _pooled(a, b), a.spec.xp
     # Weight each side's rounding error by that side's part of the column's variance.
     errors = sum(
         part.weight / both.weight * part.eps * part.variances for part in (a, b)
@@ -68,7 +68,7 @@ def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moment
     return replace(moments, sketch=replace(shrunk, lossy=lossy))
 
 
-def joined(a: Moments | None, b: Moments, bits: int) -> Moments:
+def merged_streams(a: Moments | None, b: Moments, bits: int) -> Moments:
     """Merge the moments of two streams whose results have `bits` bits."""
     if a and bits == 64 and not (a.sketch and b.sketch) and _outgrows_covariance(a, b):
         a, b = with_rows(a), with_rows(b)
@@ -105,12 +105,10 @@ def with_rows(moments: Moments) -> Moments:
         return moments
     float64, weight = moments.spec, moments.weight
     variances = float64.copy(moments.variances)
+    error = one_pass_error(moments.d) * moments.eps
     rows = sketch.Sketch(
-        blocks=(graded_root(float64, moments.covariance * weight),),
-        lost=one_pass_error(moments.d)
-        * moments.eps
-        * weight
-        * float64.xp.abs(variances),
+        blocks=(graded_root(float64, moments.covariance * weight, error),),
+        lost=error * weight * float64.xp.abs(variances),
         size=0,
         standardize=True,
     )
@@ -162,3 +160,27 @@ def _in_common_units(a: Moments, b: Moments) -> tuple[Moments, Moments]:
         sizes = xp.maximum(sizes, deviations)
     inv_scale = inverse_power_of_two(spec, sizes)
     return rescaled(a, inv_scale), rescaled(b, inv_scale)
+
+
+def _pooled(a: Moments, b: Moments) -> Moments:
+    """Return the moments of two sets of rows together. They must share an `inv_scale`."""
+    if a.weight < b.weight:  # the heavier side's origin is nearer the joint mean
+        a, b = b, a
+    counts = a.counts + b.counts
+    p, q = a.weight / counts.weight, b.weight / counts.weight
+    step = b.mean_minus(a)
+    between = math.sqrt(p * q) * (step if a.inv_scale is None else step * a.inv_scale)
+    matrix = between**2 if a.is_diagonal else between[..., None] * between[..., None, :]
+    matrix += p * a.covariance
+    matrix += q * b.covariance
+    offset = a.offset + q * step
+    origin = a.origin + offset
+    return Moments(
+        counts=counts,
+        origin=origin,
+        offset=(a.origin - origin) + offset,
+        covariance=matrix,
+        eps=max(a.eps, b.eps),
+        precision=a.precision.mixed(b.precision, q),
+        inv_scale=a.inv_scale,
+    )

@@ -70,6 +70,7 @@ class Sums:
     weights: float
     centring: Centring  # what made z from the rows
     eps: float  # the epsilon of a float type whose products are about as accurate
+    limits: ArraySpec | None = None  # the type whose range the squares had to stay in
     rounding: Rounding | None = None  # if the error was measured
 
 
@@ -123,30 +124,6 @@ def moments_status(moments: Moments) -> MomentsStatus:
         smallest=spec.row_min(nonzero),
         largest=spec.row_max(squares),
         mean_share=spec.row_max(of_mean / nonzero),
-    )
-
-
-def merge(a: Moments, b: Moments) -> Moments:
-    """Return the moments of two sets of rows together. They must share an `inv_scale`."""
-    if a.weight < b.weight:  # the heavier side's origin is nearer the joint mean
-        a, b = b, a
-    counts = a.counts + b.counts
-    p, q = a.weight / counts.weight, b.weight / counts.weight
-    step = b.mean_minus(a)
-    between = math.sqrt(p * q) * (step if a.inv_scale is None else step * a.inv_scale)
-    matrix = between**2 if a.is_diagonal else between[..., None] * between[..., None, :]
-    matrix += p * a.covariance
-    matrix += q * b.covariance
-    offset = a.offset + q * step
-    origin = a.origin + offset
-    return Moments(
-        counts=counts,
-        origin=origin,
-        offset=(a.origin - origin) + offset,
-        covariance=matrix,
-        eps=max(a.eps, b.eps),
-        precision=a.precision.mixed(b.precision, q),
-        inv_scale=a.inv_scale,
     )
 
 

@@ -7,9 +7,9 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import (
+    HOST,
     Array,
     ArraySpec,
-    Precision,
     spec_of,
 )
 from .._core import pairs
@@ -21,6 +21,9 @@ from .moments import Moments, rescaled
 # The scale of a column whose feature weight is zero. It is so large that the column adds
 # nothing, but it is finite, so dividing and multiplying by it are safe.
 DROPPED = 2.0**60
+# On rows of few distinct values, the errors of a float64 SVD add up. Each row adds at most
+# this share of a column's variance, which is 20 times what one-hot rows were seen to.
+_SVD_ERROR_EACH = (2 * HOST.eps) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,17 +194,19 @@ def per_feature(scaling: Scaling, variances: Array) -> Array:
     return pairs.pair_sums(spec_of(variances), variances)
 
 
-def input_rounding(scaling: Scaling, precision: Precision, eps: float) -> Array:
+def input_rounding(scaling: Scaling, moments: Moments, eps: float) -> Array:
     """Return the variance that rounding the input could give each column.
 
     The input counts as no more precise than the results, whose type has this `eps`.
     """
+    precision = moments.precision
     of_spread = max(SVD_ERROR * eps, precision.of_spread)
     of_mean = max(eps / 2, precision.of_mean)
     from_steps = (of_mean * scaling.origin * scaling.inv_scale) ** 2
     if precision.least:
         from_steps = from_steps + (precision.least * scaling.inv_scale) ** 2
-    return of_spread**2 * scaling.variances + per_feature(scaling, from_steps)
+    share = of_spread**2 + _SVD_ERROR_EACH * moments.counts.nonzero
+    return share * scaling.variances + per_feature(scaling, from_steps)
 
 
 def noise_peak(moments: Moments) -> float:

@@ -75,6 +75,7 @@ class Problem:
             return self.shape.k
         asked, d = self.options.n_components, self.options.dimension(self.shape.d)
         count = count_by_rule(HOST.asarray(values), asked, self.columns.total, d)
+        count += asked == "kaiser"  # only the next variance shows that it is the last
         return self.options.whole(min(count, int(self.rank.item())))
 
     def count(self, values: Array) -> int:

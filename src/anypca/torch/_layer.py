@@ -116,7 +116,7 @@ class PCALayer(WideModule):
             If the fit is complex, is a stack, has a tuple as `feature_axis`, or has a
             feature that was missing in every sample.
         """
-        axes, settings = _state.axes_of(fitted)
+        axes, settings = _state.opened(fitted)
         spec = axes.spec
         # Buffers made under inference_mode could never take part in training.
         with torch.inference_mode(False):

@@ -69,7 +69,7 @@ def check(state: dict[str, Any], size: tuple[int, int]) -> None:
         )
 
 
-def axes_of(fitted: Any) -> tuple[Axes, Settings]:
+def opened(fitted: Any) -> tuple[Axes, Settings]:
     if any(kind.__name__ == "_BasePCA" for kind in type(fitted).__mro__):
         if getattr(fitted, "components_", None) is None:
             name = type(fitted).__name__

@@ -365,7 +365,7 @@ def _whitened(
         offset = sums / n
         matrix = covariance(scatter.clone(), offset, n)
         halves = _of_halves(half, shift, matrix.detach())
-        rounding = layer.Rounding(products=kernel.eps, rows=own.eps, halves=halves)
+        rounding = layer.BatchErrors(products=kernel.eps, rows=own.eps, halves=halves)
         there = _matrix(spec, matrix, settings, rounding)
         if kernel is kernels[-1] or not _amplifies_rounding(matrix, there, kernel.eps):
             break
@@ -433,20 +433,20 @@ def _running_matrix(
         has_low = widest.asarray((low != 0).any())
         eps = (spec.eps + has_low * (widest.eps - spec.eps)) / _AVERAGED
         matrix = widest.asarray(high) + low
-        rounding = layer.Rounding(products=eps, rows=spec.eps, halves=halves)
+        rounding = layer.BatchErrors(products=eps, rows=spec.eps, halves=halves)
         there = _matrix(spec.for_products(), matrix, settings, rounding)
         return cast(Tensor, spec.asarray(there))
 
 
 def _matrix(
-    spec: ArraySpec, matrix: Tensor, settings: Settings, rounding: layer.Rounding
+    spec: ArraySpec, matrix: Tensor, settings: Settings, rounding: layer.BatchErrors
 ) -> Tensor:
     """Return the map from centred rows to results, given their covariance."""
     k, kind, whiten_eps, power = settings
     remedy = "Whiten groups of features separately."
     memory.require(spec, 0, "BatchWhitening", remedy, eigh=matrix.shape[-1])
     whitening = Whitening(kind=kind, eps=whiten_eps, power=power)
-    axes = layer.axes_of(spec, matrix, k, whitening, rounding)
+    axes = layer.whitening_axes(spec, matrix, k, whitening, rounding)
     steps = affine.absorbed(maps(spec, axes, whitening, "forward"))
     return cast(Tensor, affine.fold(spec, steps).matrix)
 

@@ -12,9 +12,9 @@ from ..._core.eigen import safe_divisor
 from ..._data import DataMatrix
 from ..._data.filled import Filled, with_values
 from ..._data.weights import RowCounts
-from ..._moments.ladder import moments_of, refined
 from ..._moments.merging import merged
 from ..._moments.moments import Moments, Sums, moments_from_sums, unscaled
+from ..._moments.passes import in_eigenbasis, moments_of
 from .expected_rows import filled_blocks, sorted_blocks
 from .gaussian import Frame, Gaussian
 
@@ -113,7 +113,7 @@ def _of_complete_rows(
     rows = data if all_used else Filled(data, partial(with_values, frame.shift))
     moments = moments_of(rows, covariance=covariance)
     if covariance and rows.spec.accumulation.bits == 32:
-        moments = refined(rows, moments)
+        moments = in_eigenbasis(rows, moments)
     return unscaled(moments)
 
 

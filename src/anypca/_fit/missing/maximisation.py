@@ -5,8 +5,8 @@ from functools import partial
 
 from ..._backends import Array, ArraySpec
 from ..._data import DataMatrix
-from ..._moments.ladder import Measured
 from ..._moments.moments import Moments
+from ..._moments.passes import Measured
 from ..._moments.scaling import Scaling, column_scaling, scaled_covariance
 from ..._options import Options
 from .. import pipeline

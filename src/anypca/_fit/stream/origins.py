@@ -27,10 +27,6 @@ def from_bytes(content: bytes) -> Origins:
     return numbers
 
 
-def of_hashes(hashes: list[bytes]) -> Origins:
-    return from_bytes(b"".join(each[: _NUMBER.itemsize] for each in hashes))
-
-
 def union(a: Origins, b: Origins) -> Origins:
     """Return the origins of two sets of rows, or raise if they have any in common."""
     # This sort merges two sorted runs in one sweep.

@@ -7,9 +7,9 @@ from ..._backends import RUN, ArraySpec
 from ..._core.centring import centring_on
 from ..._core.eigen import graded_root
 from ..._data import DataMatrix
-from ..._moments.ladder import moments_of
 from ..._moments.merging import compacted, merged, with_sketch
 from ..._moments.moments import Moments, unscaled
+from ..._moments.passes import moments_of
 from ..._moments.sketch import ROWS_SHARE, SHRINK_ERROR, SLACK, Sketch
 
 # Above this many features, an exact stream keeps its first rows in place of a covariance.

@@ -9,8 +9,8 @@ from ..._core.accuracy import PROMISES, may_break_promise, variance_along
 from ..._core.eigen import padded
 from ..._errors import warn
 from ..._model.model import Discarded, Model
-from ..._moments.ladder import Measured
 from ..._moments.moments import Moments
+from ..._moments.passes import Measured
 from ..._options import Names, Options
 from .. import pipeline
 from ..finish import Fit

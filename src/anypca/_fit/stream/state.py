@@ -1,4 +1,4 @@
-"""Everything a stream remembers, as a value that is replaced and never changed."""
+"""Everything a stream remembers, as a value that each batch replaces."""
 
 import math
 from contextlib import nullcontext
@@ -12,16 +12,16 @@ from ..._errors import check_enough, check_total, out_of_range
 from ..._model.model import Model
 from ..._moments import allowance
 from ..._moments.kernels import Kernel
-from ..._moments.ladder import ladder, moments_by
-from ..._moments.merging import joined, merged, with_rows
+from ..._moments.merging import merged, merged_streams, with_rows
 from ..._moments.moments import Moments, unscaled
+from ..._moments.passes import moments_by
 from ..._moments.sketch import SLACK
 from ..._options import Names, Options
 from ..._solvers.costs import MATRIX_BYTES
 from ..plan import known_count
 from . import fading, origins, sketching
 from .origins import Origins
-from .solving import judged, solved
+from .solving import solved
 from .waiting import Intake, Waiting, copy_that_can_wait
 
 # Values that are this many times smaller than the square root of the type's largest number
@@ -51,6 +51,7 @@ class Stream:
     shared_origins: Origins = field(default_factory=lambda: origins.NONE)
     # The covariance would not fit in memory, so there are no moments, only one solution.
     is_final: bool = False
+    # The last solution, which is the one thing that is filled in afterwards.
     solved: dict[Options, Model] = field(default_factory=dict, init=False)
 
     @property
@@ -130,7 +131,7 @@ class Stream:
             sources, local = origins.union(mine.local_origins, added), mine.local
             origins.union(sources, mine.shared_origins)
             for part in filter(None, (theirs.shared, theirs.local)):
-                local = joined(local, part.to(output), output.bits)
+                local = merged_streams(local, part.to(output), output.bits)
             both = replace(
                 mine,
                 like=first.like,
@@ -232,9 +233,7 @@ class Stream:
             local, margin = stream._with_batch(data, intake)
             if half_life:
                 local = fading.with_capped_count(local, half_life)
-            judged_for = stream.judged_for | {
-                judged(options, for_all=bool(intake.bits))
-            }
+            judged_for = stream.judged_for | {intake.judged_for}
             stream = replace(stream, local=local, margin=margin, judged_for=judged_for)
             return stream.checked(options)
 
@@ -253,8 +252,7 @@ class Stream:
                 return merged(
                     before, unscaled(moments_by(kernel, data)).to(output)
                 ), margin
-            kernels = ladder(data, covariance=True)[-1 if intake.bits else 0 :]
-            wanted = judged(options, for_all=bool(intake.bits))
+            kernels, wanted = intake.kernels(data), intake.judged_for
             both, margin = allowance.with_batch(
                 before, data, kernels, wanted, margin, output
             )
@@ -305,7 +303,7 @@ def start(
 
 
 def _all_of(shared: Moments | None, local: Moments | None, bits: int) -> Moments:
-    moments = joined(shared, local, bits) if local else shared
+    moments = merged_streams(shared, local, bits) if local else shared
     assert moments is not None
     return moments
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from ..._backends import Array, ArraySpec, float_type, precision_of, spec_of, type_name
 from ..._data import DataMatrix, matrix_of
 from ..._moments.kernels import Bytes
+from ..._moments.ladder import Ladder, ladder
 from ..._options import Options
+from .solving import judged
 
 # The buffer is measured once it has this many rows, or this many batches.
 _ENOUGH_ROWS, _ENOUGH_BATCHES = 8192, 1024
@@ -24,6 +26,15 @@ class Intake:
     # `n_components`.
     bits: int | None
     half_life: float | None = None
+
+    @property
+    def judged_for(self) -> Options:
+        """Whoever has chosen the products may ask for any number of components."""
+        return judged(self.options, for_all=self.bits is not None)
+
+    def kernels(self, data: DataMatrix) -> Ladder:
+        kernels = ladder(data, covariance=True)
+        return kernels[-1:] if self.bits == 64 else kernels
 
 
 @dataclass(frozen=True, kw_only=True)
