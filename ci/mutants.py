@@ -99,7 +99,7 @@ MUTANTS = (
     ("8 noise", "_fit/missing/expectation.py", "self.missing * self.gaussian.noise", "self.missing * 0", "missing"),
     ("8 own noise", "_fit/missing/expectation.py", "float64.xp.minimum(self.noise(), observed)", "self.noise()", "missing_worth"),
     ("8 rank", "_fit/missing/maximisation.py", "moments.d + 1", "0", "missing_worth"),
-    ("8 graded", "_solvers/covariance.py", "graded=True", "graded=False", "missing_worth"),
+    ("2 graded", "_solvers/covariance.py", "graded=True", "graded=False", "stream"),
     ("8 q", "stats.py", "if as_if_complete else None", "if False else None", "missing_worth"),
     ("8 qr", "_core/ppca.py", "is_ill = conditions > most_condition", "is_ill = conditions < 0", "missing_hard"),
     ("8 singular", "_fit/missing/imputation.py", "if is_singular(model):", "if False:", "missing_hard"),

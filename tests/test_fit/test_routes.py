@@ -151,7 +151,7 @@ ROUTES = {
     "dask": by_dask,
     "stream": lambda case: fed(case, slice(None)).to_projection(),
     "merge": by_merging,
-    "sketch": lambda case: by_merging(case, sketch_size=20),
+    "sketch": lambda case: by_merging(case, sketch_size=max(20, case.x.shape[1])),
     "covariance": by_covariance,
     "function": lambda case: by_function(case, case.x, case.weights),
     "stack": in_a_stack,
@@ -196,7 +196,7 @@ def test_every_route_gives_one_answer(name, route, monkeypatch):
     )
 
 
-NEAR, HUGE_ROW = normal_rows(300, 2), normal_rows(2000, 12)
+NEAR, HUGE_ROW = normal_rows(300, 2), normal_rows(2000, 64)
 HUGE_ROW[7] *= 3e4
 STEEP = {
     "near copies": Case(x=NEAR @ [[1, 1], [0, 2.2e-7]], k=2),
@@ -204,7 +204,7 @@ STEEP = {
     "a steep spectrum in float32": Case(
         x=planted(300, 8, np.geomspace(1, 10**-3.9, 8)).astype(f4), k=8
     ),
-    "one huge row": Case(x=HUGE_ROW.astype(f4), k=12),
+    "one huge row": Case(x=HUGE_ROW.astype(f4), k=64),
 }
 
 

@@ -503,3 +503,9 @@ def test_an_older_stream_is_not_refused_its_own_options(tmp_path):
     files.write(path, header, arrays)
     with pytest.warns(RuntimeWarning, match="past the first 2 may be off"):
         assert load(path).n_components_ == 3
+
+
+def test_small_discarded_columns_count_beside_a_huge_one():
+    x = normal_rows(500, 4) * [1e9, 1, 0.5, 0.5]
+    found = IncrementalPCA(2).fit(x).noise_variance_
+    assert_each_close(found, reference(x).variances[2:].mean(), 1e-2)
