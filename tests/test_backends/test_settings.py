@@ -24,6 +24,7 @@ from anypca import PCA, IncrementalPCA, pca
 from anypca._backends import arrays, spec_of
 from anypca._backends.hardware import Hardware
 from anypca._backends.jax import JaxSpec
+from anypca._backends.numpy import NumPySpec
 from anypca._data import matrix_of
 
 X = falling(600, 64) + 3
@@ -286,8 +287,11 @@ def test_the_context_is_entered_once(backend, monkeypatch, method):
     x, entries = backend(X), []
     fitted = (IncrementalPCA if method == "partial_fit" else PCA)(8, whiten=True).fit(x)
     call = getattr(fitted, method, lambda x: pca(x[None, ...], 8))
-    real = np.errstate
-    monkeypatch.setattr(np, "errstate", lambda **k: entries.append(1) or real(**k))
+    # Every library's context includes NumPy's. An emulated card calls `errstate` too.
+    real = NumPySpec.exact
+    monkeypatch.setattr(
+        NumPySpec, "exact", lambda spec, **k: entries.append(1) or real(spec, **k)
+    )
     call(x)
     assert len(entries) == 1
 

@@ -507,5 +507,7 @@ def test_an_older_stream_is_not_refused_its_own_options(tmp_path):
 
 def test_small_discarded_columns_count_beside_a_huge_one():
     x = normal_rows(500, 4) * [1e9, 1, 0.5, 0.5]
-    found = IncrementalPCA(2).fit(x).noise_variance_
-    assert_each_close(found, reference(x).variances[2:].mean(), 1e-2)
+    right = reference(x).variances[2:].mean()
+    assert_each_close(IncrementalPCA(2).fit(x).noise_variance_, right, 1e-2)
+    without_rows = PCA(2).fit_covariance(np.cov(x.T), n_samples=len(x))
+    assert_each_close(without_rows.noise_variance_, right, 1e-2)

@@ -109,19 +109,16 @@ def _check_accuracy(
     floor = padded(HOST, kept.noise_floor, count, -1)[:count]
     is_signal = (values > floor - errors) & (HOST.xp.arange(count) < model.k)
     if moments.sketch:  # its rows may have been made from a covariance
-        errors = padded(HOST, _inherited_errors(model, moments.sketch.lost), count, -1)[
-            :count
-        ]
+        inherited = _inherited_errors(model, moments.sketch.lost)
+        errors = padded(HOST, inherited, count, -1)[:count]
     if moments.sketch or moments.eps <= 2 * HOST.eps:
         errors = errors / _FLOAT64_PESSIMISM
     doubtful = may_break_promise(values, errors, model.spec.bits)
     doubtful &= is_signal | (not model.input_rounding)
     if not doubtful.any():
         return
-    n_sure, tolerance = (
-        int(doubtful.argmax()) // model.parts,
-        PROMISES[model.spec.bits].tolerance,
-    )
+    n_sure = int(doubtful.argmax()) // model.parts
+    tolerance = PROMISES[model.spec.bits].tolerance
     cause = (
         f"The variances past the first {n_sure} may be off by more than {tolerance:g} of "
         "their size"
