@@ -471,10 +471,8 @@ class Estimator(Saving, NoPytree):
         """Return a copy whose fit has its derivatives in what it was fitted to."""
         model, whitening = self._model(), self._whitening()
         given = self._read(X, self._labels)
-        if library_of(given.x).is_sparse(
-            given.x
-        ):  # no gradient reaches a sparse matrix
-            return self
+        if library_of(given.x).is_sparse(given.x):
+            return self  # no gradient reaches a sparse matrix
         spec, x = model.spec, in_memory(given.x)
         with spec.exact():
             data = matrix_of(x, given.axis, fitting=False, as_complex=model.is_complex)

@@ -148,10 +148,8 @@ def _differentiable(
         basis, coupling = _span(spec, rows, found, change, whitening, fixed.spans_rows)
     if (in_use := columns_in_use(spec, options, fixed.d)) is not None:
         # `DROPPED` would magnify the least rounding error in a column of no weight.
-        components, basis = (
-            components * in_use,
-            None if basis is None else basis * in_use,
-        )
+        components = components * in_use
+        basis = None if basis is None else basis * in_use
     flat = spec.xp.reshape(rows.z, (*fixed.stack, 1, -1))
     trace = safe_divisor(spec, spec.asarray(flat @ flat.mT)[..., 0])
     return Fitted(
@@ -208,10 +206,8 @@ def _rows(
     )
     z = z if gains is None else z * gains[..., None, :]
     if options.is_complex:
-        z, has_weight = (
-            pairs.with_rotations(spec, z),
-            pairs.twice(spec, has_weight.mT).mT,
-        )
+        z = pairs.with_rotations(spec, z)
+        has_weight = pairs.twice(spec, has_weight.mT).mT
     return _Rows(z=z, has_weight=has_weight, mean=by.shift + step, scale=scale)
 
 

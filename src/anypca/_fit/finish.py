@@ -111,9 +111,8 @@ def finish(
     if along is None:
         along = small.asarray(variance_along(vectors, found.noise))
     floor = padded(small, errors, k, -1)[..., :k] + found.peak * along[..., :k]
-    if (
-        options.is_complex
-    ):  # the two real parts of a component share a variance and a floor
+    if options.is_complex:
+        # The two real parts of a component share a variance and a floor.
         floor = small.xp.maximum(floor[..., ::2], floor[..., 1::2])
         margins = _margins(found, values[..., 1::2], floor, bits)
         vectors = components.in_pairs(spec, vectors, margins)
@@ -276,11 +275,9 @@ def _orthonormal(
                 vectors = components.orthonormal_within(
                     spec, vectors, in_use, nearly=nearly
                 )
-            return (
-                components.with_null_rows(spec, vectors, k, in_use)
-                if n_null
-                else vectors
-            )
+            if not n_null:
+                return vectors
+            return components.with_null_rows(spec, vectors, k, in_use)
         is_null = spec.asarray(is_null) > 0 if n_null else None
     if n_null:
         vectors = padded(spec, vectors, k, -2)

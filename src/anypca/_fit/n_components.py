@@ -39,12 +39,10 @@ def kept_count(
     d = options.dimension(problem.shape.d)
     if asked is None:
         count = values.shape[-1]
-    elif asked == "parallel":
-        count = (
-            0
-            if parallel is None
-            else xp.cumprod(values[: len(parallel)] > parallel).sum()
-        )
+    elif parallel is not None:
+        count = xp.cumprod(values[: len(parallel)] > parallel).sum()
+    elif asked == "parallel":  # no column varies
+        count = 0
     elif asked == "gavish-donoho":
         variances, freedom = _columns_and_freedom(problem)
         least = gavish_donoho(values, freedom, max(1, len(variances)))

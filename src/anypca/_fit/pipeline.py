@@ -51,11 +51,8 @@ def fit(
             # 3. Standardise and weigh the columns.
             problem = make_problem(measured, plan)
             how, status = plan.how, problem.pass_status
-            if (
-                how
-                and status
-                and (safer := safer_pass(how, measured, status, output.bits))
-            ):
+            safer = how and status and safer_pass(how, measured, status, output.bits)
+            if safer:
                 plan = replace(plan, how=safer)  # the pass has lost digits
                 continue
             check_scaling(problem)
@@ -87,21 +84,15 @@ def measure(data: Data, plan: Plan) -> Measured:
 
 def make_problem(measured: Measured, plan: Plan) -> Problem:
     """Scale the columns, and read what the host must know of them in one transfer."""
-    moments, options, shape, eps = (
-        measured.moments,
-        plan.options,
-        plan.shape,
-        plan.output.eps,
-    )
+    moments, options, shape = measured.moments, plan.options, plan.shape
+    eps = plan.output.eps
     scaling = measured.scaling or column_scaling(moments, options, eps)
     rounding = input_rounding(scaling, moments, eps)
-    if (
-        moments.sketch and not moments.sketch.size
-    ):  # its rows may have been a covariance
+    if moments.sketch and not moments.sketch.size:
+        # Its rows may have been made from a covariance, and keep the errors of that.
         lost = moments.sketch.lost * scaling.inv_scale * scaling.inv_scale
-        rounding = rounding + per_feature(scaling, lost) / (
-            moments.weight - options.ddof
-        )
+        divisor = moments.weight - options.ddof
+        rounding = rounding + per_feature(scaling, lost) / divisor
     columns, pass_status = scaling_status(scaling, rounding), measured.status
     if pass_status is None:
         (columns,) = to_host(columns)
@@ -143,8 +134,7 @@ def check_scaling(problem: Problem) -> None:
         raise out_of_range("The variances", "float64")
     if problem.scaling.scale is None:
         return
-    lost = moments.inv_scale is None and lowest(status.scale_range) < math.sqrt(
-        underflowed
-    )
+    least = math.sqrt(underflowed)
+    lost = moments.inv_scale is None and lowest(status.scale_range) < least
     if lost or not scales_fit(output, status.scale_range).all():
         raise out_of_range("The standard deviations", f"float{output.bits}")

@@ -331,10 +331,8 @@ def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
     any weight, or the sum of the weights if that is larger.
     """
     weight, asked = counts.weight, options.n_components
-    n, d = (
-        max(counts.nonzero, math.floor(weight)),
-        options.dimension(d) // options.parts,
-    )
+    n = max(counts.nonzero, math.floor(weight))
+    d = options.dimension(d) // options.parts
     if isinstance(asked, int) and asked > min(n, d) and not options.shares_count:
         raise ValueError(
             f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "

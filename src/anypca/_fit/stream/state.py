@@ -240,12 +240,8 @@ class Stream:
     def _with_batch(
         self, data: DataMatrix, intake: Intake
     ) -> tuple[Moments, allowance.Margin]:
-        before, margin, output, options = (
-            self.local,
-            self.margin,
-            self.output,
-            intake.options,
-        )
+        before, margin = self.local, self.margin
+        output, options = self.output, intake.options
         if not (self.sketch_size or sketching.keeps_rows(before, data)):
             if intake.bits == 32:  # the user's choice, which is not judged
                 kernel = Kernel(products=data.spec.single.for_products())
