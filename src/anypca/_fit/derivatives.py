@@ -66,9 +66,8 @@ def with_derivatives(
             arrays = live.arrays()
             if "scores" in changing:
                 steps = maps(fixed.spec.accumulation, live, whitening, "forward")
-                steps = [
-                    step.converted(spec.asarray) for step in affine.absorbed(steps)
-                ]
+                steps = affine.absorbed(steps)
+                steps = [step.converted(spec.asarray) for step in steps]
                 arrays["scores"] = affine.apply(spec, steps, x)
         return [arrays[name] for name in changing]
 
@@ -201,9 +200,8 @@ def _rows(
         gains, scale = spec.asarray(varies) / growth, scale * growth
     if not options.center:  # only a constant column that is standardised has a mean
         step = xp.where(by.shift != 0, step, 0.0)
-    z = (centred if options.center else z) * (
-        roots * spec.asarray(unit**-0.5)[..., None]
-    )
+    row_factors = roots * spec.asarray(unit**-0.5)[..., None]
+    z = (centred if options.center else z) * row_factors
     z = z if gains is None else z * gains[..., None, :]
     if options.is_complex:
         z = pairs.with_rotations(spec, z)

@@ -108,9 +108,8 @@ def _plain(data: DataMatrix, job: Job) -> Outcome:
     fitted = fitted_of(model)
     if job.scores:
         rows = data.unweighted().replace(halves=job.halves).for_products(model.k)
-        fitted = replace(
-            fitted, scores=transform(model, job.whitening, "forward", rows)
-        )
+        scores = transform(model, job.whitening, "forward", rows)
+        fitted = replace(fitted, scores=scores)
     if data.spec is not output:
         arrays = fitted.arrays().items()
         fitted = fitted.with_arrays({name: output.from_numpy(y) for name, y in arrays})

@@ -61,13 +61,11 @@ def record(header: Header, arrays: Arrays) -> Record:
         return header, arrays
     header["stream"] = {"final": False, "judged_for": []} | header["stream"]
     for part in {"local", "shared"} & header.keys():
-        header[part] = {"effective": header[part]["live"], "precision": {}} | header[
-            part
-        ]
+        defaults = {"effective": header[part]["live"], "precision": {}}
+        header[part] = defaults | header[part]
         if f"{part}.origins" not in arrays:
-            found = origins.from_bytes(
-                b"".join(h[:8] for h in _hashes(part, header, arrays))
-            )
+            hashes = _hashes(part, header, arrays)
+            found = origins.from_bytes(b"".join(each[:8] for each in hashes))
             arrays = arrays | {f"{part}.origins": found.view("u1")}
     return header, arrays
 

@@ -96,12 +96,10 @@ def safer_pass(
         if error := rows.first_bad_value():
             raise error
         if isinstance(kernel, Deflated):  # its directions are in the old units
-            how = replace(
-                how, kernels=(Kernel(products=kernel.products), *how.kernels[1:])
-            )
-        return replace(
-            how, centring=_with_unit_columns(rows, centring), unit_columns=True
-        )
+            plain = Kernel(products=kernel.products)
+            how = replace(how, kernels=(plain, *how.kernels[1:]))
+        centring = _with_unit_columns(rows, centring)
+        return replace(how, centring=centring, unit_columns=True)
     if is_off_centre and how.centrings < _MOST_CENTRINGS:
         shift = rows.spec.asarray(_near_mean(measured.moments))
         centring = replace(centring, shift=shift)

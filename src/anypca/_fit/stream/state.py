@@ -245,9 +245,8 @@ class Stream:
         if not (self.sketch_size or sketching.keeps_rows(before, data)):
             if intake.bits == 32:  # the user's choice, which is not judged
                 kernel = Kernel(products=data.spec.single.for_products())
-                return merged(
-                    before, unscaled(moments_by(kernel, data)).to(output)
-                ), margin
+                batch = unscaled(moments_by(kernel, data)).to(output)
+                return merged(before, batch), margin
             kernels, wanted = intake.kernels(data), intake.judged_for
             both, margin = allowance.with_batch(
                 before, data, kernels, wanted, margin, output
@@ -260,12 +259,11 @@ class Stream:
         return sketching.with_batch(before, data, size, standardize, output), margin
 
     def _faded(self, share: float) -> "Stream":
-        local, shared = (
-            fading.faded(self.local, share),
-            fading.faded(self.shared, share),
-        )
         return replace(
-            self, local=local, shared=shared, margin=self.margin.faded(share)
+            self,
+            local=fading.faded(self.local, share),
+            shared=fading.faded(self.shared, share),
+            margin=self.margin.faded(share),
         )
 
 
