@@ -20,9 +20,9 @@ X = falling(400, 30, float)
 @pytest.fixture
 def both(monkeypatch):
     """Give a function that returns a job's result without the patch, and under it."""
-    solves, real = [], our_pipeline.finalize
+    solves, real = [], our_pipeline.model_from
     monkeypatch.setattr(
-        our_pipeline, "finalize", lambda *a: solves.append(1) or real(*a)
+        our_pipeline, "model_from", lambda *a: solves.append(1) or real(*a)
     )
 
     def results(job):

@@ -212,7 +212,8 @@ class TorchSpec(ArraySpec):
     # indices.
 
     def take_rows(self, x: Array, order: Array) -> Array:
-        return x.gather(-2, order[..., None].expand(*order.shape, x.shape[-1]))
+        index = order.long()[..., None]  # older releases take no other integers
+        return x.gather(-2, index.expand(*order.shape, x.shape[-1]))
 
     def first_where(self, x: Array, mask: Array) -> Array:
         return x.gather(-1, mask.to(_torch().uint8).argmax(-1, keepdim=True))
