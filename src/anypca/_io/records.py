@@ -77,9 +77,8 @@ _OPTION_VALUES = {
 
 def from_model(model: Model) -> Record:
     header, arrays = _from_solution(model)
-    return header | labels.to_header(model.names) | {
-        "complex": model.is_complex
-    }, arrays
+    header |= labels.to_header(model.names) | {"complex": model.is_complex}
+    return header, arrays
 
 
 def to_model(header: Header, arrays: Arrays) -> Model:

@@ -98,17 +98,17 @@ def _for_plain_products(
 
 
 def _for_precise_products(
-    moments: Moments, scaling: Scaling, options: Options, bits: int
+    moments: Moments, scaling: Scaling, options: Options, bits: int, errors: NDArray
 ) -> Allowance:
     """Return the allowance for split or float64 products, which absorb no rows.
 
-    If one bound for all columns is too tight, allow each an error in proportion to its
-    size.
+    If one bound for all columns is too tight for their rounding `errors`, allow each an
+    error in proportion to its size.
     """
     if (wanted := _wanted(moments, scaling, options, bits)) is None:
         return Allowance()
     float64, d, unit = moments.spec, moments.d, wanted.total * moments.weight
-    if _rounding_errors(moments, scaling).max() <= wanted.allowed(d) * unit / 2:
+    if errors.max() <= wanted.allowed(d) * unit / 2:
         return Allowance(errors=wanted.allowed(d) * unit)
 
     # Let λ be the last wanted eigenvalue of S. By Weyl's inequality, an error within t
@@ -236,7 +236,7 @@ def with_batch(
         if (errors * units <= known.errors).all() or not HOST.xp.isfinite(errors.sum()):
             return both, margin
         if kernel.eps < HOST.single.eps:
-            allowed = _for_precise_products(both, scaling, options, bits)
+            allowed = _for_precise_products(both, scaling, options, bits, errors)
         else:
             allowed = _for_plain_products(both, scaling, options)
         if (errors <= allowed.errors / 2).all():

@@ -184,7 +184,10 @@ class Stream:
 
     def moments(self) -> Moments:
         """Return the moments of all rows. The stream must be settled, and not empty."""
-        return _all_of(self.shared, self.local, self.output.bits)
+        if self.local:
+            return merged_streams(self.shared, self.local, self.output.bits)
+        assert self.shared is not None
+        return self.shared
 
     def model(self, options: Options) -> Model:
         """Return the model of a settled stream for `options`. The last one is cached."""
@@ -294,12 +297,6 @@ def start(
         sketch_size=sketch_size,
         is_complex=is_complex,
     )
-
-
-def _all_of(shared: Moments | None, local: Moments | None, bits: int) -> Moments:
-    moments = merged_streams(shared, local, bits) if local else shared
-    assert moments is not None
-    return moments
 
 
 def check_moments(output: ArraySpec, moments: Moments, standardize: bool) -> None:
