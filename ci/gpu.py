@@ -42,7 +42,7 @@ SHOWN = (
 HEADLINE = "tall", "half", "tf32"
 BENCHMARKS = (
     "stream", "half_stream", "stack", "svd", "narrow", "spectra", "wide", "square",
-    "embeddings",
+    "embeddings", "torch_routes", "cupy_routes", "jax_routes",
 )  # fmt: skip
 # Each library's backend on a card, and in a rehearsal.
 LIBRARIES = {

@@ -10,6 +10,7 @@ from importlib import metadata
 import harness
 
 SUITES = (
+    "routes",
     "real",
     "fit",
     "transform",
@@ -37,8 +38,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--rounds", type=int, default=harness.ROUNDS)
+    parser.add_argument("--only", nargs="+", default=[], help="words of some routes")
     arguments = parser.parse_args()
-    harness.ROUNDS = arguments.rounds
+    harness.ROUNDS, harness.ONLY = arguments.rounds, arguments.only
 
     installed = {d.name: d.version for d in metadata.distributions()}
     versions = (f"{name} {installed[name]}" for name in PACKAGES if name in installed)

@@ -13,8 +13,10 @@ import data
 import gpu_kernels
 import harness
 import numpy as np
+import routes
 import torch
 from harness import Call
+from races import Rows
 
 from anypca import PCA, IncrementalPCA, pca
 from anypca import svd as anypca_svd
@@ -358,12 +360,38 @@ def embeddings(k: int = 64) -> None:
     )
 
 
+def every_route(library: str, n: int, small: int) -> None:
+    """Run the races of `routes.py`, on rows with the spectra of the real ones."""
+    inputs = [Rows(like_real("patch features", small, 384), library, is_large=False)]
+    if n:
+        inputs += [Rows(like_real("token activations", n, 768), library, is_large=True)]
+    harness.SAMPLE_SECONDS /= 4
+    routes.report(
+        inputs,
+        synchronise=on_card(inputs[0].tensor).get("synchronise", int),
+        starts_cold=True,
+    )
+
+
+def torch_routes(n: int = 2**18, small: int = 4_096) -> None:
+    every_route("torch", n, small)
+
+
+def cupy_routes(n: int = 2**18, small: int = 4_096) -> None:
+    every_route("CuPy", n, small)
+
+
+def jax_routes(n: int = 2**18, small: int = 4_096) -> None:
+    every_route("JAX", n, small)
+
+
 # Each case, with its sizes in a rehearsal.
 CASES = {
     tall: (3000, 160, 8), half: (3000, 160, 8), wide: (160, 3000, 8), square: (900, 800, 4),
     narrow: (3000, (64,), 8), stack: ((12, 40, 48, 3), (12, 90, 16, 4)), svd: (600, 160, 8),
     stream: (3000, 160, 8), half_stream: (3000, 160, 8), spectra: (3000, 160),
     tf32: (3000, 160, 8), embeddings: (),
+    torch_routes: (0, 2048), cupy_routes: (0, 2048), jax_routes: (0, 2048),
 }  # fmt: skip
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from typing import Any
 Call = Callable[[], Any]
 
 ROUNDS = 7
+ONLY: list[str] = []  # a route is timed only if its title has all of these words
 # Idle BLAS and OpenMP threads spin for a while, which would slow the next contender.
 PAUSE = 0.2
 # Quick calls are repeated to fill a sample; slow ones get three samples, or just one.
