@@ -125,7 +125,7 @@ def as_consumer(library):
 
 def jax_portable():
     """Keep JAX's CPU arrays from being viewed as NumPy, as a GPU's cannot be."""
-    return patch.object(JaxSpec, "fastest_view", ArraySpec.fastest_view)
+    return patch.object(JaxSpec, "home", ArraySpec.home)
 
 
 @contextmanager
@@ -163,7 +163,7 @@ def torch_as(variant):
             patch("torch.backends.mps.is_macos_or_newer", lambda *_: True),
         ]
     else:
-        patches.append(patch.object(TorchSpec, "fastest_view", lambda _, x: x.detach()))
+        patches.append(patch.object(TorchSpec, "home", ArraySpec.home))
     with ExitStack() as stack:
         for each in patches:
             stack.enter_context(each)

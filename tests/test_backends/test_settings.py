@@ -372,7 +372,7 @@ def test_an_export_leaves_the_estimator_usable():
 @pytest.mark.only("jax")
 def test_only_a_whole_cpu_array_of_jax_is_viewed(backend):
     x = backend(np.ones((20, 4)))
-    viewed = type(matrix_of(x, None, fitting=True).x) is np.ndarray
-    assert viewed == (backend.name == "jax")
-    for other in (x.astype("float16"), x.astype(int)):
-        assert backend.holds(matrix_of(other, None, fitting=True).x)
+    for floats in (x, x.astype("float16"), x.astype("bfloat16")):
+        viewed = type(matrix_of(floats, None, fitting=True).x) is np.ndarray
+        assert viewed == (backend.name == "jax")
+    assert backend.holds(matrix_of(x.astype(int), None, fitting=True).x)

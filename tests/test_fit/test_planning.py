@@ -171,7 +171,7 @@ def test_bytes_are_multiplied_exactly(backend, steps, dtype, route):
     )
     rng = np.random.default_rng(0)
     # Mostly at the ends of the range, the products make the largest sums that they can.
-    x = rng.choice([low, low + 1, high], (9000, 40), p=[0.9, 0.05, 0.05]).astype(dtype)
+    x = rng.choice([low, low + 1, high], (9000, 120), p=[0.9, 0.05, 0.05]).astype(dtype)
     x[:, 0], x[:, 1], x[5, 1] = high, high, low
     if route == "stream":
         fitted = IncrementalPCA(39).fit_batches(map(backend, np.split(x, 9)))

@@ -97,8 +97,12 @@ class Attributes(Protocol):
     @fitted
     def n_samples_(self) -> int | float:
         """The number of samples, or the sum of their weights."""
-        weight: float = self._fitted().weight
+        weight = self._weight()
         return int(weight) if weight == int(weight) else weight
+
+    def _weight(self) -> float:
+        weight: float = self._fitted().weight
+        return weight
 
     @fitted
     def n_features_in_(self) -> int:

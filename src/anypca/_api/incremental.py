@@ -1,6 +1,7 @@
 """The streaming estimator."""
 
 import copy
+import operator
 import os
 from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
@@ -10,7 +11,7 @@ from threading import RLock
 from typing import Any, Literal, Self, cast
 from weakref import WeakKeyDictionary
 
-from .._backends import Array, ArraySpec, is_complex, memory
+from .._backends import Array, ArraySpec, is_complex, memory, spec_of
 from .._core.accuracy import PROMISES
 from .._data.matrix import ProgressBar
 from .._docs import documented
@@ -20,7 +21,7 @@ from .._fit.stream.pieces import with_pieces
 from .._fit.stream.solving import error_bound, judged
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
-from .._inputs import Input, Sequences, batches_of, features_of
+from .._inputs import Input, Sequences, batches_of, features_of, is_plain_matrix
 from .._inputs.given import source_of
 from .._io import records
 from .._labels import Labels, fuller
@@ -299,21 +300,40 @@ class IncrementalPCA(Estimator):
         """The number of samples so far, or the sum of their weights."""
         return self.n_samples_
 
+    def _weight(self) -> float:
+        stream: Stream = self._fitted()
+        is_fading = stream.waiting and stream.waiting.intake.half_life
+        return (self._settled() if is_fading else stream).weight
+
     def _turn(self) -> Any:
         """Return the lock under which the state is read and replaced."""
-        return _LOCKS.setdefault(self, RLock())
+        return _LOCKS.get(self) or _LOCKS.setdefault(self, RLock())
 
     def _add(
         self, label: str, X: Any, sample_weight: Any, others: Sequence[Any] = ()
     ) -> Self:
         with self._turn():
             try:
-                self._state = self._extended(self._state, X, sample_weight, others)
+                self._state = self._with_batch(X, sample_weight, others)
             except (ValueError, TypeError) as error:
                 kinds = memory.WorkspaceError, TypeError, ValueError
                 kind = next(kind for kind in kinds if isinstance(error, kind))
                 raise kind(f"{error} Nothing was added from {label}.") from error
         return self
+
+    def _with_batch(self, X: Any, sample_weight: Any, others: Sequence[Any]) -> Stream:
+        stream, is_weighted = self._state, sample_weight is not None
+        if is_weighted or self.feature_weight is not None or not is_plain_matrix(X):
+            return self._extended(stream, X, sample_weight, others)
+        kind = (spec := spec_of(X)), X.dtype, *_PARAMETERS(self)
+        if stream and stream.last and all(map(operator.is_, kind, stream.last)):
+            with spec.exact():
+                if more := stream.with_more(spec.fastest_view(X)):
+                    return more
+        stream = self._extended(stream, X, None, others)
+        is_reshaped = stream.names or stream.is_complex or self._axis not in (None, -1)
+        waits = stream.waiting and len(X) and not is_reshaped
+        return replace(stream, last=kind) if waits else stream
 
     def _take(self, joined: Stream, their_axis: Axis) -> Self:
         """Keep a stream that has others' rows, and their feature axis if this is blank."""
@@ -421,7 +441,7 @@ class IncrementalPCA(Estimator):
             parts = options.parts
             return start(spec, d * parts, names, size * parts, options.is_complex)
         check_width(d, stream.n_features, self._name)
-        if not (stream.waiting or stream.weight):  # an empty batch decides no type
+        if not stream.weight:  # an empty batch decides no type
             stream = replace(stream, like=spec.zeros(0))
         return stream if names is stream.names else replace(stream, names=names)
 
@@ -441,7 +461,10 @@ class IncrementalPCA(Estimator):
         return super()._options(labels, **more)
 
     def _settled(self) -> Stream:
-        stream: Stream = self._fitted().settled()
+        stream: Stream = self._fitted()
+        if stream.waiting:
+            with self._turn():
+                self._state = stream = self._fitted().settled()
         return stream
 
     def _model(self) -> Model:
@@ -486,3 +509,6 @@ class IncrementalPCA(Estimator):
                 )
                 self._state = replace(stream, judged_for=frozenset([options]))
                 self._state.solved.update(stream.solved)
+
+
+_PARAMETERS = operator.attrgetter(*IncrementalPCA._defaults())

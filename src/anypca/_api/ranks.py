@@ -214,9 +214,9 @@ def _broadcast(
     # The rows are the origin, the offset, and the covariance or else its diagonal, what
     # the sketch has lost and the sketch itself.
     if mine is not None and dist.get_rank(group) == source:
-        mine = mine.to(wire)
         more = (mine.sketch.lost, *mine.sketch.blocks) if mine.sketch else ()
-        packed = torch.vstack([mine.origin, mine.offset, mine.covariance, *more])
+        parts = mine.origin, mine.offset, mine.covariance, *more
+        packed = torch.vstack([wire.asarray(part) for part in parts])
     else:
         packed = wire.zeros(4 + about.n_rows if about else 2 + d, d)
     sender = source if group is None else dist.get_global_rank(group, source)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._backends import Array, is_complex, is_dask, spec_of
+from .._backends import Array, is_complex, is_dask, spec_of, type_name
 from .._data import DataMatrix, matrix_of
 from .._errors import check_width
 from .._inputs import Input
@@ -65,7 +65,8 @@ def over_rows(
     if is_dask(x):
         return _lazily(how, source, target, names, x)
     spec = spec_of(x)
-    large = view and math.prod(shape) >= _VIEWED
+    # NumPy could not round the results to bfloat16.
+    large = view and math.prod(shape) >= _VIEWED and type_name(x) != "bfloat16"
     viewed = large and not (spec.tracks_gradient(x) or spec.is_traced(x))
     with spec.exact():
         x = spec.fastest_view(x) if viewed else x

@@ -14,7 +14,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .library import Array
-from .numpy import HOST, NumPySpec
+from .numpy import BFLOAT16, HOST, NumPySpec
 from .spec import ArraySpec, library_of
 
 _NARROW = ("float32", "float16", "bfloat16", "float8", "complex64")
@@ -74,7 +74,9 @@ def type_name(x: Array) -> str:
 # The cache key includes the dtype's class, because comparing the dtypes of two libraries
 # can give a warning.
 @lru_cache
-def _name_of(_: type, dtype: Any) -> str:
+def _name_of(kind: type, dtype: Any) -> str:
+    if kind is type(BFLOAT16) and dtype == BFLOAT16:
+        return "bfloat16"
     return str(getattr(dtype, "name", dtype)).rpartition(".")[2]
 
 
@@ -85,8 +87,10 @@ def is_complex(x: Array) -> bool:
 def float_type(x: Array, *, halves: bool = True) -> Any:
     """Return the type of results computed from `x`, or of their parts if it is complex."""
     if halves and type_name(x) in ("float16", "bfloat16"):
-        swappable = isinstance(x, np.ndarray) and x.dtype.kind == "f"
-        return np.float16 if swappable else x.dtype
+        if not isinstance(x, np.ndarray):
+            return x.dtype
+        if x.dtype != BFLOAT16:  # which NumPy cannot round to
+            return x.dtype.newbyteorder("=")
     return spec_of(x).dtype
 
 

@@ -121,11 +121,16 @@ class JaxSpec(ArraySpec):
         # Needs no compilation.
         return _jax().device_put(np.asarray(x, self.dtype), self.device)
 
-    def fastest_view(self, x: Array) -> Array:
+    @property
+    def home(self) -> ArraySpec:
         # JAX compiles each operation for each shape, so a first fit would take seconds.
+        return self.host.with_bits(self.bits) if self.hardware.on_host else self
+
+    def fastest_view(self, x: Array) -> Array:
         whole = not self.is_traced(x) and len(x.devices()) == 1
-        kinds = f"float{self.bits}", f"complex{2 * self.bits}"
-        viewable = whole and self.hardware.on_host and x.dtype.name in kinds
+        # NumPy would fit integers in float64, which JAX may lack.
+        kinds = f"float{self.bits}", f"complex{2 * self.bits}", "float16", "bfloat16"
+        viewable = whole and self.home is not self and x.dtype.name in kinds
         return np.asarray(x) if viewable else self.detach(x)
 
     # JAX compiles a traced function outside `with_float64`, where 64-bit indices are an

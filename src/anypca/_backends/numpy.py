@@ -21,6 +21,15 @@ _JOINED_ROWS = 64
 # column by column. With 3 columns, subtraction is then 2.5 times faster, and finding maxima
 # is 15 times faster.
 _SHORT_ROW, _MANY_ENTRIES = 6, 1024
+# NumPy has no bfloat16, so the bits of a tensor are viewed as this type. NumPy refuses to
+# compute on it, which leaves `_widened` as the only way to its values.
+BFLOAT16 = np.dtype([("bfloat16", "V2")])
+
+
+def _widened(x: Array, out: Array = None) -> Array:
+    """Return `BFLOAT16` in float32, whose first 16 bits are the same."""
+    bits = None if out is None else out.view("u4")
+    return np.left_shift(x.view("u2"), 16, out=bits, dtype="u4").view("f4")
 
 
 class _Checkpointable(np.ndarray[Any, Any]):
@@ -87,6 +96,7 @@ class NumPySpec(ViewsComplex, ArraySpec):
 
     def asarray(self, x: Array) -> Array:
         host = x if type(x) is np.ndarray else library_of(x).to_numpy(x)
+        host = _widened(host) if host.dtype == BFLOAT16 else host
         return np.asarray(host, self.dtype)
 
     def copy(self, x: Array) -> Array:
@@ -97,17 +107,23 @@ class NumPySpec(ViewsComplex, ArraySpec):
         return bool(x.flags.c_contiguous)
 
     def subtract(self, x: Array, shift: Array, buffer: Buffer | None) -> Array:
+        out = None
+        if buffer is not None:
+            by_columns = abs(x.strides[-2]) < abs(x.strides[-1])
+            out = buffer.shaped(self, (x.mT if by_columns else x).shape)
+            out = out.mT if by_columns else out
+        if x.dtype == BFLOAT16:
+            x = _widened(x, out if self.bits == 32 else None)
         if x.ndim > 2 and _has_short_rows(x):
             return np.subtract(x.mT, shift.mT, dtype=self.dtype, order="C").mT
-        if buffer is None:
-            return np.subtract(x, shift, dtype=self.dtype)
-        by_columns = abs(x.strides[-2]) < abs(x.strides[-1])
-        out = buffer.shaped(self, (x.mT if by_columns else x).shape)
-        out = out.mT if by_columns else out
         return np.subtract(x, shift, out=out, dtype=self.dtype)
 
     def probe(self, y: Array) -> Array:
         return np.vdot(y, y) if y.dtype == self.dtype else super().probe(y)
+
+    def sum_of_squares(self, x: Array) -> float:
+        flat = self.asarray(x.ravel("K"))
+        return float(np.vdot(flat, flat))
 
     def for_checkpoint(self, x: Array) -> Array:
         return x.copy().view(_Checkpointable)

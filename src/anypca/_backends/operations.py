@@ -27,6 +27,13 @@ class Operations(Device):
         dtype = self.single.dtype if y.dtype != self.dtype else None
         return self.xp.sum(y, dtype=dtype)
 
+    def sum_of_squares(self, x: Array) -> float:
+        """Return about that sum. For float16, it only shows whether `x` is finite."""
+        flat = self.xp.reshape(x, (-1,))
+        if flat.dtype == getattr(self.xp, "float16", None):  # squares would overflow
+            return abs(float(self.probe(flat)))
+        return float(flat @ flat)
+
     def keep_rows(self, z: Array, keep: Array) -> Array:
         """Return `z`, which may be changed, with zeros in the rows not kept."""
         return self.xp.where(keep, z, self.zeros(1))

@@ -40,8 +40,13 @@ class ArraySpec(Operations, ComplexPairs, SparseRows):
         y = self.asarray(x)
         return self.xp.asarray(y, copy=True) if y is x else y
 
+    @property
+    def home(self) -> "ArraySpec":
+        """The spec that fits this one's arrays fastest, and can view them."""
+        return self
+
     def fastest_view(self, x: Array) -> Array:
-        """Return `x` detached, in the library that fits it fastest without a copy."""
+        """Return `x` detached, and in the library of `home` if that needs no copy."""
         return self.detach(x)
 
     def is_contiguous(self, x: Array) -> bool:

@@ -13,6 +13,7 @@ from .arrays import spec_of
 from .hardware import Hardware, MatmulType, amd, nvidia
 from .lazy import lazy
 from .library import Array, Rule
+from .numpy import BFLOAT16
 from .spec import ArraySpec, library_of
 from .strips import strip_bytes, strip_scatter
 from .sums import Buffer
@@ -133,6 +134,8 @@ class TorchSpec(ArraySpec):
         return super().exact() if host else _AS_IT_IS
 
     def from_numpy(self, x: Array) -> Array:
+        if x.dtype == BFLOAT16:
+            return self.from_numpy(x.view("i2")).view(_torch().bfloat16)
         y = _torch().from_numpy(x)
         return y if self.kind == "cpu" else y.to(self.device)
 
@@ -147,11 +150,18 @@ class TorchSpec(ArraySpec):
         compact = torch.contiguous_format
         return x.detach().to(self.dtype, copy=True, memory_format=compact)
 
-    def fastest_view(self, x: Array) -> Array:
+    @property
+    def home(self) -> ArraySpec:
         # NumPy's syrk halves the multiplications, and a CPU tensor is viewed for free.
-        viewable = self.kind == "cpu" and not self.is_sparse(x) and _known_to_numpy(x)
+        return self.host.with_bits(self.bits) if self.kind == "cpu" else self
+
+    def fastest_view(self, x: Array) -> Array:
         # NumPy has no lazy conjugate, so a conjugate view would be copied.
-        return x.numpy(force=True) if viewable and not x.is_conj() else x.detach()
+        if self.home is self or self.is_sparse(x) or x.is_conj():
+            return x.detach()
+        if x.dtype is _torch().bfloat16:
+            return x.view(_torch().int16).numpy(force=True).view(BFLOAT16)
+        return x.numpy(force=True) if _known_to_numpy(x) else x.detach()
 
     def views_as_real(self, x: Array) -> bool:
         return bool(x.is_complex() and x.is_contiguous() and not x.is_conj())

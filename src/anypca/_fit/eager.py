@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, ArraySpec, spec_of, threads
+from .._backends import HOST, Array, ArraySpec, float_type, spec_of, threads
 from .._core.accuracy import PROMISES
 from .._data import DataMatrix, Dense, blocks, matrix_of
 from .._data.dense import flat_slice
@@ -53,9 +53,20 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> Outcome:
 
 
 def _values(x: Array, w: Array | None, job: Job) -> Outcome:
+    if x.ndim > 2:
+        found = _of_stack(x, w, job)
+    else:
+        found = _plain(matrix_of(x, -1, fitting=True).weighted(w), job)
+    scores, dtype = found.fitted.scores, float_type(x, halves=job.halves)
+    if scores is None or scores.dtype == dtype:
+        return found
+    # NumPy has made them, and lacks this half type.
+    scores = job.output.xp.astype(scores, dtype)
+    return replace(found, fitted=replace(found.fitted, scores=scores))
+
+
+def _of_stack(x: Array, w: Array | None, job: Job) -> Outcome:
     output, xp, stack = job.output, job.output.xp, tuple(x.shape[:-2])
-    if not stack:
-        return _plain(matrix_of(x, -1, fitting=True).weighted(w), job)
     n, d, count = x.shape[-2], x.shape[-1] * job.options.parts, math.prod(stack)
     w = None if w is None else xp.reshape(w, (count, n))
     large = n * d > _LARGEST_MATRIX

@@ -3,7 +3,7 @@
 from .batches import batches_of, features_of
 from .given import Input, flat_values, is_array
 from .items import Sequences
-from .reader import read, read_stack, read_to_fit
+from .reader import is_plain_matrix, read, read_stack, read_to_fit
 
 __all__ = [
     "Input",
@@ -12,6 +12,7 @@ __all__ = [
     "features_of",
     "flat_values",
     "is_array",
+    "is_plain_matrix",
     "read",
     "read_stack",
     "read_to_fit",

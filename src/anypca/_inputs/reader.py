@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._backends import HOST, Array, TorchSpec, as_array, is_dask, is_dtensor, spec_of
+from .._backends import (
+    HOST,
+    Array,
+    TorchSpec,
+    as_array,
+    is_dask,
+    is_dtensor,
+    library_of,
+    spec_of,
+)
 from .._data.parts import Parts
 from .._data.weights import check_shape
 from .._interop import frames, labelled, xarray
@@ -96,6 +105,14 @@ def read_stack(X: Any, sample_weight: Any) -> Input:
         w = as_array(opened(w, None, None, "stack").x, "sample_weight")
         check_shape(w, tuple(x.shape[:-1]), "sample_weight")
     return Input(x=x, axis=-1, labels=labels, weights=w)
+
+
+def is_plain_matrix(X: Any) -> bool:
+    """Say whether `X` is a dense matrix of floats, whose values can be read as they are."""
+    if not (_is_plain(X, None, None) and X.ndim == 2):
+        return False
+    library = library_of(X)
+    return not (library.is_sparse(X) or library.is_traced(X))
 
 
 def _is_plain(X: Any, axis: Axis, fitted: Labels | None) -> bool:

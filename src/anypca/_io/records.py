@@ -145,7 +145,8 @@ def to_stream(header: Header, arrays: Arrays) -> Stream:
     record, size = (header, arrays), header["sketch_size"]
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
     for part in {"local", "shared"} & header.keys():
-        parts[part] = _to_moments(part, record, parts["d"])
+        with outside_trace(), (output := spec_of(parts["like"])).exact():
+            parts[part] = _to_moments(part, record, parts["d"]).to(output)
         parts[f"{part}_origins"] = origins.from_bytes(
             arrays[f"{part}.origins"].tobytes()
         )

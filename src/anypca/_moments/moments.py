@@ -49,7 +49,8 @@ class Moments:
         return (self.origin - other.origin) + (self.offset - other.offset)
 
     def to(self, spec: ArraySpec) -> "Moments":
-        """Move to `spec.factorization`. A sketch's rows go to the device of `spec`."""
+        """Move to where the arrays of `spec` are fitted. A sketch stays on that device."""
+        spec = spec.home
         convert = spec.factorization.asarray
         return replace(
             self,

@@ -13,8 +13,8 @@ from ..._moments.passes import moments_of
 from ..._moments.sketch import ROWS_SHARE, SHRINK_ERROR, SLACK, Sketch
 
 # Above this many features, an exact stream keeps its first rows in place of a covariance.
-# Below it, the covariance takes at most 128 MiB.
-WIDE = 4096
+# Below it, the covariance is about as quick to update and to decompose.
+WIDE = 1024
 
 
 def keeps_rows(before: Moments | None, data: DataMatrix) -> bool:
@@ -36,7 +36,7 @@ def with_batch(
 
     A `size` of 0 keeps all rows.
     """
-    spec, own = data.spec.accumulation, output.accumulation
+    spec, own = data.spec.accumulation, output.home.accumulation
     empty = Sketch(
         blocks=(own.zeros(0, data.d),),
         lost=own.factorization.zeros(data.d),

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import cast
 
-from ..._backends import HOST, Array, ArraySpec, NDArray
+from ..._backends import HOST, Array, ArraySpec, NDArray, spec_of
 from ..._core.accuracy import PROMISES, may_break_promise, variance_along
 from ..._core.eigen import padded
 from ..._errors import warn
@@ -153,7 +153,7 @@ def _serves(then: Options, now: Options) -> bool:
 
 
 def _inherited_errors(model: Model, lost: Array) -> NDArray:
-    float64 = model.spec.factorization
+    float64 = spec_of(lost)
     lost = lost if model.scale is None else lost / float64.asarray(model.scale) ** 2
     along = variance_along(float64.asarray(model.components), lost)
     errors: NDArray = HOST.asarray(along) * model.parts / (model.weight - model.ddof)

@@ -4,7 +4,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from ..._backends import HOST, Array, ArraySpec, lazy, memory, spec_of
+from ..._backends import HOST, Array, ArraySpec, memory, spec_of
 from ..._backends.tracing import outside_trace
 from ..._data import DataMatrix
 from ..._data.weights import RowCounts
@@ -22,7 +22,15 @@ from ..plan import known_count
 from . import fading, origins, sketching
 from .origins import Origins
 from .solving import solved
-from .waiting import Intake, Waiting, copy_that_can_wait
+from .waiting import (
+    Batch,
+    Intake,
+    Waiting,
+    batch_that_can_wait,
+    checked_copy,
+    is_short,
+    room_for,
+)
 
 # Values that are this many times smaller than the square root of the type's largest number
 # can be subtracted, squared and averaged without overflow.
@@ -43,6 +51,8 @@ class Stream:
     margin: allowance.Margin = allowance.UNKNOWN_MARGIN
     # The options that the batches' kernels were chosen for, as `judged` gives them.
     judged_for: frozenset[Options] = frozenset()
+    # What decided how the last batch was read, if it is waiting and was a plain matrix.
+    last: tuple[object, ...] = ()
     # The mean is so large that any batch might cause an overflow and have to be refused. So
     # batches are measured at once, and are not buffered.
     extreme: bool = False
@@ -68,10 +78,9 @@ class Stream:
 
     @property
     def weight(self) -> float:
+        """The rows that are waiting count in full, as they fade only when measured."""
         if self.is_final:
             return next(iter(self.solved.values())).weight
-        if self.waiting and self.waiting.intake.half_life:
-            return self.settled().weight
         parts = self.local, self.shared, self.waiting
         return sum(part.weight for part in parts if part)
 
@@ -96,23 +105,40 @@ class Stream:
         counts = data.weights.counts
         check_total(counts.weight + (0 if intake.half_life else self.weight))
         intake.options.dimension(data.d)
-        # Reading a result may have measured the buffered batches already.
-        stream: Stream = vars(self).get("_settled", self)
-        batches = self.batches + 1
+        stream = replace(self, batches=self.batches + 1, last=())
         if not counts.nonzero:
-            return replace(stream, batches=batches)
+            return stream
         if (
             0 < self.sketch_size < self.d
             or self.extreme
-            or (copy := copy_that_can_wait(data)) is None
+            or (batch := batch_that_can_wait(data)) is None
         ):
-            return replace(stream, batches=batches).settled()._measuring(data, intake)
-        if stream.waiting and not stream.waiting.accepts(data.spec, intake, copy):
+            return stream.settled()._measuring(data, intake)
+        if self.waiting and not self.waiting.accepts(data.spec, intake, batch.rows):
             stream = stream.settled()
-        waiting = stream.waiting or Waiting(spec=data.spec, intake=intake)
-        waiting = waiting.with_batch(data, copy)
-        stream = replace(stream, batches=batches, waiting=waiting)
-        return stream._flushed() if waiting.is_full else stream
+        waiting = stream.waiting or Waiting(data.spec, intake, room_for(self.d))
+        stream = replace(stream, waiting=waiting.with_batch(batch, counts.weight))
+        return (
+            stream._flushed() if stream.waiting and stream.waiting.is_full else stream
+        )
+
+    def with_more(self, x: Array) -> "Stream | None":
+        """Do what `add` does with an unweighted matrix like the last, if it only waits.
+
+        For a few rows, working out what kind of input it is would cost more than the rest.
+        """
+        waiting, (n, d) = self.waiting, x.shape
+        if not (waiting and n and d == self.d and is_short(n, d, x.itemsize)):
+            return None
+        if (copy := checked_copy(waiting.spec, x)) is None:
+            return None
+        if (waiting := waiting.with_batch(Batch(copy), n)).is_full:
+            return None
+        other = object.__new__(Stream)  # `replace` would double the time
+        vars(other).update(
+            vars(self), batches=self.batches + 1, waiting=waiting, solved={}
+        )
+        return other
 
     def joined(self, other: "Stream", options: Options) -> "Stream":
         """Return the stream of both sets of rows."""
@@ -163,7 +189,10 @@ class Stream:
 
     def settled(self) -> "Stream":
         """Return the stream with all buffered batches merged into its moments."""
-        return self if self.waiting is None else self._settled
+        if self.waiting is None:
+            return self
+        with outside_trace(), self.waiting.spec.exact():
+            return self._flushed()
 
     def to(self, spec: ArraySpec) -> "Stream":
         stream, spec = self.settled(), spec.with_bits(self.output.bits)
@@ -205,17 +234,10 @@ class Stream:
             self.solved[options] = model
         return model
 
-    @lazy
-    def _settled(self) -> "Stream":
-        """Cached here, so that reading never writes to an estimator that is being fed."""
-        assert self.waiting is not None
-        with outside_trace(), self.waiting.spec.exact():
-            return self._flushed()
-
     def _flushed(self) -> "Stream":
         assert self.waiting is not None
         rows, intake = self.waiting.rows(), self.waiting.intake
-        return replace(self, waiting=None)._measuring(rows, intake)
+        return replace(self, waiting=None, last=())._measuring(rows, intake)
 
     def _measuring(self, data: DataMatrix, intake: Intake) -> "Stream":
         """Return the stream with the moments of some rows merged in."""

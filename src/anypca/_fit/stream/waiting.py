@@ -1,8 +1,9 @@
 """Small batches are copied to a buffer, so that many of them share one d × d pass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..._backends import Array, ArraySpec, float_type, precision_of, spec_of, type_name
+from ..._backends import Array, ArraySpec, precision_of, type_name
 from ..._data import DataMatrix, matrix_of
 from ..._moments.kernels import Bytes
 from ..._moments.ladder import Ladder, ladder
@@ -11,10 +12,15 @@ from .solving import judged
 
 # The buffer is measured once it has this many rows, or this many batches.
 _ENOUGH_ROWS, _ENOUGH_BATCHES = 8192, 1024
+# With its buffer, a stream holds less than four times its covariance, or else this much.
+_COVARIANCES, _LEAST_BYTES = 3.75, 112 * 2**10
+# What Python needs for each copy, beside its entries.
+_ARRAY_BYTES = 200
 # A batch is buffered only if its sum of squares is `_FLOAT32_HEADROOM` times below
 # float32's largest number, or within `_FLOAT64_BOUNDS` for float64. Any other batch is
 # measured at once, while it can still be refused.
 _FLOAT32_HEADROOM, _FLOAT64_BOUNDS = 64, (1e-200, 1e200)
+_FLOATS = "float16", "bfloat16", "float32", "float64"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,62 +43,89 @@ class Intake:
         return kernels[-1:] if self.bits == 64 else kernels
 
 
-@dataclass(frozen=True, kw_only=True)
-class Waiting:
-    """Copies of batches that are known to be finite, all of one type and one intake."""
+class Batch(NamedTuple):
+    rows: Array  # a copy, known to be finite
+    weights: Array | None = None  # (n, 1)
+
+
+class Waiting(NamedTuple):
+    """Batches that are all of one type and one intake."""
 
     spec: ArraySpec
     intake: Intake
-    batches: tuple[Array, ...] = ()
-    weights: tuple[Array | None, ...] = ()
+    room: float  # the bytes that are left
+    batches: tuple[Batch, ...] = ()
     n: int = 0
     weight: float = 0.0
 
     @property
     def is_full(self) -> bool:
-        return self.n >= _ENOUGH_ROWS or len(self.batches) >= _ENOUGH_BATCHES
+        is_enough = self.n >= _ENOUGH_ROWS or len(self.batches) >= _ENOUGH_BATCHES
+        return is_enough or self.room < 0
 
     def accepts(self, spec: ArraySpec, intake: Intake, copy: Array) -> bool:
-        alike = type_name(copy) == type_name(self.batches[0])
+        alike = type_name(copy) == type_name(self.batches[0].rows)
         return alike and spec is self.spec and intake == self.intake
 
-    def with_batch(self, data: DataMatrix, copy: Array) -> "Waiting":
-        given = data.weights.given
-        weights = None if given is None else data.spec.accumulation.copy(given)
-        return replace(
-            self,
-            batches=(*self.batches, copy),
-            weights=(*self.weights, weights),
-            n=self.n + data.n,
-            weight=self.weight + data.weights.counts.weight,
+    def with_batch(self, batch: Batch, weight: float) -> "Waiting":
+        n, d = batch.rows.shape
+        size = n * d * getattr(batch.rows, "itemsize", 8) + _ARRAY_BYTES
+        size += 0 if batch.weights is None else 8 * n + _ARRAY_BYTES
+        return Waiting(
+            spec=self.spec,
+            intake=self.intake,
+            room=self.room - size,
+            batches=(*self.batches, batch),
+            n=self.n + n,
+            weight=self.weight + weight,
         )
 
     def rows(self) -> DataMatrix:
-        joined = spec_of(self.batches[0]).xp.concat(self.batches)
+        xp = self.spec.xp
+        joined = xp.concat([batch.rows for batch in self.batches])
         data = matrix_of(joined, None, fitting=True)
-        if all(w is None for w in self.weights):
+        if all(batch.weights is None for batch in self.batches):
             return data
         weights = [
             self.spec.accumulation.ones(x.shape[0], 1) if w is None else w
-            for x, w in zip(self.batches, self.weights, strict=True)
+            for x, w in self.batches
         ]
-        return data.weighted(self.spec.xp.concat(weights)[:, 0])
+        return data.weighted(xp.concat(weights)[:, 0])
 
 
-def copy_that_can_wait(data: DataMatrix) -> Array | None:
-    """Return a copy of a small batch, unless something in it might have to be refused."""
-    if data.n >= _ENOUGH_ROWS // 2:
+def room_for(d: int) -> float:
+    """Return the bytes that may wait beside the covariance of d columns."""
+    return max(_COVARIANCES * 8 * d * d, _LEAST_BYTES) - 8 * d * d
+
+
+def is_short(n: int, d: int, itemsize: int) -> bool:
+    """Say whether a batch has so few rows that a pass of its own would be wasteful."""
+    return 2 * n < _ENOUGH_ROWS and 2 * n * d * itemsize < room_for(d)
+
+
+def batch_that_can_wait(data: DataMatrix) -> Batch | None:
+    """Return a copy of a short batch, unless something in it might have to be refused."""
+    if not is_short(data.n, data.d, data.itemsize):
         return None
-    spec, xp, x = data.spec, data.spec.xp, data.read(slice(0, data.n))
+    spec, x, given = data.spec, data.read(slice(0, data.n)), data.weights.given
     # Bytes are always finite, and are multiplied fastest unconverted.
     if Bytes.serves(data):
-        return xp.asarray(x, copy=True)
-    copy = xp.astype(x, float_type(x), copy=True)
-    if precision_of(copy) != data.precision:  # the copy would not show its rounding
+        return Batch(spec.xp.asarray(x, copy=True))
+    if type_name(x) not in _FLOATS:
+        x = spec.asarray(x)
+    if precision_of(x) != data.precision:  # the copy would not show its rounding
         return None
-    flat = xp.reshape(copy, (-1,))
-    size = float(spec.probe(flat) if type_name(copy) == "float16" else flat @ flat)
+    if (copy := checked_copy(spec, x)) is None:
+        return None
+    return Batch(copy, None if given is None else spec.accumulation.copy(given))
+
+
+def checked_copy(spec: ArraySpec, x: Array) -> Array | None:
+    """Return a copy of floats, if their squares can be summed with no risk."""
+    copy = spec.xp.asarray(x, copy=True)
+    size = spec.sum_of_squares(copy)
     if spec.bits == 32:
-        return copy if abs(size) < spec.huge / _FLOAT32_HEADROOM else None
+        return copy if size < spec.huge / _FLOAT32_HEADROOM else None
     low, high = _FLOAT64_BOUNDS
-    return copy if low < size < high or size == 0 == xp.count_nonzero(flat) else None
+    is_safe = low < size < high or size == 0 == spec.xp.count_nonzero(copy)
+    return copy if is_safe else None
