@@ -47,6 +47,8 @@ def record_steps(monkeypatch):
     watch(pipeline, "measure", note_pass)
     watch(kernels.Bytes, "sums", lambda *_: steps.names.append("bytes"))
     watch(pipeline, "solve", note_solution("solve"))
+    watch(kernels.Bounded, "sums", lambda *_: steps.names.append("bounded"))
+    watch(pipeline, "resolve_rank", note_solution("rank"))
     watch(pipeline, "resolve_tail", note_solution("tail"))
     watch(pipeline, "refine", note_solution("refine"))
     watch(matrix, "lanczos", lambda _, search: steps.searches.append(search.spec.bits))

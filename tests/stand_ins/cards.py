@@ -125,7 +125,7 @@ def as_consumer(library):
 
 def jax_portable():
     """Keep JAX's CPU arrays from being viewed as NumPy, as a GPU's cannot be."""
-    return patch.object(JaxSpec, "home", ArraySpec.home)
+    return patch.multiple(JaxSpec, home=ArraySpec.home, calls_back=False)
 
 
 @contextmanager

@@ -24,9 +24,10 @@ from anypca import PCA, IncrementalPCA, Projection, pca
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
-    pytest.mark.only("torch-cpu", "torch-cuda", "jax"),
+    pytest.mark.only("torch-cpu", "torch-cuda", "jax", "jax-portable"),
 ]
-in_jax, in_torch = pytest.mark.only("jax"), pytest.mark.only("torch-cpu", "torch-cuda")
+in_jax = pytest.mark.only("jax", "jax-portable")
+in_torch = pytest.mark.only("torch-cpu", "torch-cuda")
 TIED = np.r_[np.eye(3), -np.eye(3)]
 
 

@@ -12,7 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from answers import assert_close_to_scale, assert_same_fit, f4, falling, reference
+from answers import (
+    assert_close_to_scale,
+    assert_each_close,
+    assert_same_fit,
+    f4,
+    falling,
+    reference,
+)
 from safetensors import safe_open
 from safetensors.numpy import save_file
 from stored import through_a_file
@@ -310,6 +317,14 @@ def test_a_saved_stream_that_kept_its_rows_resumes(suffix):
     assert_close_to_scale(stream.transform(wide), reference(wide).scores(2), 1e-10)
     with pytest.raises(ValueError, match="rows in common"):
         stream.merge(load(SAVED / "wide-stream-6.safetensors"))
+
+
+def test_a_saved_stream_of_deflated_batches_resumes():
+    stream = load(SAVED / "deflated-stream-6.safetensors")
+    x = falling(6_000, 48) * np.float32([300] + [1] * 47)
+    stream.partial_fit(x[5_000:])  # the file has the rows before
+    assert_each_close(stream.explained_variance_, reference(x).variances[:2], 1e-6)
+    assert stream._state.local.errors.shape == (48,)
 
 
 def test_a_saved_stream_without_moments():

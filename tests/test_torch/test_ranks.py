@@ -49,6 +49,13 @@ def run_rank(rank, world, store, device):
     assert_fits_rows(copy.deepcopy(uneven), X)
     assert_fits_rows(copy.deepcopy(IncrementalPCA(2).fit(x[rank::world])), X)
 
+    outliers = falling(6_000, 512) * np.float32([300] + [1] * 511)
+    deflated = IncrementalPCA(2).partial_fit(
+        torch.from_numpy(outliers[rank::world]).to(device)
+    )
+    assert_fits_rows(deflated, outliers)
+    assert (deflated._state.shared.errors is None) == (device != "cpu")
+
     if world > 1:
         dist.broadcast_object_list(checkpoint := [IncrementalPCA(2).fit(x)])
         resumed = checkpoint[0].partial_fit(x[rank:9])

@@ -16,9 +16,10 @@ from .._data import DataMatrix, matrix_of
 from .._data.weights import RowCounts
 from .._docs import documented
 from .._errors import check_enough
+from .._fit.callback import by_callback
 from .._fit.eager import fit_eagerly
 from .._fit.plan import known_count
-from .._fit.traced import Job, fit_traced
+from .._fit.traced import Job, fit_traced, in_float64
 from .._inputs import read_stack
 from .._interop import labelled
 from .._labels import Labels
@@ -219,7 +220,10 @@ def _fitted(compiled: bool, request: Request, X: Any, w: Any = None) -> Results:
             known_count(options, RowCounts.unweighted(n), whole.d)
         if traced:
             output.check_traceable()
-            fit = fit_traced(output.as_real(x) if options.is_complex else x, w, job)
+            rows = output.as_real(x) if options.is_complex else x
+            fit = fit_traced(
+                rows, w, job, by_callback if output.calls_back else in_float64
+            )
         else:
             require_results(x, job, request.copies)
             try:

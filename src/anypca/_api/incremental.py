@@ -332,7 +332,7 @@ class IncrementalPCA(Estimator):
                     return more
         stream = self._extended(stream, X, None, others)
         is_reshaped = stream.names or stream.is_complex or self._axis not in (None, -1)
-        waits = stream.waiting and len(X) and not is_reshaped
+        waits = stream.waiting and X.shape[0] and not is_reshaped
         return replace(stream, last=kind) if waits else stream
 
     def _take(self, joined: Stream, their_axis: Axis) -> Self:
@@ -462,10 +462,11 @@ class IncrementalPCA(Estimator):
 
     def _settled(self) -> Stream:
         stream: Stream = self._fitted()
-        if stream.waiting:
+        if (settled := stream.settled()) is not stream:
             with self._turn():
-                self._state = stream = self._fitted().settled()
-        return stream
+                if self._state is stream:  # or else a batch has arrived meanwhile
+                    self._state = settled
+        return settled
 
     def _model(self) -> Model:
         stream, options = self._settled(), self._options()

@@ -47,6 +47,7 @@ class _Scalars:
     eps: float
     precision: Precision
     sketch: _SketchScalars | None
+    has_errors: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +130,7 @@ def reduced(
             if part := _broadcast(stream.local, report.local, rank, d, wire, group):
                 total = merged_streams(total, part, filled[0].bits)
     assert total is not None
-    shared = total.to(stream.output)
+    shared = total.to(stream.output.home)
     after = replace(
         stream,
         names=names,
@@ -175,6 +176,7 @@ def _scalars(moments: Moments | None) -> _Scalars | None:
         eps=moments.eps,
         precision=moments.precision,
         sketch=sketch,
+        has_errors=moments.errors is not None,
     )
 
 
@@ -211,14 +213,17 @@ def _broadcast(
     if scalars is None:
         return None
     about = scalars.sketch
-    # The rows are the origin, the offset, and the covariance or else its diagonal, what
-    # the sketch has lost and the sketch itself.
+    # The rows are the origin and the offset. Then come the covariance and any errors, or
+    # else its diagonal, what the sketch has lost and the sketch itself.
     if mine is not None and dist.get_rank(group) == source:
         more = (mine.sketch.lost, *mine.sketch.blocks) if mine.sketch else ()
+        more = (mine.errors,) if scalars.has_errors else more
         parts = mine.origin, mine.offset, mine.covariance, *more
         packed = torch.vstack([wire.asarray(part) for part in parts])
     else:
-        packed = wire.zeros(4 + about.n_rows if about else 2 + d, d)
+        packed = wire.zeros(
+            4 + about.n_rows if about else 2 + d + scalars.has_errors, d
+        )
     sender = source if group is None else dist.get_global_rank(group, source)
     dist.broadcast(packed, sender, group=group)
     sketch = None
@@ -234,7 +239,8 @@ def _broadcast(
         counts=scalars.counts,
         origin=packed[0],
         offset=packed[1],
-        covariance=packed[2] if about else packed[2:],
+        covariance=packed[2] if about else packed[2 : 2 + d],
+        errors=packed[-1] if scalars.has_errors else None,
         eps=scalars.eps,
         precision=scalars.precision,
         sketch=sketch,

@@ -84,6 +84,23 @@ class Device(Library):
         """
         return function(*arrays)
 
+    @property
+    def calls_back(self) -> bool:
+        """Say whether a traced program can pass its arrays to NumPy for free."""
+        return False
+
+    def call_back(
+        self,
+        function: Callable[..., dict[str, Array]],
+        shapes: dict[str, tuple[int, ...]],
+        *arrays: Array,
+    ) -> dict[str, Array]:
+        """Call a function of NumPy stacks whenever the traced program runs.
+
+        Its results have these shapes, and this spec's type.
+        """
+        raise NotImplementedError
+
     def check_traceable(self) -> None:
         """Raise if a fit cannot run under a tracer on this device, or in this release."""
 

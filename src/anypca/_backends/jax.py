@@ -111,6 +111,26 @@ class JaxSpec(ArraySpec):
 
         return dict(sealed(*arrays))
 
+    @property
+    def calls_back(self) -> bool:
+        return bool(_jax().default_backend() == "cpu")
+
+    def call_back(
+        self,
+        function: Callable[..., dict[str, Array]],
+        shapes: dict[str, tuple[int, ...]],
+        *arrays: Array,
+    ) -> dict[str, Array]:
+        jax = _jax()
+        like = {name: jax.ShapeDtypeStruct(s, self.dtype) for name, s in shapes.items()}
+
+        def viewed(*arrays: Array) -> dict[str, Array]:
+            return function(*map(np.asarray, arrays))
+
+        return dict(
+            jax.pure_callback(viewed, like, *arrays, vmap_method="broadcast_all")
+        )
+
     def asarray(self, x: Array) -> Array:
         # A tracer has no device: it goes wherever the computation does.
         if library_of(x) is JaxSpec and (self.device is None or self.is_traced(x)):

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, SupportsIndex
 
@@ -11,6 +12,7 @@ from .device import Device
 from .hardware import Hardware
 from .layouts import ViewsComplex
 from .library import Array
+from .operations import InPlace
 from .spec import ArraySpec, library_of
 from .sums import Buffer
 
@@ -21,6 +23,9 @@ _JOINED_ROWS = 64
 # column by column. With 3 columns, subtraction is then 2.5 times faster, and finding maxima
 # is 15 times faster.
 _SHORT_ROW, _MANY_ENTRIES = 6, 1024
+# A temporary array of this many entries stays in the cache. A large one takes new pages,
+# which cost more than filling them.
+_CACHED_ENTRIES = 2**15
 # NumPy has no bfloat16, so the bits of a tensor are viewed as this type. NumPy refuses to
 # compute on it, which leaves `_widened` as the only way to its values.
 BFLOAT16 = np.dtype([("bfloat16", "V2")])
@@ -124,6 +129,15 @@ class NumPySpec(ViewsComplex, ArraySpec):
     def sum_of_squares(self, x: Array) -> float:
         flat = self.asarray(x.ravel("K"))
         return float(np.vdot(flat, flat))
+
+    def update(
+        self, matrix: Array, how: InPlace, term: Callable[[slice], Array]
+    ) -> Array:
+        n = matrix.shape[-2]
+        step = max(1, _CACHED_ENTRIES // n) if matrix.ndim == 2 else n
+        for at in range(0, n, step):
+            how(matrix[..., at : at + step, :], term(slice(at, at + step)))
+        return matrix
 
     def for_checkpoint(self, x: Array) -> Array:
         return x.copy().view(_Checkpointable)

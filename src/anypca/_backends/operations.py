@@ -1,7 +1,7 @@
 """Arithmetic and linear algebra in portable form, which a library may do faster."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .device import Device
 from .library import Array
@@ -9,6 +9,7 @@ from .sums import Buffer, scatter
 
 # The bits of a float32 that TF32 keeps: the sign, the exponent and ten more.
 TF32_MASK = -(2**13)
+InPlace = Callable[[Array, Array], Array]
 
 
 class Operations(Device):
@@ -33,6 +34,12 @@ class Operations(Device):
         if flat.dtype == getattr(self.xp, "float16", None):  # squares would overflow
             return abs(float(self.probe(flat)))
         return float(flat @ flat)
+
+    def update(
+        self, matrix: Array, how: InPlace, term: Callable[[slice], Array]
+    ) -> Array:
+        """Return `matrix` after `+=` or `-=` of a term that is given by its rows."""
+        return how(matrix, term(slice(0, matrix.shape[-2])))
 
     def keep_rows(self, z: Array, keep: Array) -> Array:
         """Return `z`, which may be changed, with zeros in the rows not kept."""

@@ -68,10 +68,7 @@ def workers(spec: ArraySpec, tasks: int, bytes_each: int) -> int:
     if tasks < 2 or not isinstance(spec, NumPySpec) or not _alone():
         return 1
     allowed = min(_CORES, min((_held or _counts()).values(), default=1))
-    # On large blocks BLAS's own threads are nearly as fast, so splitting then needs more
-    # tasks to be worthwhile.
-    enough = tasks >= allowed * (1 if bytes_each < 2**24 else 4)
-    return allowed if enough and allowed * bytes_each <= _BUFFERS else 1
+    return allowed if tasks >= allowed and allowed * bytes_each <= _BUFFERS else 1
 
 
 def one_blas_thread(workers: int) -> AbstractContextManager[None]:

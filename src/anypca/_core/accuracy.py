@@ -40,6 +40,7 @@ FLOAT32_RANGE = 200
 PRODUCT_ERROR = 32  # of a long sum of products, relative to its terms' sizes
 EIGH_ERROR = 16  # of each value from `eigh`, relative to the largest
 SVD_ERROR = 8  # of each singular value, relative to the largest
+SCORE_ERROR = 4.5  # twice that of a row's score on a direction, relative to its entries
 # Equal terms, and small terms after a huge one, are all rounded the same way. That can give
 # the difference of two columns this many times `PRODUCT_ERROR`.
 BIASED = 3
@@ -172,11 +173,9 @@ def eigenpairs_of_rows(spec: ArraySpec, z: Array) -> tuple[Eigen, Array]:
     """Return the eigenpairs of `z.mT @ z` and their errors, by the smaller product."""
     is_tall = z.shape[-2] >= z.shape[-1]
     matrix = z.mT @ z if is_tall else z @ z.mT
-    # A tracer cannot be moved to the host.
-    float64 = spec if spec.is_traced(z) else spec.factorization
-    eigen, errors = eigenpairs_with_errors(float64, float64.asarray(matrix), spec.eps)
-    vectors = spec.asarray(eigen.vectors)
+    # A tracer cannot be moved to the host, and a CPU's `eigh` is as exact as its products.
+    there = spec if spec.is_traced(z) or spec.hardware.on_host else spec.factorization
+    eigen, errors = eigenpairs_with_errors(there, there.asarray(matrix), spec.eps)
+    values, vectors, errors = map(spec.asarray, (eigen.values, eigen.vectors, errors))
     vectors = vectors if is_tall else unit_rows(spec, vectors @ z)
-    return Eigen(values=spec.asarray(eigen.values), vectors=vectors), spec.asarray(
-        errors
-    )
+    return Eigen(values=values, vectors=vectors), errors

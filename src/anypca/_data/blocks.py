@@ -22,6 +22,12 @@ def cut(length: int, step: int) -> list[slice]:
     return [slice(at, min(at + step, length)) for at in range(0, length, step)]
 
 
+def cut_evenly(length: int, most: int) -> list[slice]:
+    """Cut an even number of slices of one size, which keep threads equally busy."""
+    count = math.ceil(length / most)
+    return cut(length, math.ceil(length / (count + count % 2)) if count > 1 else most)
+
+
 def device_workspace(spec: ArraySpec, input_bytes: float) -> float:
     most = min(LONGEST_DEVICE_BYTES, _MEMORY_SHARE * spec.hardware.memory or math.inf)
     share = DEVICE_SHARE if spec.mutable else DEVICE_SHARE / _PORTABLE_COPIES
@@ -38,9 +44,7 @@ def host_spans(length: int, line: int, least: int) -> list[slice]:
         return [slice(0, length)][:length]
     if step > RUN:
         return cut(length, step - step % RUN)
-    # Blocks of one size, and an even number of them, keep threads equally busy.
-    count = math.ceil(length / step)
-    return cut(length, math.ceil(length / (count + count % 2)))
+    return cut_evenly(length, step)
 
 
 def device_spans(length: int, line: float, workspace: float) -> list[slice]:

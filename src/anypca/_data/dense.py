@@ -3,7 +3,7 @@
 import math
 from typing import Self
 
-from .._backends import Array, ArraySpec
+from .._backends import Array, ArraySpec, NDArray
 from .._options import Names
 from .._shapes import last_axes
 from .matrix import DataMatrix, Part
@@ -35,6 +35,9 @@ class Dense(DataMatrix):
         if self.unblocked:
             return x if x.ndim == 2 else self.spec.xp.reshape(x, (self.n, self.d))
         return flat_slice(self.spec, x, rows.start, rows.stop)
+
+    def columns(self, at: NDArray) -> DataMatrix | None:
+        return Picked(self, at) if self.spec.mutable and self.x.ndim == 2 else None
 
     def _line_bytes(self, entries: int) -> float:
         copies = 0 if self.x.ndim == 2 or self.batch else 2  # to flatten, and to join
@@ -68,6 +71,17 @@ class Dense(DataMatrix):
         x, spec = self.x, self.spec
         in_place = cheap and x.ndim == 2 and x.dtype == spec.dtype
         return [] if in_place or self.unblocked else super().map_spans(cheap)
+
+
+class Picked(DataMatrix):
+    """Some columns of a matrix, which are gathered one block at a time."""
+
+    def __init__(self, whole: Dense, at: NDArray) -> None:
+        vars(self).update(vars(whole), names=None, d=len(at), shape=(whole.n, len(at)))
+        self.at = whole.spec.xp.asarray(at, device=whole.spec.device)
+
+    def read(self, rows: slice, columns: slice | None = None) -> Array:
+        return self.x[rows, self.at if columns is None else self.at[columns]]
 
 
 def flat_slice(

@@ -12,6 +12,7 @@ from .._backends import (
     Array,
     ArraySpec,
     Buffer,
+    NDArray,
     float_type,
     memory,
     precision_named,
@@ -31,6 +32,8 @@ from .weights import Weights, checked_weights
 
 # For fewer entries than this, starting a thread costs more than it saves.
 THREADED = 2**20
+# With fewer rows than this for each column, adding two products costs too much beside them.
+_ROWS_EACH = 2
 # A stored entry of a sparse matrix takes about as long as this many dense ones.
 _SPARSE_COST = 8
 # The fewest rows or columns in a block for each kind of pass. With fewer, the overhead of
@@ -114,6 +117,10 @@ class DataMatrix:
         """Pass each piece through a function; data in memory is one piece."""
         return prepare(self)
 
+    def columns(self, at: NDArray) -> "DataMatrix | None":
+        """Return only the columns at these ascending positions, if that is cheap."""
+        return None
+
     # Reading.
 
     def read(self, rows: slice, columns: slice | None = None) -> Array:
@@ -173,6 +180,12 @@ class DataMatrix:
         size = length * entries * self.itemsize
         return blocks.device_spans(length, line, blocks.device_workspace(spec, size))
 
+    def product_spans(self, copies: int = 0) -> list[slice]:
+        """Cut the rows for their covariance, so that a short pass can be shared too."""
+        is_worth = self.n * self.d >= THREADED and self.n >= _ROWS_EACH * self.d
+        least = min(RUN, math.ceil(self.n / 2)) if is_worth else RUN
+        return self.spans(least=least, lanes=True, copies=copies)
+
     @property
     def itemsize(self) -> int:
         return int(getattr(self.x, "itemsize", self.spec.bits // 8))
@@ -186,6 +199,10 @@ class DataMatrix:
         entries = self.n * self.d if self.stored is None else _SPARSE_COST * self.stored
         tasks = len(spans) if entries >= THREADED else 1
         return threads.workers(self.spec, tasks, bytes_each)
+
+    def product_workers(self) -> int:
+        """Return how many threads share the pass for the covariance."""
+        return self.workers(self.product_spans(), scatter_bytes(self.d))
 
     def reduce(
         self, spans: list[slice], work: Work, bytes_each: int = 0

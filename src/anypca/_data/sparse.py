@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from .._backends import Array, ArraySpec
+from .._backends import Array, ArraySpec, NDArray
 from .._backends.sums import add_up
 from .._core.affine import Affine
 from .._core.centring import Centring
@@ -48,13 +48,27 @@ class Sparse(DataMatrix):
             )
         columns = xp.reshape(xp.stack([columns, columns + 1], axis=-1), (-1,))
         rows = _Rows(values=spec.as_real(rows.values), columns=columns, starts=starts)
-        return self.replace(
-            rows=rows,
-            x=rows.values,
-            stored=2 * self.stored,
-            d=2 * self.d,
-            shape=(self.n, 2 * self.d),
+        return self._holding(rows, 2 * self.d)
+
+    def columns(self, at: NDArray) -> Self:
+        xp, rows, device = self.spec.xp, self.rows, self.spec.device
+        kind = rows.columns.dtype
+        numbers = xp.full(self.d, -1, dtype=kind, device=device)
+        numbers[xp.asarray(at, device=device)] = xp.arange(
+            len(at), dtype=kind, device=device
         )
+        kept = self.spec.true_indices((numbers >= 0)[rows.columns])
+        starts = xp.searchsorted(kept, xp.astype(rows.starts, kept.dtype))
+        rows = _Rows(
+            values=rows.values[kept],
+            columns=numbers[rows.columns[kept]],
+            starts=xp.astype(starts, rows.starts.dtype),
+        )
+        return self._holding(rows, len(at)).replace(names=None)
+
+    def _holding(self, rows: _Rows, d: int) -> Self:
+        stored, shape = int(rows.values.shape[0]), (self.n, d)
+        return self.replace(rows=rows, x=rows.values, stored=stored, d=d, shape=shape)
 
     def _part(self, span: slice) -> _Rows:
         starts = self.rows.starts[span.start : span.stop + 1]

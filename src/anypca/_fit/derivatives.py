@@ -226,7 +226,9 @@ def _decomposed(spec: ArraySpec, fixed: Axes, z: Array, unit: Array) -> Decompos
     if (count := min(z.shape[-2:]) - fixed.k) > 0:
         large = spec_of(z)
         narrow = large.asarray(v)
-        rest, rest_errors = eigenpairs_of_rows(large, z - (z @ narrow.mT) @ narrow)
+        rest, rest_errors = eigenpairs_of_rows(
+            large, large.addmm(z @ narrow.mT, -narrow, z)
+        )
         rest, rest_errors = rest.leading(count), spec.asarray(rest_errors[..., :count])
         rest_errors = rest_errors + (SVD_ERROR * own.eps) ** 2
         later = xp.minimum(spec.asarray(rest.values), values[..., -1:])

@@ -15,7 +15,7 @@ from .._options import Options
 from .._shapes import Shape
 from . import pipeline
 from .derivatives import with_derivatives
-from .traced import Job, fit_traced, with_single_rows
+from .traced import Job, fit_traced, in_float64, with_single_rows
 
 # The entries in a chunk on the host and on a device. A matrix of over `_LARGEST_MATRIX`
 # entries is fitted alone.
@@ -41,18 +41,19 @@ def fit_eagerly(x: Array, w: Array | None, job: Job) -> Outcome:
         job, w = replace(job, options=options), with_single_rows(spec_of(w), w, options)
     tracked = any(v is not None and output.may_have_derivative(v) for v in (x, w))
     if not tracked or output.is_sparse(x):
-        return _values(x, w, job)
+        return fit_values(x, w, job)
     rows = output.detach(x)
     # A tracer has no device, but its values have one.
     job = replace(job, output=spec_of(rows))
     with threads.beside(output):
-        found = _values(rows, None if w is None else output.detach(w), job)
+        found = fit_values(rows, None if w is None else output.detach(w), job)
     x = output.as_real(x) if options.is_complex else x
     fitted = with_derivatives(found.fitted, x, w, options, job.whitening)
     return replace(found, fitted=fitted)
 
 
-def _values(x: Array, w: Array | None, job: Job) -> Outcome:
+def fit_values(x: Array, w: Array | None, job: Job) -> Outcome:
+    """Fit a matrix, or each of a stack, without derivatives."""
     if x.ndim > 2:
         found = _of_stack(x, w, job)
     else:
@@ -74,7 +75,7 @@ def _of_stack(x: Array, w: Array | None, job: Job) -> Outcome:
     spec = spec_of(x)
     # Weights differ by matrix, which only the traced fit can batch, and it needs float64.
     alone = large or (w is not None and spec.accumulation.bits == 32)
-    spans = blocks.cut(count, 1 if alone else _chunk(spec, n * d))
+    spans = blocks.cut(count, 1) if alone else _chunks(spec, count, n * d)
 
     def fit_chunk(span: slice) -> Outcome:
         chunk = flat_slice(spec, x, span.start, span.stop, kept=2)
@@ -86,7 +87,7 @@ def _of_stack(x: Array, w: Array | None, job: Job) -> Outcome:
         chunk = spec.as_real(chunk) if job.options.is_complex else chunk
         return _plain(Dense.stack(chunk, spec), job)
 
-    size = _BYTES_PER_ENTRY * _chunk(spec, n * d) * n * d
+    size = _BYTES_PER_ENTRY * spans[0].stop * n * d
     workers = 1 if alone else threads.workers(spec, len(spans), size)
     shares = threads.share(lambda mine: list(map(fit_chunk, mine)), spans, workers)
     if w is not None and not alone:  # the pipeline has not seen these weights
@@ -94,11 +95,12 @@ def _of_stack(x: Array, w: Array | None, job: Job) -> Outcome:
     return _joined(output, [part for share in shares for part in share], stack)
 
 
-def _chunk(spec: ArraySpec, entries: int) -> int:
-    """Return how many matrices of this size to fit at once."""
+def _chunks(spec: ArraySpec, count: int, entries: int) -> list[slice]:
+    """Cut a stack of matrices of this size into those that are fitted at once."""
     if spec.hardware.on_host:
-        return max(1, min(_HOST_CHUNK // entries, _MOST_MATRICES))
-    return max(1, _DEVICE_CHUNK // entries)
+        most = max(1, min(_HOST_CHUNK // entries, _MOST_MATRICES))
+        return blocks.cut_evenly(count, most)
+    return blocks.cut(count, max(1, _DEVICE_CHUNK // entries))
 
 
 def _with_one_count(options: Options, w: Array, d: int) -> Options:
@@ -114,8 +116,11 @@ def _with_one_count(options: Options, w: Array, d: int) -> Options:
 
 
 def _plain(data: DataMatrix, job: Job) -> Outcome:
-    output = job.output
-    model = pipeline.fit(data, job.options, output, store_in=data.spec).model
+    # Only ZCA asks whether any variance was discarded.
+    output, is_zca = job.output, job.whitening.kind == "zca"
+    model = pipeline.fit(
+        data, job.options, output, store_in=data.spec, needs_rest=is_zca
+    ).model
     fitted = fitted_of(model)
     if job.scores:
         rows = data.unweighted().replace(halves=job.halves).for_products(model.k)
@@ -130,7 +135,7 @@ def _plain(data: DataMatrix, job: Job) -> Outcome:
 def _weighted(x: Array, w: Array, job: Job, stack: Shape, start: int) -> Outcome:
     """Fit weighted matrices, the first of which has the index `start` in the stack."""
     rows = job.output.as_real(x) if job.options.is_complex else x
-    fitted = replace(fit_traced(rows, w, job), is_live=False)
+    fitted = replace(fit_traced(rows, w, job, in_float64), is_live=False)
     variances = fitted.variances
     least = (
         variances[:, 0] * PROMISES[64].smallest_variance if job.whitening.kind else -1
@@ -148,7 +153,7 @@ def _weighted(x: Array, w: Array, job: Job, stack: Shape, start: int) -> Outcome
 def _alone(x: Array, w: Array | None, job: Job, stack: Shape, at: int) -> Outcome:
     """Fit the one matrix in `x`, which has the flat index `at` in the stack."""
     try:
-        found = _values(x[0, ...], None if w is None else w[0, :], job)
+        found = fit_values(x[0, ...], None if w is None else w[0, :], job)
     except ValueError as error:
         index = tuple(map(int, HOST.xp.unravel_index(at, stack)))
         raise within(f"matrix {index if index[1:] else at}", error) from None

@@ -19,9 +19,10 @@ from .._moments.scaling import (
 )
 from .._options import Names, Options
 from .._solvers import Problem
+from .columns import in_all_columns, in_use
 from .finish import Fit, model_from
 from .plan import Data, Plan, direct_solver, known_count, make_plan, more_precise
-from .solve import is_accurate, refine, resolve_tail, solve
+from .solve import Solution, is_accurate, refine, resolve_rank, resolve_tail, solve
 from .survey import survey
 
 
@@ -32,48 +33,69 @@ def fit(
     *,
     names: Names | None = None,
     store_in: ArraySpec | None = None,
+    needs_rest: bool = True,
 ) -> Fit:
     """Fit as accurately as the float type of `output` promises.
 
-    The loop usually runs once. If a check shows that the data is harder than the plan
-    assumed, the loop runs again with a safer plan. The model's arrays have the library,
-    device and type of `output`, or of `store_in` if that is given. Moments that come
-    without rows may come with the `names` of their columns.
+    The model's arrays have the library, device and type of `output`, or of `store_in` if
+    that is given. Moments that come without rows may come with the `names` of their
+    columns. Without `needs_rest`, the sum of the discarded variances may be inaccurate.
     """
-    # 1. Choose the solver, and the kernel that multiplies the rows.
-    plan = make_plan(data, options, output)
+    few = in_use(data, options)
+    plan = (
+        make_plan(few.rows, few.options, output)
+        if few
+        else make_plan(data, options, output)
+    )
+    plan = plan if needs_rest else replace(plan, needs_rest=False)
     limit = threads.one_blas_thread(plan.threads) if plan.threads > 1 else nullcontext()
     with limit, ExplainedFailures():
-        while True:
-            # 2. Find the mean, and the covariance if the solver needs it.
-            measured = plan.measured or measure(data, plan)
-
-            # 3. Standardise and weigh the columns.
-            problem = make_problem(measured, plan)
-            how, status = plan.how, problem.pass_status
-            safer = how and status and safer_pass(how, measured, status, output.bits)
-            if safer:
-                plan = replace(plan, how=safer)  # the pass has lost digits
-                continue
+        if few is None:
+            problem, solution = solved(data, plan)
+        else:  # the other columns need only their means and scales
+            shape = replace(plan.shape, d=few.measured.moments.d)
+            problem = make_problem(
+                few.measured, replace(plan, options=options, shape=shape)
+            )
             check_scaling(problem)
+            solution = in_all_columns(few, solved(few.rows, plan)[1])
+        names = data.names if isinstance(data, DataMatrix) else names
+        return model_from(problem, solution, names, store_in or output)
 
-            # 4. Find the eigenvalues and eigenvectors, from the largest down.
-            solution = solve(problem, plan.solver)
-            if solution is None:  # Krylov converged too slowly
-                plan = direct_solver(plan, data)
-                continue
-            if not is_accurate(problem, solution):  # rounding error may be too large
-                if mended := resolve_tail(problem, solution):
-                    solution = mended
-                elif higher := more_precise(plan, data, measured):
-                    plan = higher
-                    continue
-                else:
-                    solution = refine(problem, solution)
 
-            # 5. Choose how many components to keep, and fix their signs.
-            names = data.names if isinstance(data, DataMatrix) else names
-            return model_from(problem, solution, names, store_in or output)
+def solved(data: Data, plan: Plan) -> tuple[Problem, Solution]:
+    """Return accurate eigenpairs. The loop usually runs once.
+
+    If a check shows that the data is harder than the plan assumed, it runs again with a
+    safer plan.
+    """
+    while True:
+        # 1. Find the mean, and the covariance if the solver needs it.
+        measured = plan.measured or measure(data, plan)
+
+        # 2. Standardise and weigh the columns.
+        problem = make_problem(measured, plan)
+        how, status = plan.how, problem.pass_status
+        safer = how and status and safer_pass(how, measured, status, plan.output.bits)
+        if safer:
+            plan = replace(plan, how=safer)  # the pass has lost digits
+            continue
+        check_scaling(problem)
+
+        # 3. Find the eigenvalues and eigenvectors, from the largest down.
+        solution = solve(problem, plan.solver)
+        if solution is None:  # Krylov converged too slowly
+            plan = direct_solver(plan, data)
+            continue
+
+        # 4. If rounding error may be too large, take the cheapest way to remove it.
+        if is_accurate(problem, solution):
+            return problem, solution
+        if mended := resolve_rank(problem, solution) or resolve_tail(problem, solution):
+            return problem, mended
+        if not (higher := more_precise(plan, data, measured)):
+            return problem, refine(problem, solution)
+        plan = higher
 
 
 def measure(data: Data, plan: Plan) -> Measured:
@@ -116,6 +138,7 @@ def make_problem(measured: Measured, plan: Plan) -> Problem:
         options=options,
         output=plan.output,
         shape=shape,
+        needs_rest=plan.needs_rest,
         times=measured.times,
         start=measured.start,
         rounding=measured.rounding,

@@ -13,7 +13,6 @@ from .._backends import RUN, ArraySpec, memory
 from .._backends.threads import one_blas_thread
 from .._data import DataMatrix
 from .._data.chunked import Chunked
-from .._data.matrix import scatter_bytes
 from .._data.weights import RowCounts
 from .._errors import WEIGHT_ROUNDING, check_enough
 from .._moments.ladder import Ladder, can_split, is_small, ladder, precise
@@ -58,6 +57,7 @@ class Plan:
     # Our own threads; if there are several, BLAS gets one thread for the whole fit.
     threads: int = 1
     measured: Measured | None = None  # moments that need no pass, or no new one
+    needs_rest: bool = True  # as in `Problem`
 
 
 class MatrixNeeded(Exception):
@@ -175,7 +175,7 @@ def _for_rows(
         shape=shape,
         solver=solver,
         how=_first_pass(data, options, shape, solver),
-        threads=_workers(data) if narrow else 1,
+        threads=data.product_workers() if narrow else 1,
     )
 
 
@@ -228,11 +228,7 @@ def _can_be_sampled(data: DataMatrix) -> bool:
 
 def _sampling(data: DataMatrix) -> AbstractContextManager[None]:
     """Keep BLAS's threads asleep, or they would busy-wait through the next pass."""
-    return one_blas_thread(_workers(data))
-
-
-def _workers(data: DataMatrix) -> int:
-    return data.workers(data.spans(least=RUN), scatter_bytes(data.d))
+    return one_blas_thread(data.product_workers())
 
 
 def _for_moments(data: Measured, options: Options, output: ArraySpec) -> Plan:

@@ -12,7 +12,7 @@ from .._core.accuracy import (
     PRODUCT_ERROR,
     PROMISES,
 )
-from .._solvers import SOLVERS, Problem, Spectrum, covariance, svd, tail
+from .._solvers import SOLVERS, Problem, Spectrum, covariance, low_rank, svd, tail
 from .._solvers.absorption import absorption_errors
 
 # A product with up to this fraction of the d directions costs far less than a full pass.
@@ -66,7 +66,7 @@ def is_accurate(problem: Problem, solution: Solution) -> bool:
     if doubtful.any():
         return False
     k = doubtful.shape[-1]
-    if doubtful.ndim > 1 or k >= problem.rank.item():  # a stack reports no remainder
+    if doubtful.ndim > 1 or not problem.needs_rest or k >= problem.rank.item():
         return True
     rest = remainder(problem, solution, k)
     return rest.error <= DISCARDED_TOLERANCE * rest.variance
@@ -97,6 +97,16 @@ def resolve_tail(problem: Problem, solution: Solution) -> Solution | None:
     else:
         return None
     if spectrum is None:
+        return None
+    solution = _with_status(problem, solution.solver, spectrum)
+    return solution if is_accurate(problem, solution) else None
+
+
+def resolve_rank(problem: Problem, solution: Solution) -> Solution | None:
+    """Return an accurate solution if the rows span only a few directions, or None."""
+    if solution.spectrum.is_complete:
+        return None
+    if (spectrum := low_rank.solve(problem, solution.spectrum)) is None:
         return None
     solution = _with_status(problem, solution.solver, spectrum)
     return solution if is_accurate(problem, solution) else None

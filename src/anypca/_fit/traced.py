@@ -6,6 +6,7 @@ of a matrix that the pipeline would refuse are NaN.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -55,7 +56,10 @@ class Job:
     halves: bool = True  # half-precision rows give half-precision scores
 
 
-def fit_traced(x: Array, w: Array | None, job: Job) -> Fitted:
+def fit_traced(
+    x: Array, w: Array | None, job: Job, solve: Callable[..., dict[str, Array]]
+) -> Fitted:
+    """Fit with `solve`, which is `in_float64` or returns the same."""
     output, options, xp = job.output, job.options, job.output.xp
     (n, d), parts = x.shape[-2:], options.parts
     k = int(options.n_components or min(n, options.dimension(d) // parts))
@@ -74,8 +78,7 @@ def fit_traced(x: Array, w: Array | None, job: Job) -> Fitted:
     w = None if w is None else xp.where(good, w, 1 + options.ddof)
 
     rows, *weights = (output.detach(v) for v in (x, w) if v is not None)
-    values = partial(_fitted, replace(job, options=options), k * parts)
-    arrays = output.with_float64(values, rows, *weights)
+    arrays = solve(replace(job, options=options), rows, *weights)
     good = good & arrays.pop("in_range")
     fitted = Fitted(**arrays, is_complex=options.is_complex, is_live=True)
     if job.scores:  # a row of no weight is scored too, so it must be finite
@@ -126,9 +129,14 @@ def with_single_rows(spec: ArraySpec, w: Array, options: Options) -> Array:
     return xp.where(is_single & has_weight & too_light, 1 + options.ddof, w)
 
 
-def _fitted(job: Job, k: int, x: Array, w: Array | None = None) -> dict[str, Array]:
-    """Return the arrays of a fit of k real components, and whether they are `in_range`."""
-    output, options = job.output, job.options
+def in_float64(job: Job, *rows_and_weights: Array) -> dict[str, Array]:
+    """Return the arrays of a fit, and whether they are `in_range`."""
+    return job.output.with_float64(partial(_fitted, job), *rows_and_weights)
+
+
+def _fitted(job: Job, x: Array, w: Array | None = None) -> dict[str, Array]:
+    output, options, k = job.output, job.options, job.options.count
+    assert k is not None
     spec, precision = spec_of(x).accumulation, precision_of(x)
     xp, x, d = spec.xp, spec.asarray(x), x.shape[-1]
     moments, roots, x = _moments(

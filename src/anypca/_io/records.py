@@ -59,7 +59,12 @@ _OPTIONAL_ARRAYS = {
 _COUNT_VALUES = {"weight": "weight", "live": "nonzero", "effective": "effective"}
 _MOMENT_VALUES = {"eps": "eps"}
 _PRECISION_VALUES = {"of_spread": "of_spread", "of_mean": "of_mean", "least": "least"}
-_MOMENT_ARRAYS = {"origin": "origin", "offset": "offset", "covariance": "covariance"}
+_MOMENT_ARRAYS = {
+    "origin": "origin",
+    "offset": "offset",
+    "covariance": "covariance",
+    "errors": "errors",  # only if the stream has them
+}
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
 _STREAM_VALUES = {"d": "d", "batches": "batches", "final": "is_final"}
 _STREAM_ARRAYS = {"like": "like"}
@@ -146,7 +151,7 @@ def to_stream(header: Header, arrays: Arrays) -> Stream:
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
     for part in {"local", "shared"} & header.keys():
         with outside_trace(), (output := spec_of(parts["like"])).exact():
-            parts[part] = _to_moments(part, record, parts["d"]).to(output)
+            parts[part] = _to_moments(part, record, parts["d"]).to(output.home)
         parts[f"{part}_origins"] = origins.from_bytes(
             arrays[f"{part}.origins"].tobytes()
         )
@@ -223,6 +228,7 @@ def _to_moments(part: str, record: Record, d: int) -> Moments:
         sketch = Sketch(blocks=(spec_of(rows).xp.reshape(rows, (-1, d)),), **values)
     counts = RowCounts(**_gather(part, record, _COUNT_VALUES, {}, {}, d))
     shapes = {} if sketch else {"covariance": (d, d)}
+    record = header, {f"{part}.errors": None} | arrays
     values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
     given = header[part]["precision"]
     precision = Precision(**{_PRECISION_VALUES[key]: x for key, x in given.items()})

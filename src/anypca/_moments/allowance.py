@@ -9,15 +9,17 @@ when the error has doubled.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from .._backends import HOST, Array, ArraySpec, NDArray, noise
 from .._core.accuracy import (
     ABSORPTION_ERROR,
+    BIASED,
     DISCARDED_TOLERANCE,
     PRODUCT_ERROR,
     PROMISES,
-    error_factors,
     one_pass_error,
 )
 from .._core.centring import centring_on
@@ -25,11 +27,13 @@ from .._core.components import count_by_rule
 from .._core.eigen import eigenpairs, orthonormal, safe_divisor
 from .._data import DataMatrix
 from .._options import Options
+from .deflation import Directions
+from .kernels import Bounded, Kernel
 from .ladder import Ladder
 from .merging import merged, with_covariance
-from .moments import Moments, unscaled
+from .moments import Moments, relative_errors, unscaled
 from .passes import in_eigenbasis, moments_by
-from .scaling import Scaling, column_scaling, scaled_covariance
+from .scaling import Scaling, column_scaling, scaled_covariance, scaled_errors
 
 # The bounds on k eigenvalues come from a subspace of k + `_SPARE_DIMENSIONS` dimensions, if
 # that is less than `_SUBSPACE_SHARE` times d.
@@ -40,6 +44,8 @@ _SUBSPACE_SEED = 0x5EED_B0D
 _NULL_SHARE = 1 / 32
 # Products that have failed are tried again when the weight has grown by this factor.
 _RETRY_GROWTH = 8
+# With the column that sums the rows, this many directions fill a CPU's widest register.
+_DEFLATED = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +71,11 @@ class Allowance:
 
 def _rounding_errors(moments: Moments, scaling: Scaling) -> NDArray:
     """Return the most that rounding may have moved the scatter along each column."""
-    roundings: Array = one_pass_error(moments.d)
-    if moments.eps >= HOST.single.eps:  # plain products
-        factors = error_factors(moments.spec, moments.covariance, moments.eps)
-        roundings = PRODUCT_ERROR * factors
-    errors: NDArray = HOST.asarray(scaling.variances * roundings)
-    return errors * moments.eps * moments.weight
+    if moments.errors is None:
+        errors = HOST.asarray(scaling.variances * relative_errors(moments))
+    else:
+        errors = HOST.asarray(scaled_errors(moments, scaling))
+    return cast(NDArray, errors * moments.weight)
 
 
 def _own_units(scaling: Scaling) -> NDArray | float:
@@ -87,6 +92,7 @@ def _own_units(scaling: Scaling) -> NDArray | float:
 def _for_plain_products(
     moments: Moments, scaling: Scaling, options: Options
 ) -> Allowance:
+    """Return the allowance for float32 products, whether deflated or not."""
     if (wanted := _wanted(moments, scaling, options, 32)) is None:
         return Allowance()
     # Huge rows could absorb a share of the later variances: see `_solvers/absorption.py`.
@@ -95,6 +101,25 @@ def _for_plain_products(
     bearable = max(wanted.tolerance / ABSORPTION_ERROR, 1 / moments.counts.nonzero)
     allowed = min(wanted.allowed(d), PRODUCT_ERROR * bearable * later)
     return Allowance(errors=allowed * wanted.total * moments.weight)
+
+
+def _worth_deflating(
+    moments: Moments, scaling: Scaling, allowed: Allowance
+) -> Directions | None:
+    """Return the leading directions, if float32 might do for what they leave."""
+    matrix, gain = scaled_covariance(moments, scaling), scaling.inv_scale
+    total = float(scaling.variances.sum()) or 1.0
+    basis = _leading_subspace(HOST, matrix / total, 2 * _DEFLATED)
+    ritz = eigenpairs(HOST, basis @ matrix @ basis.mT).leading(_DEFLATED)
+    vectors = ritz.vectors @ basis
+    left = (scaling.variances - ritz.values @ vectors**2).max() * moments.weight
+    if not BIASED * PRODUCT_ERROR * HOST.single.eps * left <= allowed.errors / 2:
+        return None
+    vectors = vectors[::-1]
+    return Directions(
+        directions=vectors * (gain > 0) / safe_divisor(HOST, gain),
+        duals=(vectors * gain).mT,
+    )
 
 
 def _for_precise_products(
@@ -176,11 +201,15 @@ def _lower_bounds(float64: ArraySpec, matrix: Array, k: int) -> Array:
     """Return at least k descending values, each at most the eigenvalue of its rank."""
     d, size = matrix.shape[-1], k + _SPARE_DIMENSIONS
     if size < _SUBSPACE_SHARE * d:
-        # Two power steps are enough for a bound, and far quicker than converging.
-        basis = noise(float64, _SUBSPACE_SEED, slice(0, size), d) @ matrix
-        basis = orthonormal(float64, basis @ matrix)
+        basis = _leading_subspace(float64, matrix, size)
         matrix = basis @ matrix @ basis.mT
     return -float64.xp.sort(-float64.xp.linalg.eigvalsh(matrix))
+
+
+def _leading_subspace(float64: ArraySpec, matrix: Array, size: int) -> Array:
+    """Take two power steps, which are enough here and far quicker than converging."""
+    basis = noise(float64, _SUBSPACE_SEED, slice(0, size), matrix.shape[-1]) @ matrix
+    return orthonormal(float64, basis @ matrix)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +218,7 @@ class Margin:
 
     options: Options | None
     allowances: dict[str, Allowance] = field(default_factory=dict)
+    leading: Directions | None = None  # to deflate, if plain products are not allowed
 
     def with_allowance(self, kind: str, allowed: Allowance) -> "Margin":
         return replace(self, allowances=self.allowances | {kind: allowed})
@@ -219,9 +249,15 @@ def with_batch(
     def including(batch: Moments, null: NullDirections | None = None) -> Moments:
         batch = unscaled(batch)
         batch = batch if null is None else _exact_along(null, rows, batch)
-        return merged(before and with_covariance(before), batch.to(output))
+        return merged(before and with_covariance(before), batch.to(output.home))
 
-    for kernel in kernels:
+    def rungs() -> Iterator[Kernel]:
+        for kernel in kernels:
+            yield kernel
+            if margin.leading and Bounded.serves(kernel, rows.d):
+                yield Bounded(products=kernel.products, leading=margin.leading)
+
+    for kernel in rungs():
         if kernel.eps <= output.eps**2:  # it has digits to spare for any spectrum
             return including(moments_by(kernel, rows)), margin
         known = margin.allowances.get(kernel.name, Allowance())
@@ -239,7 +275,11 @@ def with_batch(
             allowed = _for_precise_products(both, scaling, options, bits, errors)
         else:
             allowed = _for_plain_products(both, scaling, options)
-        if (errors <= allowed.errors / 2).all():
+        is_allowed = (errors <= allowed.errors / 2).all()
+        can_deflate = Bounded.serves(kernel, rows.d) and both.spec is HOST
+        if isinstance(kernel, Bounded) or (can_deflate and not is_allowed):
+            margin = replace(margin, leading=_worth_deflating(both, scaling, allowed))
+        if is_allowed:
             both = including(rough, allowed.null) if allowed.null else both
             allowed = replace(allowed, errors=allowed.errors * units)
             return both, margin.with_allowance(kernel.name, allowed)

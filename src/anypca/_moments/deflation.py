@@ -10,7 +10,8 @@ holds for any V, so poor directions only fail to improve the accuracy.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._backends import RUN, Array, Buffer
+from .._backends import Array, Buffer, spec_of
+from .._core.accuracy import PRODUCT_ERROR, error_factors
 from .._core.eigen import padded
 from .._data.blocks import cut
 from .._data.matrix import Block, DataMatrix, scatter_bytes
@@ -19,26 +20,36 @@ from .probes import ProbedSums, Rounding, measured_rounding, probes
 # On the host, a block is split into R and T this many rows at a time, to avoid a second
 # copy of the whole block.
 _SPLIT_ROWS = 256
+# Rounding R adds noise to the rows. The error that this gives a variance is at most
+# `OF_NOISE` times the variance, plus the noise's variance over four times `OF_NOISE`.
+OF_NOISE = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deflation:
-    """How a pass splits rows into R and T. With no directions, it only measures error."""
-
+class Directions:
     directions: Array  # (r, d): V, from the smallest variance up
     duals: Array  # (d, r): T is Z times these
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deflation(Directions):
+    """How a pass splits rows into R and T. With no directions, it only measures error."""
+
     # (d + r,): about 1 over the standard deviation of each column of [R T], or 0 where that
     # is unknown. `probes.py` measures the error in these units.
     gains: Array
 
 
-def assembled(extended: Array, directions: Array) -> Array:
-    """Return ZᵀZ, given the product of [R T] with itself."""
+def assembled(square: Array, thin: Array, directions: Array) -> Array:
+    """Return ZᵀZ, given RᵀR and the product of Tᵀ with [R T]."""
     r, d = directions.shape
     if not r:
-        return extended
-    cross = (extended[:d, d:] + directions.mT @ extended[d:, d:] / 2) @ directions
-    return extended[:d, :d] + (cross + cross.mT)
+        return square
+    # One product gives the term and its transpose, which would be slow to add.
+    xp, half = spec_of(square).xp, thin[:, :d] + thin[:, d:] @ directions / 2
+    whole = xp.concat([half, directions]).mT @ xp.concat([directions, half])
+    whole += square
+    return whole
 
 
 def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Array, Array, Rounding]:
@@ -67,14 +78,52 @@ def deflated_sums(data: DataMatrix, by: Deflation) -> tuple[Array, Array, Roundi
 
         return [*spec.scatter(pairs()), inner]
 
-    spans = data.spans(least=RUN, lanes=True, copies=int(r > 0))
+    spans = data.product_spans(copies=int(r > 0))
     square, thin, inner = data.reduce(spans, work, scatter_bytes(d + r))
     mass, directions = data.weights.mass, float64.asarray(by.directions)
     probed = ProbedSums(square=square, cross=thin, inner=inner, weight=mass)
     rounding = measured_rounding(float64, probed, q, by.gains, directions)
     rows = thin[p, :d] + thin[p, d:] @ directions
-    products = assembled(square, directions)
+    products = assembled(square[:d, :d], square[d:, :], directions)
     return products, rows, rounding
+
+
+def bounded_sums(data: DataMatrix, by: Directions) -> tuple[Array, Array, Array]:
+    """Return ZᵀZ, the weighted sum of the rows, and a bound on each column's error.
+
+    The products with T are made in float64. So the bound holds along any direction, which
+    suits a stream, as later rows may change its eigenvectors.
+    """
+    spec, float64, (r, d) = data.spec, data.spec.accumulation, by.directions.shape
+    directions, duals = spec.asarray(by.directions), spec.asarray(by.duals)
+
+    def work(mine: Iterator[slice], _: Buffer | None) -> list[Array]:
+        buffer, scratch, wide = Buffer(), Buffer(), Buffer()
+        thin, negated = float64.zeros(r + 1, d + r + 1), -directions
+
+        def remainder(span: slice) -> Block:
+            nonlocal thin
+            block = buffer.shaped(spec, (span.stop - span.start, d))
+            for part in cut(block.shape[0], _SPLIT_ROWS):
+                rows = slice(span.start + part.start, span.start + part.stop)
+                z = data.block(rows, None, scratch)
+                # [R T], and the weights' roots, whose products are the rows' sums.
+                both = wide.shaped(float64, (z.shape[0], d + r + 1))
+                both[:, d:-1] = scores = z @ duals
+                both[:, :d] = spec.addmm(scores, negated, z, block[part])
+                both[:, -1:] = data.sqrt_weights(rows)
+                thin += both[:, d:].mT @ both
+            return block, None
+
+        return [*spec.scatter(map(remainder, mine)), thin]
+
+    square, thin = data.reduce(data.product_spans(), work, scatter_bytes(d))
+    v, of_scores = float64.asarray(directions), thin[:r, d:-1]
+    errors = error_factors(float64, square, spec.eps) * float64.diagonal(square)
+    noise = float64.diagonal(square) + float64.diagonal(of_scores) @ (v * v)
+    errors = PRODUCT_ERROR * spec.eps * errors + spec.eps**2 * noise / (4 * OF_NOISE)
+    rows = thin[r, :d] + thin[r, d:-1] @ v
+    return assembled(square, thin[:r, :-1], v), rows, errors
 
 
 def _split(

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from .._backends import RUN, Array, ArraySpec, Buffer, spec_of, split, type_name
+from .._backends import HOST, Array, ArraySpec, Buffer, spec_of, split, type_name
 from .._backends.sums import inner
 from .._core.centring import DITHERED_COLUMNS, Centring, centre, dithered
 from .._data import DataMatrix, Dense, blocks
 from .._data.matrix import Block, scatter_bytes
-from .deflation import Deflation, deflated_sums
+from .deflation import Deflation, Directions, bounded_sums, deflated_sums
 from .moments import Sums
 
 # After this number is subtracted, each value of the type is at most 128 in magnitude.
@@ -21,6 +21,8 @@ _MIDDLES = {"uint8": 128.0, "int8": 0.0, "bool": 0.0}
 # float32 holds every integer up to 2²⁴, and this many products of up to 128² sum to at most
 # 2²⁴.
 _EXACT_ROWS = 1024
+# With fewer features, deflating a batch costs as much as float64 products.
+_WIDE = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,7 @@ class Kernel:
             # The diagonal of a sparse matrix costs as little in float64.
             kernel = Kernel(products=spec.accumulation) if rows.is_sparse else self
             return kernel._result(rows, *rows.squares(kernel.products))
-        spans = rows.spans(least=RUN, lanes=True)
+        spans = rows.product_spans()
 
         def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
             ones = spec.ones(spans[0].stop, 1)
@@ -132,6 +134,23 @@ class Deflated(Kernel):
         rows = rows.replace(centring=by)
         products, sums, rounding = deflated_sums(rows, self.deflation)
         return replace(self._result(rows, products, sums), rounding=rounding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounded(Kernel):
+    """Deflated products for a stream on the host, whose error is bounded by column."""
+
+    leading: Directions
+    name: ClassVar[str] = "bounded"
+
+    @staticmethod
+    def serves(plain: Kernel, d: int) -> bool:
+        return type(plain) is Kernel and plain.products is HOST.single and d >= _WIDE
+
+    def sums(self, rows: DataMatrix, by: Centring, covariance: bool) -> Sums:
+        rows = rows.replace(centring=by)
+        products, sums, errors = bounded_sums(rows, self.leading)
+        return replace(self._result(rows, products, sums), errors=errors)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Merge the moments of two sets of rows, with the sketch that they may carry."""
 
 import math
+import operator
 from dataclasses import replace
 
 from .._backends import HOST, Array, sums
@@ -10,7 +11,7 @@ from .._core.eigen import graded_root, safe_divisor
 from .._errors import out_of_range
 from .._options import Options
 from . import sketch
-from .moments import Moments, rescaled
+from .moments import Moments, diagonal_of, relative_errors, rescaled
 from .scaling import column_scaling
 
 _STANDARDISED = Options(n_components=None, center=True, standardize=True, ddof=0)
@@ -39,11 +40,23 @@ def merged(a: Moments | None, b: Moments) -> Moments:
     total, eps = HOST.asarray(xp.stack(facts)).tolist()
     if not math.isfinite(total):
         raise out_of_range("The variances", "float64")
-    both = replace(both, eps=max(eps, HOST.eps))
+    both = replace(both, eps=max(eps, HOST.eps), errors=_column_errors(a, b))
     if not (a.sketch and b.sketch):
         return both
     between = math.sqrt(a.weight / both.weight * b.weight) * b.mean_minus(a)
     return with_sketch(both, sketch.joined(a.sketch, b.sketch, between))
+
+
+def _column_errors(*parts: Moments) -> Array | None:
+    if all(part.errors is None for part in parts):
+        return None
+    weight = sum(part.weight for part in parts)
+    each = (
+        (m.weight / weight)
+        * (relative_errors(m) * m.variances if m.errors is None else m.errors)
+        for m in parts
+    )
+    return sum(each)
 
 
 def with_sketch(moments: Moments, rows: sketch.Sketch, bits: int = 64) -> Moments:
@@ -112,7 +125,7 @@ def with_rows(moments: Moments) -> Moments:
         size=0,
         standardize=True,
     )
-    return replace(moments, covariance=variances, sketch=rows)
+    return replace(diagonal_of(moments), covariance=variances, sketch=rows)
 
 
 def with_covariance(moments: Moments) -> Moments:
@@ -170,9 +183,17 @@ def _pooled(a: Moments, b: Moments) -> Moments:
     p, q = a.weight / counts.weight, b.weight / counts.weight
     step = b.mean_minus(a)
     between = math.sqrt(p * q) * (step if a.inv_scale is None else step * a.inv_scale)
-    matrix = between**2 if a.is_diagonal else between[..., None] * between[..., None, :]
-    matrix += p * a.covariance
-    matrix += q * b.covariance
+
+    def of_b(rows: slice) -> Array:
+        term = between[..., rows, None] * between[..., None, :]
+        term += q * b.covariance[..., rows, :]
+        return term
+
+    matrix = p * a.covariance
+    if a.is_diagonal:
+        matrix += between**2 + q * b.covariance
+    else:
+        matrix = a.spec.update(matrix, operator.iadd, of_b)
     offset = a.offset + q * step
     origin = a.origin + offset
     return Moments(

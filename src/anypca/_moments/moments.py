@@ -1,9 +1,11 @@
 """Weight, mean and covariance: made from sums, and merged."""
 
 import math
+import operator
 from dataclasses import dataclass, field, replace
 
-from .._backends import EXACT, Array, ArraySpec, Precision, spec_of
+from .._backends import EXACT, HOST, Array, ArraySpec, Precision, spec_of
+from .._core.accuracy import PRODUCT_ERROR, error_factors, one_pass_error
 from .._core.centring import Centring
 from .._data.weights import RowCounts
 from .probes import Rounding
@@ -27,6 +29,9 @@ class Moments:
     # If set, `covariance` is that of the columns multiplied by these factors.
     inv_scale: Array | None = None
     sketch: Sketch | None = None  # approximates the rest of a diagonal covariance
+    # (d,), in the units of `covariance`: how far rounding may have moved it along each
+    # column. It is given if some products were deflated, which `eps` alone cannot show.
+    errors: Array | None = None
     d: int = field(init=False)
     weight: float = field(init=False)
     is_diagonal: bool = field(init=False)
@@ -49,8 +54,7 @@ class Moments:
         return (self.origin - other.origin) + (self.offset - other.offset)
 
     def to(self, spec: ArraySpec) -> "Moments":
-        """Move to where the arrays of `spec` are fitted. A sketch stays on that device."""
-        spec = spec.home
+        """Move to `spec.factorization`. A sketch's rows go to the device of `spec`."""
         convert = spec.factorization.asarray
         return replace(
             self,
@@ -58,6 +62,7 @@ class Moments:
             offset=convert(self.offset),
             covariance=convert(self.covariance),
             inv_scale=None if self.inv_scale is None else convert(self.inv_scale),
+            errors=None if self.errors is None else convert(self.errors),
             sketch=self.sketch and self.sketch.to(spec),
         )
 
@@ -73,6 +78,7 @@ class Sums:
     eps: float  # the epsilon of a float type whose products are about as accurate
     limits: ArraySpec | None = None  # the type whose range the squares had to stay in
     rounding: Rounding | None = None  # if the error was measured
+    errors: Array | None = None  # of `products`, as in `Moments`
 
 
 def moments_from_sums(
@@ -94,14 +100,16 @@ def moments_from_sums(
         eps=sums.eps,
         precision=precision,
         inv_scale=inv_scale,
+        errors=None if sums.errors is None else sums.errors / sums.weights,
     )
 
 
 def covariance(scatter: Array, mean: Array, weight: float) -> Array:
     """Turn `z.mT @ z` into the covariance in place, given the small mean of `z`."""
     scatter /= weight
-    scatter -= mean[..., :, None] * mean[..., None, :]
-    return scatter
+    return spec_of(scatter).update(
+        scatter, operator.isub, lambda rows: mean[..., rows, None] * mean[..., None, :]
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,4 +158,17 @@ def rescaled(moments: Moments, inv_scale: Array | None) -> Moments:
         matrix = moments.covariance * gain * gain
     else:
         matrix = moments.covariance * gain[..., :, None] * gain[..., None, :]
-    return replace(moments, covariance=matrix, inv_scale=inv_scale)
+    errors = None if moments.errors is None else moments.errors * gain * gain
+    return replace(moments, covariance=matrix, inv_scale=inv_scale, errors=errors)
+
+
+def diagonal_of(moments: Moments) -> Moments:
+    return replace(moments, covariance=moments.variances, sketch=None, errors=None)
+
+
+def relative_errors(moments: Moments) -> Array:
+    """Return the errors of products that were not deflated, over the columns' variances."""
+    if moments.eps < HOST.single.eps or moments.is_diagonal:
+        return one_pass_error(moments.d) * moments.eps
+    factors = error_factors(moments.spec, moments.covariance, moments.eps)
+    return PRODUCT_ERROR * moments.eps * factors

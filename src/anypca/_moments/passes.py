@@ -12,7 +12,7 @@ from .._core.centring import Centring, centring_on, dithered, inverse_power_of_t
 from .._core.eigen import eigenpairs
 from .._data import DataMatrix
 from .._errors import out_of_range
-from .kernels import Deflated, Kernel
+from .kernels import Bounded, Deflated, Kernel
 from .ladder import Ladder, ladder
 from .moments import Moments, MomentsStatus, moments_from_sums, moments_status
 from .probes import Rounding
@@ -95,7 +95,9 @@ def safer_pass(
     if not in_range and not how.unit_columns:
         if error := rows.first_bad_value():
             raise error
-        if isinstance(kernel, Deflated):  # its directions are in the old units
+        if isinstance(
+            kernel, Deflated | Bounded
+        ):  # its directions are in the old units
             plain = Kernel(products=kernel.products)
             how = replace(how, kernels=(plain, *how.kernels[1:]))
         centring = _with_unit_columns(rows, centring)

@@ -194,6 +194,13 @@ def per_feature(scaling: Scaling, variances: Array) -> Array:
     return pairs.pair_sums(spec_of(variances), variances)
 
 
+def scaled_errors(moments: Moments, scaling: Scaling) -> Array:
+    """Return `Moments.errors` in the units of `scaled_covariance`."""
+    assert moments.inv_scale is None  # only streams have them
+    errors = moments.errors * scaling.inv_scale * scaling.inv_scale
+    return per_feature(scaling, errors) * scaling.ddof_factor
+
+
 def input_rounding(scaling: Scaling, moments: Moments, eps: float) -> Array:
     """Return the variance that rounding the input could give each column.
 

@@ -6,8 +6,9 @@ from .._backends import HOST, Array
 from .._core import accuracy, pairs
 from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, variance_along
 from .._core.eigen import Eigen, eigenpairs_by_size, graded_root, squared_svd
+from .._moments.deflation import OF_NOISE
 from .._moments.probes import measured_errors
-from .._moments.scaling import per_feature, scaled_covariance
+from .._moments.scaling import per_feature, scaled_covariance, scaled_errors
 from .matrix import Decomposition, decompose
 from .problem import Problem, Spectrum
 
@@ -26,11 +27,17 @@ def solve(problem: Problem) -> Spectrum:
     if _has_mixed_units(problem) and (measured := _measured(problem, matrix)):
         found, errors = measured
     else:
-        found = decompose(problem, matrix, moments.eps)
+        # Lanczos in float32 would round more than deflated products have.
+        eps = moments.eps if moments.errors is None else float64.eps
+        found = decompose(problem, matrix, eps)
         errors = accuracy.eigh_error(float64, found.eigen.values)
         errors = errors + product_errors(problem, matrix, found.eigen)
     # A stream has already allowed for absorption in each batch, so it passes 0 terms.
     spectrum = found.spectrum(float64, errors, problem.rows.n if problem.rows else 0)
+    if moments.errors is not None:
+        lost = float(float64.xp.sum(scaled_errors(moments, problem.scaling)))
+        share = lost / (problem.columns.total.item() or 1.0)
+        return replace(spectrum, trace_error=spectrum.trace_error + share)
     if problem.rounding is None or spectrum.exposure is None:
         return spectrum
     entry_errors = problem.rounding.entry_errors * _gain(problem) ** 2
@@ -74,7 +81,7 @@ def product_errors(problem: Problem, matrix: Array, eigen: Eigen) -> Array:
     """Estimate how far the rounding of the pass has moved the matrix's eigenvalues."""
     moments, scaling, float64 = problem.moments, problem.scaling, problem.moments.spec
     if problem.has_only_covariance:
-        return _one_pass_errors(problem, eigen.vectors, mean_eps=HOST.eps)
+        return _one_pass_errors(problem, eigen, mean_eps=HOST.eps)
     if problem.rounding is None:
         mean = None
         if problem.mean_share is not None:
@@ -127,7 +134,7 @@ def graded(problem: Problem, rough: Spectrum) -> Spectrum:
     if mean is not None:
         rounding_scale += eigen.values**0.5 * eigen.values[:1] ** 0.5
     errors = EIGH_ERROR * float64.eps * rounding_scale
-    errors += _one_pass_errors(problem, eigen.vectors, mean_eps=0.0)
+    errors += _one_pass_errors(problem, eigen, mean_eps=0.0)
     errors += accuracy.svd_errors(float64, eigen.values, float64.eps)
     return replace(
         rough,
@@ -139,10 +146,16 @@ def graded(problem: Problem, rough: Spectrum) -> Spectrum:
     )
 
 
-def _one_pass_errors(problem: Problem, vectors: Array, *, mean_eps: float) -> Array:
+def _one_pass_errors(problem: Problem, eigen: Eigen, *, mean_eps: float) -> Array:
     moments, scaling = problem.moments, problem.scaling
     centred = moments.variances * scaling.inv_scale * scaling.inv_scale
     centred = per_feature(scaling, centred) * scaling.ddof_factor
+    roundings = accuracy.one_pass_error(moments.d)
     # A mean that is left in was added after the products, at its own precision.
-    rounding = moments.eps * centred + mean_eps * (scaling.variances - centred)
-    return accuracy.one_pass_error(moments.d) * variance_along(vectors, rounding)
+    of_mean = mean_eps * (scaling.variances - centred)
+    if moments.errors is None:
+        return roundings * variance_along(
+            eigen.vectors, moments.eps * centred + of_mean
+        )
+    columns = scaled_errors(moments, scaling) + roundings * of_mean
+    return variance_along(eigen.vectors, columns) + OF_NOISE * abs(eigen.values)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from .._backends import HOST, Array, ArraySpec, memory, threads
 from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, SVD_ERROR
 from .._core.eigen import Eigen, orthonormal, unit_rows
+from . import low_rank
 from .costs import PASSES
 from .lanczos import Search, lanczos
 from .operator import CovarianceOperator, GivenOperator
@@ -53,6 +54,9 @@ def solve(problem: Problem) -> Spectrum | None:
             resolved = locked.count + deflated.resolved(HOST.asarray(found.values))
             if resolved >= problem.count(spectrum.values):
                 return spectrum
+            # A search in nothing but rounding noise would hardly converge.
+            if complete := low_rank.solve(problem, spectrum):
+                return complete
             vectors = spectrum.vectors[:resolved, :]
             locked = _Locked(
                 values=spectrum.values[:resolved],

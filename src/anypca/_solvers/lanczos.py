@@ -21,8 +21,9 @@ _SPARE_PAIRS = 32
 _BEST_GAIN = 20
 # Orthonormalising takes two or three rounds; this many means a breakdown.
 _MOST_ROUNDS = 12
-# Values that differ by at most this many times their error may be one repeated eigenvalue.
-_REPEAT_MARGIN = 100
+# Values that differ by at most this many times their error may be one repeated eigenvalue,
+# unless they differ by more than both `tol` and the fraction `_NEAR`.
+_REPEAT_MARGIN, _NEAR = 100, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,7 +175,11 @@ def _may_hide_repeats(values: Array, search: Search) -> bool:
     width, k, xp = search.width, values.shape[-1], HOST.xp
     if k <= width:
         return False
-    errors = search.tol * values + 4 * search.spec.eps * values[..., :1]
-    first, errors = values[..., : k - width], errors[..., : k - width]
-    fills = first - values[..., width - 1 : -1] <= _REPEAT_MARGIN * errors
-    return bool(xp.any(fills & (first - values[..., -1:] > errors)))
+    first, tol = values[..., : k - width], search.tol
+    rounding = 4 * search.spec.eps * values[..., :1]
+    # With the whole margin, a loose `tol` would make any values look repeated.
+    near = (
+        min(_REPEAT_MARGIN * tol, max(tol, _NEAR)) * first + _REPEAT_MARGIN * rounding
+    )
+    fills = first - values[..., width - 1 : -1] <= near
+    return bool(xp.any(fills & (first - values[..., -1:] > tol * first + rounding)))

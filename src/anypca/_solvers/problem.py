@@ -43,6 +43,7 @@ class Problem:
     options: Options
     output: ArraySpec  # its float type sets the accuracy to reach
     shape: Shape
+    needs_rest: bool  # the sum of the discarded variances is part of the result
     # Multiplies by the covariance, if there are no rows.
     times: Callable[[Array], Array] | None = None
     start: Array | None = None  # rows for Krylov to start from, before scaling
@@ -107,6 +108,7 @@ class Spectrum:
     # The sum of the variances not in `values`, if it is known more accurately than the
     # total minus `values`.
     not_found: Estimate | None = None
+    is_complete: bool = False  # all variances past these are known to be null
     graded: bool = False  # small values do not share the rounding error of large ones
     # For the errors from absorption, which `errors` leaves out.
     exposure: Exposure | None = None

@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 
 from .._backends import HOST, Array, ArraySpec, NDArray
 from .._core import accuracy
-from .._core.accuracy import PRODUCT_ERROR, PROMISES
+from .._core.accuracy import PRODUCT_ERROR, PROMISES, SCORE_ERROR
 from .._core.eigen import Eigen, eigenpairs, padded
 from .._moments.scaling import scaled_covariance
 from . import covariance
 from .operator import CovarianceOperator
 from .problem import Problem, Spectrum
 
-# Twice the error of a row's score on one direction, in eps times the row's entries.
-_SCORE_ERROR = 4.5
 # BLAS multiplies by 32 vectors a third faster than by 31.
 _LANES = 8
 
@@ -108,7 +106,7 @@ def _score_errors(
     float64: ArraySpec, operator: CovarianceOperator, tail: _Pairs
 ) -> Array:
     noise = accuracy.variance_along(tail.vectors, operator.mean_squares)
-    noise = noise * (_SCORE_ERROR * operator.spec.eps) ** 2
+    noise = noise * (SCORE_ERROR * operator.spec.eps) ** 2
     return accuracy.noise_errors(float64, tail.values, noise)
 
 

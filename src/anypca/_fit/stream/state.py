@@ -4,7 +4,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from ..._backends import HOST, Array, ArraySpec, memory, spec_of
+from ..._backends import HOST, Array, ArraySpec, memory, spec_of, threads
 from ..._backends.tracing import outside_trace
 from ..._data import DataMatrix
 from ..._data.weights import RowCounts
@@ -13,7 +13,7 @@ from ..._model.model import Model
 from ..._moments import allowance
 from ..._moments.kernels import Kernel
 from ..._moments.merging import merged, merged_streams, with_rows
-from ..._moments.moments import Moments, unscaled
+from ..._moments.moments import Moments, diagonal_of, unscaled
 from ..._moments.passes import moments_by
 from ..._moments.sketch import SLACK
 from ..._options import Names, Options
@@ -150,14 +150,14 @@ class Stream:
         output = first.output
         with output.exact():
             if theirs.shared and not mine.shared:  # other ranks' streams may follow
-                shared, sources = theirs.shared.to(output), theirs.shared_origins
+                shared, sources = theirs.shared.to(output.home), theirs.shared_origins
                 mine = replace(mine, shared=shared, shared_origins=sources)
                 theirs = replace(theirs, shared=None, shared_origins=origins.NONE)
             added = origins.union(theirs.local_origins, theirs.shared_origins)
             sources, local = origins.union(mine.local_origins, added), mine.local
             origins.union(sources, mine.shared_origins)
             for part in filter(None, (theirs.shared, theirs.local)):
-                local = merged_streams(local, part.to(output), output.bits)
+                local = merged_streams(local, part.to(output.home), output.bits)
             both = replace(
                 mine,
                 like=first.like,
@@ -173,10 +173,7 @@ class Stream:
         """Raise if the new moments are out of range, so that no result could be read."""
         if self.local or self.shared:
             # The range check needs only the diagonals, which are quick to merge.
-            shared, local = (
-                part and replace(part, covariance=part.variances, sketch=None)
-                for part in (self.shared, self.local)
-            )
+            shared, local = (m and diagonal_of(m) for m in (self.shared, self.local))
             both = merged(shared, local) if local else shared
             assert both is not None
             check_moments(self.output, both, options.standardize)
@@ -196,7 +193,7 @@ class Stream:
 
     def to(self, spec: ArraySpec) -> "Stream":
         stream, spec = self.settled(), spec.with_bits(self.output.bits)
-        local, shared = (m and m.to(spec) for m in (stream.local, stream.shared))
+        local, shared = (m and m.to(spec.home) for m in (stream.local, stream.shared))
         other = replace(stream, like=spec.zeros(0), local=local, shared=shared)
         other = other.with_extreme_noted()
         other.solved.update({key: m.to(spec) for key, m in stream.solved.items()})
@@ -254,7 +251,10 @@ class Stream:
         if half_life := intake.half_life:
             stream = self._faded(0.5 ** (data.weights.counts.nonzero / half_life))
             data = fading.faded_batch(data, half_life)
-        with nullcontext() if data.spec.single is output.single else output.exact():
+        is_alike = data.spec.single in (output.single, output.home.single)
+        # The checks would wake BLAS's threads, to busy-wait through the next pass.
+        limit = threads.one_blas_thread(data.product_workers())
+        with limit, nullcontext() if is_alike else output.exact():
             local, margin = stream._with_batch(data, intake)
             if half_life:
                 local = fading.with_capped_count(local, half_life)
@@ -270,7 +270,7 @@ class Stream:
         if not (self.sketch_size or sketching.keeps_rows(before, data)):
             if intake.bits == 32:  # the user's choice, which is not judged
                 kernel = Kernel(products=data.spec.single.for_products())
-                batch = unscaled(moments_by(kernel, data)).to(output)
+                batch = unscaled(moments_by(kernel, data)).to(output.home)
                 return merged(before, batch), margin
             kernels, wanted = intake.kernels(data), intake.judged_for
             both, margin = allowance.with_batch(
