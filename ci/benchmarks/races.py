@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +31,7 @@ class Race:
     other: Call
     error: Callable[[Any], float]  # of what either call returns
     promise: float = PROMISE
+    is_alike: bool = True  # the other call has the same right answer
 
 
 @dataclass(frozen=True)
@@ -315,14 +317,19 @@ def cliffs(rows: Rows) -> Iterator[Race]:
 
     def race(kind: str, ours: Call, x: torch.Tensor) -> Race:
         title = f"`fit` with {kind}, {size(x)}, k=64"
-        return Race(title, "a plain `fit`", ours, plain, of_rows(x, 64))
+        return Race(title, "a plain `fit`", ours, plain, of_rows(x, 64), is_alike=False)
 
     for kind, x in kinds.items():
         yield race(kind, rows.timed(fit, rows.given(x), 64), x)
     x, ones = rows.given(), rows.given(torch.ones_like(tensor[:, 0]))
-    yield race("tol=1e-5", rows.timed(lambda: fit(x, 64, tol=1e-5)), tensor)
     weighted = lambda: PCA(64).fit(x, sample_weight=ones).explained_variance_  # noqa: E731
     yield race("sample weights", rows.timed(weighted), tensor)
+    ours, other = (
+        rows.timed(partial(fit, x, 16, svd_solver="krylov", tol=tol))
+        for tol in (1e-2, 0)
+    )
+    title = f"Krylov with tol=0.01, {size(x)}, k=16"
+    yield Race(title, "tol=0", ours, other, of_rows(tensor, 16), promise=1e-2)
 
 
 def beside_sklearn(rows: Rows) -> Iterator[Race]:
@@ -332,7 +339,8 @@ def beside_sklearn(rows: Rows) -> Iterator[Race]:
 
     def whitened(estimator: Any) -> np.ndarray:
         fitted = estimator(None, whiten=True)
-        fitted.fit_transform(rows.given())
+        with warnings.catch_warnings(action="ignore"):  # of a direction of no variance
+            fitted.fit_transform(rows.given())
         return fitted.explained_variance_
 
     def in_turn(estimator: Any) -> np.ndarray:

@@ -21,7 +21,8 @@ class Line(NamedTuple):
         return self.ours.seconds / self.other.seconds
 
     def __str__(self) -> str:
-        race, errors = self.race, (self.ours.error, self.other.error)
+        race = self.race
+        errors = (self.ours.error, self.other.error)[: 1 + race.is_alike]
         cells = (
             race.title,
             self.library,
