@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from fit import ours, sklearn
 from harness import race
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from statsmodels.multivariate.pca import PCA as StatsmodelsPCA
 
@@ -27,12 +28,37 @@ def em(x: np.ndarray, k: int | None = K) -> np.ndarray:
     return PCA(k, missing="em").fit(x).explained_variance_
 
 
-def fill_em(x: np.ndarray) -> np.ndarray:
-    fitted = StatsmodelsPCA(x, K, standardize=False, missing="fill-em")
+def fill_em(x: np.ndarray, k: int = K) -> np.ndarray:
+    fitted = StatsmodelsPCA(x, k, standardize=False, missing="fill-em")
     return fitted.eigenvals / (len(x) - 1)
 
 
+def wide_and_sparse() -> None:
+    rng = np.random.default_rng(0)
+    frequencies = rng.uniform(0.1, 0.9, 2_000) + 0.1 * rng.standard_normal((4, 2_000))
+    x = rng.binomial(2, frequencies.clip(0.02, 0.98)[np.arange(200) % 4]).astype(float)
+    gappy = np.where(rng.random(x.shape) < 0.02, np.nan, x)
+    contenders = {
+        "anypca": partial(em, gappy, 10),
+        "statsmodels, fill-em": partial(fill_em, gappy, 10),
+    }
+    title = f"Genotypes of four populations, 2% missing, {data.label(x, 10)}"
+    race(title, contenders, data.worst_error(data.variances(x, 10)))
+
+    x = sparse.random_array((6_000, 3_000), density=0.01, rng=0).tocsr()
+    x = (x * (1 + rng.pareto(2, 3_000))).tocsr()
+    gappy = x.copy()
+    gappy.data[0] = np.nan
+    contenders = {
+        "anypca, complete": partial(em, x, 10),
+        "anypca, one value missing": partial(em, gappy, 10),
+    }
+    right = data.variances(x.toarray(), 10)
+    race(f"Sparse {data.label(x, 10)}", contenders, data.worst_error(right))
+
+
 def main() -> None:
+    wide_and_sparse()
     for share in (0.2, 0.6):
         x, right = holed(5_000, share)
         contenders = {

@@ -21,8 +21,9 @@ from ._core.accuracy import PRODUCT_ERROR
 from ._core.eigen import safe_divisor
 from ._data import matrix_of
 from ._docs import documented
+from ._fit.missing import calibration
 from ._interop import frames, labelled
-from ._model import likelihood, maps, quantiles
+from ._model import maps, quantiles
 from ._model.apply import map_parts, projector
 from ._model.likelihood import count_real
 from ._model.maps import RowParts, squared_length
@@ -193,7 +194,7 @@ def hotelling_t2(fitted: Estimator | Projection, X: Any) -> Array:
     """
     if isinstance(fitted, Projection):
         return applied(fitted, X, "t2")
-    return _of_rows(fitted, X, maps.hotelling_t2, ())
+    return _of_rows(fitted, X, maps.hotelling_t2, (), calibrated="whitened")
 
 
 @documented
@@ -217,10 +218,8 @@ def q_residuals(fitted: Estimator | Projection, X: Any) -> Array:
 
     Notes
     -----
-    The Q of a sample with missing values is enlarged according to their number. One
-    control limit then serves all samples if the features have about equal residual
-    variances. Otherwise a sample that lacks a noisy feature is flagged too rarely, and
-    one that lacks a quiet feature too often.
+    The Q of a sample with missing values is scaled according to which are missing, so
+    that one control limit serves all samples.
 
     $stats_example
     >>> stats.q_residuals(fitted, [[2, 9], [6, 1]]).round(2).tolist()
@@ -228,7 +227,7 @@ def q_residuals(fitted: Estimator | Projection, X: Any) -> Array:
     """
     if isinstance(fitted, Projection):
         return applied(fitted, X, "q")
-    return _of_rows(fitted, X, maps.q_residuals, (), as_if_complete=True)
+    return _of_rows(fitted, X, maps.q_residuals, (), calibrated="residuals")
 
 
 @documented
@@ -252,9 +251,13 @@ def t2_contributions(fitted: Estimator, X: Any) -> Array:
     def each(rows: RowParts) -> Array:
         fit = projector(model, spec_of(rows.scores))
         z = rows.scores @ fit.components + rows.residuals
-        return z * ((rows.whitened * fit.inv_deviations) @ fit.components)
+        # With missing values, the whitened scores have been scaled.
+        plain = maps.squared_length(rows.scores * fit.inv_deviations)
+        gains = maps.hotelling_t2(rows) / safe_divisor(spec_of(z), plain)
+        pull = (rows.scores * fit.inv_deviations * fit.inv_deviations) @ fit.components
+        return z * pull * gains[:, None]
 
-    return _of_rows(fitted, X, each, fitted._feature_shape())
+    return _of_rows(fitted, X, each, fitted._feature_shape(), calibrated="whitened")
 
 
 @documented
@@ -276,7 +279,7 @@ def q_contributions(fitted: Estimator, X: Any) -> Array:
     checked_model(fitted, "q_contributions")
     shape = fitted._feature_shape()
     return _of_rows(
-        fitted, X, lambda rows: rows.residuals**2, shape, as_if_complete=True
+        fitted, X, lambda rows: rows.residuals**2, shape, calibrated="residuals"
     )
 
 
@@ -538,10 +541,12 @@ def _of_rows(
     gives: Shape,
     *,
     halves: bool = False,
-    as_if_complete: bool = False,
+    calibrated: calibration.Part | None = None,
 ) -> Array:
     """Squares would overflow float16, so only results that ask for `halves` get them."""
     model, width = checked_model(fitted, None), math.prod(gives) if gives else None
-    adjust = partial(likelihood.as_if_complete, model) if as_if_complete else None
+    adjust = (
+        partial(calibration.as_if_complete, model, calibrated) if calibrated else None
+    )
     each = partial(map_parts, model, function, width, halves, adjust=adjust)
     return fitted._map(each, X, gives, halves=halves)

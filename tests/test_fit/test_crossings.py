@@ -6,7 +6,6 @@
 import copy
 import io
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -196,42 +195,26 @@ def test_gaps(backend, cases, holders):
         holder = pick(rng, list(holders))
         notes.extend([dtype, options, holder])
         rows = holders[holder](x)
-        with warnings.catch_warnings(record=True) as needed_a_mean:
-            warnings.filterwarnings("always", "With center=False the model has no mean")
-            fitted = PCA(1, missing="em", **options).fit(rows, sample_weight=w)
+        fitted = PCA(1, missing="em", **options).fit(rows, sample_weight=w)
         fitted = passed_on(rng, fitted)
         assert fitted.solver_ == "em"
 
         live = (roots_of(options) > 0) & ~np.isnan(x).all(axis=0)
-        if needed_a_mean:  # the fit has the expected moments of the centred model
-            centred = PCA(1, missing="em", **options | {"center": True})
-            centred.fit(rows, sample_weight=w)
-            squares = host(centred.var_) + host(centred.mean_) ** 2
-            assert_each_close(host(fitted.var_)[live], squares[live], 1e-5)
-            return
         scale = host(fitted.scale_) if options["standardize"] else 1.0
         mean, units = host(fitted.mean_)[live], (roots_of(options) / scale)[live]
-        z, v = (x[:, live] - mean) * units, host(fitted.components_)
-        variances, noise = host(fitted.explained_variance_), fitted.noise_variance_
-        loadings = v[:, live].T * np.sqrt(variances - noise)
-        matrix = loadings @ loadings.T + noise * np.eye(len(mean))
-        matrix *= 1 - options["ddof"] / fitted.n_samples_
-
-        # At the likeliest model, the likelihood has no slope along any parameter.
-        slope, pull, size = 0 * matrix, 0 * mean, 0 * matrix
-        for row, weight in zip(z, w, strict=True):
-            both = np.ix_(seen := ~np.isnan(row), seen)
-            known = (inverse := np.linalg.inv(matrix[both])) @ row[seen]
-            slope[both] += weight * (np.outer(known, known) - inverse)
-            size[both] += weight * abs(inverse)
-            pull[seen] += weight * known
-            row[~seen] = matrix[np.ix_(~seen, seen)] @ known
-        assert abs(slope @ loadings).max() < tol * (size @ abs(loadings)).max()
-        assert abs(slope.trace()) < tol * size.trace()
-        assert not options["center"] or pull @ matrix @ pull < (tol * w.sum()) ** 2
-        assert_close_to_scale(
-            (host(fitted.impute(rows))[:, live] - mean) * units, z, tol
+        z, v = (
+            (host(fitted.impute(rows))[:, live] - mean) * units,
+            host(fitted.components_),
         )
+        # No option but the choice of columns changes the fills, and nor does the holder.
+        plain = PCA(1, missing="em").fit(x[:, live].astype(float), sample_weight=w)
+        assert_close_to_scale(z, (plain.impute(x[:, live]) - mean) * units, tol)
+
+        # The fills' uncertainty only adds variance, and no more than the gaps' share.
+        filled = reference(z, w, center=options["center"], ddof=options["ddof"])
+        variances = host(fitted.explained_variance_)
+        assert 1 - tol < variances[0] / filled.variances[0] < 1.15
+        assert abs(v[0, live] @ filled.components[0]) > 0.97
         scores = whitened(z @ v[:, live].T, variances, v, options)
         assert_close_to_scale(fitted.transform(rows), scores, tol)
 

@@ -17,7 +17,7 @@ from answers import (
 from backends import host
 from sliced import Sliced
 
-from anypca import PCA, load, stats
+from anypca import PCA, load
 
 X = planted(400, 12, [6, 4]) + 0.5 * normal_rows(400, 12, 5) + 10
 GAPS = np.random.default_rng(1).random(X.shape) < 0.25
@@ -52,40 +52,38 @@ def test_against_the_gaussian_itself(backend, standardize):
     assert_close_to_scale(
         fitted.score_samples(x), log_likelihoods(rows, mean, matrix), 1e-4
     )
-    expected = rows.astype(float)
-    for row in expected:
+    filled = fitted.impute(x)
+    assert (host(filled)[~GAPS] == rows[~GAPS]).all()
+    assert_close_to_scale(fitted.transform(x), fitted.transform(filled), 1e-4)
+    assert_close_to_scale(host(filled)[0], mean, 1e-6)
+
+
+def conditional_means(x, mean, covariance):
+    filled = x - mean
+    for row in filled:
         gap = np.isnan(row)
-        known = np.linalg.solve(matrix[np.ix_(~gap, ~gap)], (row - mean)[~gap])
-        row[gap] = mean[gap] + matrix[np.ix_(gap, ~gap)] @ known
-    assert_close_to_scale(fitted.impute(x), expected, 1e-4)
-    assert (host(fitted.impute(x))[~GAPS] == rows[~GAPS]).all()
-    assert_close_to_scale(
-        fitted.transform(x), fitted.transform(backend(expected.astype(f4))), 1e-4
-    )
-    assert_close_to_scale(
-        stats.hotelling_t2(fitted, x), stats.hotelling_t2(fitted, expected), 1e-3
-    )
+        known = np.linalg.solve(covariance[np.ix_(~gap, ~gap)], row[~gap])
+        row[gap] = covariance[np.ix_(gap, ~gap)] @ known
+    return filled + mean
 
 
-@pytest.mark.parametrize("center", [True, False])
-@pytest.mark.parametrize("k", [2, None])
-def test_no_nearby_model_is_more_likely(k, center):
-    rows = HOLED[:150, :5] - 9
-    fitted = em(k, ddof=0, center=center).fit(rows)
-    q, mean = k or 4, fitted.mean_
-    noise = fitted.noise_variance_ or fitted.explained_variance_[-1]
-    w = fitted.components_[:q].T * (fitted.explained_variance_[:q] - noise) ** 0.5
-
-    def likelihood(h, seed):
-        moved = w + h * normal_rows(5, q, seed)
-        matrix = moved @ moved.T + noise * (1 + h * (seed - 1)) * np.eye(5)
-        return log_likelihoods(
-            rows, mean + center * h * normal_rows(1, 5, seed)[0], matrix
-        ).sum()
-
-    for seed in range(3):
-        assert abs(likelihood(1e-5, seed) - likelihood(-1e-5, seed)) / 2e-5 < 0.02
-        assert likelihood(1e-2, seed) < likelihood(0, seed)
+@pytest.mark.parametrize(
+    ("n", "d", "share"), [(3000, 6, 0.03), (3000, 24, 0.3), (200, 700, 0.2)]
+)
+@pytest.mark.parametrize("k", [1, 3, 0.9])
+def test_fills_are_nearly_those_of_the_true_model(backend, n, d, share, k):
+    loadings, noises = normal_rows(2, d, 1), np.geomspace(0.1, 2, d)
+    units = np.random.default_rng(0).permutation(np.geomspace(0.1, 10, d))
+    x = (normal_rows(n, 2) @ loadings + normal_rows(n, d, 2) * noises + 5) * units
+    holed = np.where(np.random.default_rng(3).random(x.shape) < share, np.nan, x)
+    if d > n and (k != 3 or backend.name != "numpy"):
+        pytest.skip("one wide case is enough")
+    true = loadings.T @ loadings + np.diag(noises**2)
+    best = conditional_means(holed / units, 5, true)
+    given = backend(holed.astype(f4))
+    found = host(em(k).fit(given).impute(given)) / units
+    errors, least = (((y - x / units) ** 2).mean() for y in (found, best))
+    assert errors < 1.05 * least
 
 
 def test_close_to_the_complete_data():
@@ -206,8 +204,7 @@ def test_refusals():
     infinite[9, 9] = np.inf
     for estimator, x, cause in (
         (PCA(2), HOLED, f"{GAPS.sum():,} missing"),
-        (em(0.9), HOLED, "With missing values, n_components=0.9"),
-        (em(None), HOLED[:9], "With missing values"),
+        (em(9), HOLED[:9], "n_components=9 is more than"),
         (em(), infinite, "infinity"),
         (em(), X * np.nan, "no observed value"),
         (PCA(missing="mean"), X, "missing='mean'"),
@@ -217,10 +214,10 @@ def test_refusals():
 
 
 def test_tol_trades_steps_for_accuracy():
-    fits = [em(tol=tol).fit(HOLED) for tol in (1e-2, 0, 1e-11)]
+    fits = [em(tol=tol).fit(HOLED) for tol in (1e-1, 0, 1e-9)]
     assert fits[0].n_iter_ < fits[1].n_iter_ < fits[2].n_iter_
     assert_each_close(fits[0].explained_variance_, fits[2].explained_variance_, 1e-2)
-    assert_each_close(fits[1].explained_variance_, fits[2].explained_variance_, 1e-5)
+    assert_each_close(fits[1].explained_variance_, fits[2].explained_variance_, 1e-3)
 
 
 def test_the_noise_counts_towards_every_variance():
@@ -235,3 +232,19 @@ def test_the_noise_counts_towards_every_variance():
     )
     assert_each_close(found.noise_variance_, right.noise_variance_, 5e-3)
     assert_each_close(found.var_.sum(), right.var_.sum(), 5e-3)
+
+
+@pytest.mark.parametrize("rule", [0.7, "kaiser", "mle", "parallel", "gavish-donoho"])
+def test_rules_count_as_they_do_for_the_complete_data(backend, rule):
+    found = em(rule).fit(backend(HOLED.astype(f4)))
+    assert found.n_components_ == PCA(rule).fit(X).n_components_ == 2
+
+
+def test_the_rank_of_data_with_gaps():
+    x = planted(400, 12, [6, 4, 1])
+    x[::7, 3] = x[1::9, 5] = np.nan
+    assert em("rank").fit(x).n_components_ == 3
+
+
+def test_all_components_of_wide_data_are_as_many_as_its_rows():
+    assert em(None).fit(HOLED[2:11]).n_components_ == 9

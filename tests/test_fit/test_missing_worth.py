@@ -15,8 +15,10 @@ from answers import (
 from backends import host
 from cases import pick, run_cases
 from sliced import Sliced
+from sparse_input import sparse_maker
 
 from anypca import PCA, stats
+from anypca._data.sparse import Sparse
 from anypca._fit.missing import fit as missing
 
 G = normal_rows
@@ -90,7 +92,7 @@ def readings(fitted, rows):
 def test_one_value_is_worth_one_value(backend, dtype, cases):
     def run(rng, notes):
         n, d = 1000, pick(rng, (4, 9))
-        seed, k = int(rng.integers(1000)), pick(rng, (1, 2, 3, None))
+        seed, k = int(rng.integers(1000)), pick(rng, (*range(1, d + 1), None))
         spectrum = np.geomspace(1, 10 ** -rng.uniform(1, 2), d)
         units = (
             10 ** rng.uniform(-1, 1, d)
@@ -120,8 +122,7 @@ def test_one_value_is_worth_one_value(backend, dtype, cases):
         holed = backend(with_a_gap(x, column))
         fitted = em(k, **options).fit(holed, sample_weight=w)
         assert fitted.n_iter_ <= 15
-        # The value's own uncertainty stays in the fit, and is what it is worth.
-        expected = PCA(k, **options).fit(fitted.impute(holed), sample_weight=w)
+        expected = PCA(k, **options).fit(backend(x), sample_weight=w)
         rows = backend(x[1:40])
         right = readings(expected, rows)
         for name, (found, _) in readings(fitted.align(expected), rows).items():
@@ -146,7 +147,7 @@ def test_a_huge_column_hides_no_other(backend, first):
 
 
 @pytest.mark.parametrize("name", ["wine", "breast_cancer"])
-@pytest.mark.parametrize("k", [4, None])
+@pytest.mark.parametrize("k", [1, 2, 4, None])
 def test_a_real_table_in_its_own_units(name, k):
     x = getattr(pytest.importorskip("sklearn.datasets"), f"load_{name}")().data
     fitted = em(k).fit(with_a_gap(x))
@@ -212,21 +213,52 @@ def test_new_rows_with_gaps_are_flagged_as_often_as_asked(backend, share):
     )
 
 
-def test_components_past_the_rank_take_few_steps():
-    holed = with_gaps(low_rank(600, 40, 3), 0.2)
-    found, right = em(6).fit(holed), em(6, tol=1e-10).fit(holed)
-    assert found.n_iter_ <= 45
-    assert_each_close(found.explained_variance_, right.explained_variance_, 1e-4)
+def test_the_fills_do_not_depend_on_what_is_asked_for():
+    holed = with_gaps(low_rank(600, 40, 3) + 9, 0.2)
+    right = em(3).fit(holed)
+    assert right.n_iter_ <= 10
+    for other in (em(1), em(None), em(0.5, center=False), em(standardize=True)):
+        assert_close_to_scale(other.fit(holed).impute(holed), right.impute(holed), 1e-9)
+        assert other.n_iter_ == right.n_iter_
 
 
-def test_extrapolation_halves_the_steps(monkeypatch):
-    assert em(3).fit(with_gaps(low_rank(500, 20, 5), 0.5)).n_iter_ <= 25
-    holed = with_gaps(low_rank(500, 20, 5), 0.7)
-    found = em(3).fit(holed)
-    monkeypatch.setattr("anypca._fit.missing.extrapolation._guess", lambda steps: None)
-    plain = em(3).fit(holed)
-    assert 2 * found.n_iter_ <= plain.n_iter_
-    assert_each_close(found.explained_variance_, plain.explained_variance_, 1e-4)
+def test_rescaling_a_column_rescales_only_its_fills(backend, dtype, cases):
+    def run(rng, notes):
+        n, d = pick(rng, [(300, 5), (300, 30), (40, 30), (30, 600)])
+        if backend.name != "numpy":
+            n, d = 300, 5
+        x = with_gaps(low_rank(n, d, 2), pick(rng, (0.02, 0.25)), rng.integers(99))
+        # Powers of two are exact, and so is the move of a column on a coarse grid.
+        x, units = np.round(x * 2**10) / 2**10, 2.0 ** rng.integers(-15, 15, d)
+        moves, k = rng.integers(-50, 50, d), pick(rng, (1, 2, 0.5))
+        options = {"standardize": rng.random() < 0.3, "center": rng.random() < 0.7}
+        notes.extend([n, d, k, options])
+        one, other = (backend(y.astype(dtype)) for y in (x, (x + moves) * units))
+        right = host(em(k, **options).fit(one).impute(one))
+        found = host(em(k, **options).fit(other).impute(other)) / units - moves
+        assert_close_to_scale(found, right, 1e-4 if dtype == f4 else 1e-7)
+
+    run_cases(list(cases)[: 20 if backend.name == "numpy" else 2], run)
+
+
+@pytest.mark.parametrize("d", [8, 150])
+@pytest.mark.parametrize("fit_has_gaps", [False, True])
+@pytest.mark.parametrize("gaps", ["noisy", "quiet", "random"])
+def test_one_limit_serves_rows_with_any_gaps(d, fit_has_gaps, gaps):
+    noises = np.geomspace(0.1, 1, d)
+    x = G(9_000, 2) @ G(2, d, 1) * (8 / d) ** 0.5 * 2 + G(9_000, d, 2) * noises
+    fitted = em().fit(with_a_gap(x[:3_000]) if fit_has_gaps else x[:3_000])
+    rows, limits = x[3_000:], stats.control_limits(fitted, 0.05)
+    holed = with_gaps(rows, 0.5)
+    if gaps != "random":
+        holed = np.where((noises > 0.32) == (gaps == "noisy"), np.nan, rows)
+    for statistic, parts, limit in (
+        (stats.hotelling_t2, stats.t2_contributions, limits.t2),
+        (stats.q_residuals, stats.q_contributions, limits.q),
+    ):
+        found = statistic(fitted, holed)
+        assert (found > limit).mean() == pytest.approx(0.05, abs=0.02)
+        assert_close_to_scale(parts(fitted, holed[:99]).sum(axis=1), found[:99], 1e-9)
 
 
 def test_a_column_that_is_hardly_seen_is_named():
@@ -252,7 +284,7 @@ def test_the_operator_gives_what_the_matrix_does(backend, monkeypatch, options):
     x[:5], w = np.nan_to_num(x[:5]), np.arange(30) % 3
     right = em(**options).fit(x, sample_weight=w)
     monkeypatch.setattr(missing, "_NARROW", 0)
-    monkeypatch.setattr(missing.em, "MatrixNeeded", ZeroDivisionError)  # no fallback
+    monkeypatch.setattr(missing, "MatrixNeeded", ZeroDivisionError)  # no fallback
     for rows in (backend(x), Sliced(x, 7))[: 1 + (backend.name == "numpy")]:
         found = em(**options).fit(rows, sample_weight=w)
         assert_each_close(
@@ -265,8 +297,8 @@ def test_the_operator_gives_what_the_matrix_does(backend, monkeypatch, options):
 
 def test_an_operator_that_lanczos_cannot_solve_becomes_a_matrix(monkeypatch):
     x = with_gaps(low_rank(30, 40, 2), 0.05)
-    right, gave_up = em().fit(x), []
     monkeypatch.setattr(missing, "_NARROW", 0)
+    right, gave_up = em().fit(x), []
     monkeypatch.setattr("anypca._solvers.krylov.lanczos", gave_up.append)
     assert_each_close(em().fit(x).explained_variance_, right.explained_variance_, 1e-9)
     assert len(gave_up) == 1
@@ -304,35 +336,21 @@ def test_wide_data_needs_no_square_matrix():
 
 def test_too_much_work_is_refused_at_once(monkeypatch):
     monkeypatch.setattr("anypca._backends.memory.capacity", lambda _: 2**29)
-    x = np.resize(np.array([1, 2, np.nan, 4, 7, 3, 0], f4), (100, 50_000))
-    with pytest.raises(MemoryError, match="EM for 20 components.*Ask for fewer"):
-        em(20).fit(x)
+    x = with_a_gap(low_rank(20, 5_000, 1))
+    with pytest.raises(MemoryError, match="With missing values.*small number"):
+        em("parallel").fit(x)
 
 
-@pytest.mark.parametrize(("k", "share"), [(1, 0.3), (3, 0.3), (2, 0.002), (None, 0.2)])
-def test_no_optimiser_finds_a_likelier_model(k, share):
-    optimize = pytest.importorskip("scipy.optimize")
-    d = 12 if k else 4
-    x, q = with_gaps(low_rank(80, d, 2) * np.linspace(1, 3, d), share), k or d - 1
-    seen, rng = ~np.isnan(x), np.random.default_rng(3)
-
-    def loss(parameters):
-        """Return minus the log-likelihood, and its gradient."""
-        w, mean = parameters[: d * q].reshape(d, q), parameters[d * q : -1]
-        noise, pairs = np.exp(parameters[-1]), seen[:, :, None] & seen[:, None, :]
-        parts = np.where(pairs, w @ w.T + noise * np.eye(d), np.eye(d))
-        inverses, z = np.linalg.inv(parts) * pairs, np.where(seen, x - mean, 0)
-        pulls = np.einsum("nij,nj->ni", inverses, z)
-        value = (
-            (z * pulls).sum()
-            + np.linalg.slogdet(parts)[1].sum()
-            + seen.sum() * np.log(2 * np.pi)
-        )
-        slope = inverses.sum(axis=0) - pulls.T @ pulls
-        return value / 2, np.r_[
-            (slope @ w).ravel(), -pulls.sum(axis=0), noise * slope.trace() / 2
-        ]
-
-    starts = (rng.standard_normal(d * q + d + 1) for _ in range(3))
-    best = min(optimize.minimize(loss, start, jac=True).fun for start in starts)
-    assert -em(k, ddof=0).fit(x).score_samples(x).sum() == pytest.approx(best, abs=1e-5)
+@pytest.mark.only("numpy", "torch-cpu", "cupy")
+def test_one_gap_in_a_sparse_matrix_makes_few_rows_dense(backend, monkeypatch):
+    x = low_rank(3_000, 600, 3) * (np.random.default_rng(0).random((3_000, 600)) < 0.05)
+    real, lengths = Sparse.read, []
+    monkeypatch.setattr(
+        Sparse,
+        "read",
+        lambda z, rows, *more: lengths.append(rows) or real(z, rows, *more),
+    )
+    fitted = em(3).fit(sparse_maker(backend)(with_a_gap(x)))
+    assert_each_close(fitted.explained_variance_, reference(x).variances[:3], 2e-3)
+    if backend.name != "cupy":  # a card's blocks are larger than this matrix
+        assert max(rows.stop for rows in lengths) < 1_000

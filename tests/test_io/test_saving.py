@@ -327,6 +327,17 @@ def test_a_saved_stream_of_deflated_batches_resumes():
     assert stream._state.local.errors.shape == (48,)
 
 
+def test_a_saved_model_that_fills_gaps():
+    fitted, x = (
+        load(SAVED / "filler-6.safetensors"),
+        np.c_[ROWS, ROWS[:, 0] - ROWS[:, 1]],
+    )
+    holed = np.where(np.eye(*x.shape[::-1]).T * [1, 1, 0, 0, 1], np.nan, x)
+    # One component could not restore these: the model of the fit's own gaps does.
+    assert fitted.n_components_ == 1
+    assert_close_to_scale(fitted.impute(holed), x, 1e-6)
+
+
 def test_a_saved_stream_without_moments():
     stream, wide = load(SAVED / "final-stream-6.safetensors"), np.tile(ROWS, 10)
     assert_close_to_scale(stream.transform(wide), reference(wide).scores(2), 1e-10)

@@ -53,9 +53,8 @@ class PCA(Estimator):
     $estimator_options
     missing : {"raise", "em"}, default="raise"
         What to do with missing values: NaN, null and masked entries. `"em"` fits
-        probabilistic PCA to the observed entries by expectation-maximisation (EM). It
-        needs real data. If values are missing, `n_components` must be an int, or None
-        for n_features.
+        the covariance that the complete data is expected to have, which it finds by
+        expectation-maximisation (EM). It needs real data.
     svd_solver : str, default="auto"
         How to find the components. `"auto"` chooses a solver that suits the data.
 
@@ -216,7 +215,7 @@ class PCA(Estimator):
     def impute(self, X: Any) -> Any:
         """Return a copy of `X` with its missing values filled in.
 
-        Each missing value becomes its expectation under probabilistic PCA, given the
+        Each missing value becomes its expectation under a model of factors, given the
         observed values of the same sample. The fit does not need `missing="em"` unless
         the fitted data had missing values too.
 

@@ -7,6 +7,7 @@ from .._backends import Array, ArraySpec
 from .._core.centring import Centring, centre
 from .blocks import cut
 from .matrix import DataMatrix
+from .sparse import Sparse
 
 _HOST_ENTRIES, _DEVICE_ENTRIES = 2**16, 2**24  # of a block
 _FEWEST_ROWS = 16
@@ -26,13 +27,11 @@ class Filled(DataMatrix):
         return self.fill(self.spec, self.inner.read(rows, columns), columns)
 
 
-def filled_with(means: Array, data: DataMatrix) -> DataMatrix:
-    """Fill missing values with their column's mean; a row with no value has no weight."""
-    xp = data.spec.xp
-    w = xp.concat([w for _, _, w in observed_blocks(data, Centring(shift=means))])
-    if data.weights.counts.nonzero > int(xp.count_nonzero(w)):
-        data = data.weighted(xp.reshape(w, data.shape[:-1]))
-    return Filled(data, partial(with_values, means))
+def filled_with(values: Array, data: DataMatrix) -> DataMatrix:
+    """Return the rows with its column's value in each gap."""
+    if isinstance(data, Sparse):
+        return data.replace(fill=values)
+    return Filled(data, partial(_with_values, values))
 
 
 def block_entries(spec: ArraySpec) -> int:
@@ -68,7 +67,7 @@ def observed_blocks(
         yield z if given is None else spec.xp.where(w > 0, z, 0.0), seen, w
 
 
-def with_values(
+def _with_values(
     values: Array, spec: ArraySpec, x: Array, columns: slice | None
 ) -> Array:
     x, values = spec.asarray(x), spec.asarray(values)[columns or ...]

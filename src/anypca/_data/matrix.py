@@ -385,11 +385,16 @@ class DataMatrix:
             peak = xp.maximum(peak, xp.max(xp.abs(self.block(span)), axis=-2))
         return peak
 
+    def may_be_bad(self, rows: slice) -> bool:
+        """Say whether some rows must be read to rule out NaN and infinity in them."""
+        return True
+
     def first_bad_value(self) -> ValueError | None:
         """Return the error for the first NaN or infinity in X, or None if it has none."""
         flat = self.replace(batch=(), n=math.prod(self.shape[:-1]))
         spec, xp = self.spec, self.spec.xp
-        for span in flat.spans():
+        spans = list(filter(flat.may_be_bad, flat.spans()))
+        for span in spans:
             x = spec.detach(spec.asarray(flat.read(span)))
             bad = ~xp.isfinite(x) & (flat.sqrt_weights(span) > 0)
             if xp.any(bad):
@@ -406,7 +411,7 @@ class DataMatrix:
                     return ValueError(f"X contains infinity, {where}. Drop or mask it.")
                 missing = (
                     xp.isnan(spec.asarray(flat.read(s))) & (flat.sqrt_weights(s) > 0)
-                    for s in flat.spans()
+                    for s in spans
                 )
                 count = sum(int(xp.count_nonzero(each)) for each in missing)
                 if self.is_complex:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from .._backends import Array, ArraySpec, NDArray
+from .._backends import HOST, Array, ArraySpec, NDArray
 from .._backends.sums import add_up
 from .._core.affine import Affine
 from .._core.centring import Centring
@@ -31,6 +31,7 @@ class _Rows:
 
 class Sparse(DataMatrix):
     stored: int
+    fill: Array | None = None  # for each column, what is read in place of NaN
 
     def __init__(self, x: Array, spec: ArraySpec, names: Names | None) -> None:
         values, columns, starts = spec.csr_parts(x)
@@ -64,7 +65,8 @@ class Sparse(DataMatrix):
             columns=numbers[rows.columns[kept]],
             starts=xp.astype(starts, rows.starts.dtype),
         )
-        return self._holding(rows, len(at)).replace(names=None)
+        fill = None if self.fill is None else HOST.asarray(self.fill)[at]
+        return self._holding(rows, len(at)).replace(names=None, fill=fill)
 
     def _holding(self, rows: _Rows, d: int) -> Self:
         stored, shape = int(rows.values.shape[0]), (self.n, d)
@@ -73,11 +75,17 @@ class Sparse(DataMatrix):
     def _part(self, span: slice) -> _Rows:
         starts = self.rows.starts[span.start : span.stop + 1]
         first, last = int(starts[0]), int(starts[-1])
-        return _Rows(
-            values=self.rows.values[first:last],
-            columns=self.rows.columns[first:last],
-            starts=starts - first,
-        )
+        values, columns = self.rows.values[first:last], self.rows.columns[first:last]
+        if self.fill is not None and self.may_be_bad(span):
+            spec, values = self.spec, self.spec.asarray(values)
+            fills = spec.asarray(self.fill)[columns]
+            values = spec.xp.where(spec.xp.isnan(values), fills, values)
+        return _Rows(values=values, columns=columns, starts=starts - first)
+
+    def may_be_bad(self, rows: slice) -> bool:
+        xp, starts = self.spec.xp, self.rows.starts
+        values = self.rows.values[int(starts[rows.start]) : int(starts[rows.stop])]
+        return not xp.all(xp.isfinite(values))
 
     def _native(self, part: _Rows) -> Array:
         parts = self.spec.asarray(part.values), part.columns, part.starts
@@ -150,7 +158,9 @@ class Sparse(DataMatrix):
 
     def raw_is_bounded(self, bound: float) -> bool:
         xp = self.spec.xp
-        return super().raw_is_bounded(bound) or bool(xp.all(xp.abs(self.x) < bound))
+        parts = map(self._part, self._sparse_spans())
+        is_bounded = (xp.all(xp.abs(part.values) < bound) for part in parts)
+        return super().raw_is_bounded(bound) or all(is_bounded)
 
     def project(self, steps: Sequence[Affine]) -> Array:
         spec, (first, *rest) = self.spec, steps

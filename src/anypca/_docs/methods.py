@@ -132,7 +132,7 @@ b : array of shape (n_components,)
 """,
     "select": """
 Nothing is fitted again. The other components count as discarded, so `select(3)`
-equals a fit of three components, unless the data had missing values.
+equals a fit of three components.
 
 Parameters
 ----------

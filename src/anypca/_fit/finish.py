@@ -204,6 +204,8 @@ def _rare_fields(
     if options.feature_weight is not None:
         fields["n_dropped"] = moments.d - options.dimension(moments.d)
         fields["unweighted_scale"] = unweighted_scale(spec, problem.scaling, options)
+    if problem.needs_rest and not options.center:
+        fields["remaining_mean"] = spec.copy(problem.scaling.remaining_mean)
     if moments.precision.of_mean > problem.output.eps:
         outside = problem.columns.input_rounding - HOST.row_sum(done.noise_along)
         # It stays above 0, as 0 would say that the input's type is not narrow.

@@ -53,6 +53,8 @@ _MODEL_ARRAYS = {
 _OPTIONAL_ARRAYS = {
     "deviations": "unweighted_scale",
     "absent": "absent",
+    "filler": "filler",
+    "remaining_mean": "remaining_mean",
     "thresholds": "thresholds",
     "first_discarded": "first_discarded",
 }

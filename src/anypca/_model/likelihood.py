@@ -4,12 +4,9 @@ M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 """
 
 import math
-from dataclasses import replace
 
 from .._backends import HOST, Array, ArraySpec, memory
-from .._core.eigen import safe_divisor
 from .._data import DataMatrix
-from .._data.filled import Filled
 from .._errors import out_of_range
 from .apply import map_parts
 from .maps import RowParts
@@ -61,37 +58,6 @@ def squared_distance(model: Model, spec: ArraySpec, parts: RowParts) -> Array:
     if model.k < model.dimension:
         distance = distance + xp.sum((parts.residuals / noise) ** 2, axis=1)
     return distance
-
-
-def as_if_complete(
-    model: Model, parts: RowParts, rows: DataMatrix, span: slice
-) -> RowParts:
-    """Scale up the residuals of rows with missing values, to match a complete row's."""
-    if not (isinstance(rows, Filled) and model.discarded.variance):
-        return parts
-    spec = rows.spec
-    in_use = model.cached(spec, "in use", lambda: spec.copy(model.in_use))
-    missing = spec.asarray(spec.xp.isnan(spec.asarray(rows.inner.read(span))))
-    gains = _gains_for_gaps(model, spec, parts, missing @ in_use)
-    return replace(parts, residuals=parts.residuals * gains[:, None])
-
-
-def _gains_for_gaps(
-    model: Model, spec: ArraySpec, parts: RowParts, gaps: Array
-) -> Array:
-    """Return the factors that scale residuals to a complete row's, at the same Q quantile.
-
-    Each missing value takes one degree of freedom from Q, if the noise is equal in all
-    directions. The cube root of a χ² variable is nearly normal (Wilson and Hilferty, 1931),
-    so quantiles are matched on that scale.
-    """
-    xp, freedom = spec.xp, model.dimension - model.k
-    share, bias = safe_divisor(spec, 1 - gaps / freedom), 2 / (9 * freedom)
-    q = xp.sum((parts.residuals / math.sqrt(model.discarded.variance)) ** 2, axis=1)
-    matched = (gaps > 0) & (gaps < freedom) & (q > 0)
-    q = xp.where(matched, q, 1.0)
-    root = 1 - bias + ((q / share) ** (1 / 3) - 1 + bias / share) * share**0.5
-    return xp.where(matched, (root**3 / q) ** 0.5, 1.0)
 
 
 def _log_constant(model: Model) -> float:

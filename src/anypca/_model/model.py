@@ -63,6 +63,11 @@ class Model(Axes):
     unweighted_scale: Array | None = None
     n_dropped: int = 0  # columns of no weight
     absent: Array | None = None  # (d,): 1 for a column that was missing throughout
+    # (2 + q, d), after EM: the model that fills gaps. Its rows are the mean, the standard
+    # deviations of the noise and the factors' loadings, in the units of the data.
+    filler: Array | None = None
+    # (d,), with `center=False`: the mean that was left in, scaled. Older files lack it.
+    remaining_mean: Array | None = None
     # The variance that rounding may give the rows outside the components. It is 0 unless
     # their type is narrower than the model's.
     input_rounding: float = 0.0

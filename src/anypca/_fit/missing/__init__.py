@@ -1,1 +1,1 @@
-"""Data with missing values, as a source of moments for the pipeline. Start with `em.py`."""
+"""Data with missing values, as a source of moments for the pipeline. See `fit.py`."""

@@ -1,37 +1,40 @@
-"""Fit rows with missing values: exactly if no column in use has any, or else by EM."""
+"""Fit rows with missing values: the ordinary fit of the moments that EM expects."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
 from ..._backends import HOST, ArraySpec, NDArray, memory
+from ..._core.accuracy import PROMISES
+from ..._core.eigen import safe_divisor
 from ..._data import DataMatrix
-from ..._data.filled import filled_with
-from ..._errors import MissingValuesError
+from ..._errors import MissingValuesError, check_enough, warn
 from ..._model.model import Model
+from ..._moments.moments import Moments
+from ..._moments.passes import Measured
 from ..._moments.scaling import column_scaling
 from ..._options import Options
 from ..._solvers.costs import MATRIX_BYTES
 from .. import pipeline
-from ..plan import in_pieces_or_whole
-from . import doubts, em, regression
+from ..finish import Fit
+from ..plan import MatrixNeeded, in_pieces_or_whole, known_count
+from . import em
 from .columns import Columns, observed_columns
-from .gaussian import Frame
-from .maximisation import Job
+from .expectation import Expectation, expectation, of_complete_rows
+from .expected_rows import with_values
+from .gaussian import Frame, packed
 
 np = HOST.xp
 
 # The expected covariance of up to this many features is formed, however few the rows.
 _NARROW = 512
-# Regression steps go first if at least the fraction `_MANY_MISSING` of the values is
-# missing, and there are at least `_FEATURES_EACH` features for each component.
-_MANY_MISSING, _FEATURES_EACH = 0.01, 4
-# If regression steps do not fit in memory, an EM step may take up to `_MOST_WORK`
-# multiplications. With Lanczos on an operator, a step costs about as much as it would on a
-# matrix of `_OPERATOR_WIDTH` features.
-_MOST_WORK, _OPERATOR_WIDTH = 2**36, 1000
-# Rows needed beyond the number of components: one for the mean, and one for the noise.
-_SPARE_ROWS = 2
+# The least noise of a column, as a share of its variance, keyed by the bits of the sums.
+_LEAST_NOISE = {32: 1e-5, 64: 1e-10}
+# Warn if rounding error may have moved a variance by more than this fraction.
+_DOUBTFUL = 0.05
+# Do not warn of a variance below this fraction of the first, as any null variance could be
+# that large.
+_ONLY_ROUNDING = 2e-13
+_MOST_NAMED = 5
 
 
 def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
@@ -39,38 +42,29 @@ def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
         return _exact(data, options, output)
     except MissingValuesError:
         columns = observed_columns(data)
-    absent = columns.observed == 0
+    absent = columns.n_observed == 0
     if absent.all():
         raise ValueError("X has no observed value. Check its mask or fill value.")
     if absent.any():
         weights = np.where(absent, 0.0, options.feature_weight or 1.0)
         options = replace(options, feature_weight=tuple(weights.tolist()))
+    check_enough(columns.counts.nonzero, columns.counts.weight, options.ddof)
 
-    scaling = column_scaling(columns.moments(), options, output.eps)
-    used = options.feature_roots(data.d) > 0
-    # A constant column then becomes zero, whatever is missing from it.
+    # A constant column is filled with its value, and says nothing of the others.
+    used = (options.feature_roots(data.d) > 0) & columns.varies
     if options.standardize:
-        used &= scaling.varies > 0
-    if columns.missing[used].any() and scaling.variances.any():
-        options = replace(options, n_components=_count(options, data.d, columns.n_rows))
+        used &= column_scaling(columns.moments(), options, output.eps).varies > 0
+    if columns.missing[used].any():
         model = _by_em(data, options, output, columns, used)
     else:
-        model = _exact(_at_means(data, columns), options, output)
+        model = _exact(
+            data.prepared(partial(with_values, columns.means)), options, output
+        )
     return replace(model, absent=output.copy(absent * 1.0)) if absent.any() else model
 
 
-def _exact(
-    data: DataMatrix,
-    options: Options,
-    output: ArraySpec,
-    store_in: ArraySpec | None = None,
-) -> Model:
-    data = in_pieces_or_whole(data, options)
-    return pipeline.fit(data, options, output, store_in=store_in).model
-
-
-def _at_means(data: DataMatrix, columns: Columns) -> DataMatrix:
-    return data.prepared(partial(filled_with, columns.means))
+def _exact(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
+    return pipeline.fit(in_pieces_or_whole(data, options), options, output).model
 
 
 def _by_em(
@@ -81,90 +75,104 @@ def _by_em(
     used: NDArray,
 ) -> Model:
     float64, sums = data.spec.factorization, data.spec.accumulation
-    regress_first = _regression_pays(float64, options, columns, used)
-    doubts.warn_of_rare_columns(data, options, columns, used)
-    is_tall = data.d <= min(max(columns.n_rows, _NARROW), float64.hardware.largest_eigh)
+    k = known_count(options, columns.counts, data.d)
+    if options.n_components is None:  # the fills' uncertainty would add more
+        options = replace(options, n_components=k)
+    frame = Frame(
+        shift=float64.asarray(sums.asarray(columns.means)),
+        deviations=float64.asarray(safe_divisor(HOST, columns.variances * used) ** 0.5),
+        used=float64.asarray(used),
+        least_noise=_LEAST_NOISE[sums.bits],
+    )
+    is_tall = data.d <= max(0 if data.is_sparse else columns.counts.nonzero, _NARROW)
+    as_matrix = is_tall and memory.fits(float64, _matrix_bytes(data.d), eigh=data.d)
+    tol = options.tol
+    job = em.Job(data=data, frame=frame, columns=columns, as_matrix=as_matrix, tol=tol)
+    if options.needs_all:
+        _require_matrix(data)
+    expected, steps = em.run(job)
+    try:
+        found = _of_moments(expected, job, options, output)
+    except MatrixNeeded:
+        _require_matrix(data)
+        complete = of_complete_rows(data, frame, covariance=True)
+        expected = expectation(data, expected.gaussian, complete, covariance=True)
+        found = _of_moments(expected, job, options, output)
+    _warn_of_rounding(found, output.bits)
+    _warn_of_rare_columns(data, min(found.model.k, expected.gaussian.q), columns, used)
+    mean = expected.moments.origin + expected.moments.offset
+    filler = output.copy(packed(expected.gaussian, mean))
+    return replace(
+        found.model, filler=filler, spans_rows=None, solver="em", n_iter=steps
+    )
 
-    def run(*, center: bool) -> em.Outcome:
-        own = replace(options, center=center)
-        start = _start(data, own, output, columns)
-        frame = Frame(
-            shift=float64.asarray(sums.asarray(columns.means)),
-            used=float64.asarray(used),
-            unit=math.sqrt(start.total) or 1.0,
-            bits=sums.bits,
+
+def _matrix_bytes(d: int) -> float:
+    return 2 * MATRIX_BYTES * d**2
+
+
+def _require_matrix(data: DataMatrix) -> None:
+    task, remedy = "With missing values, this n_components", "Ask for a small number."
+    size = _matrix_bytes(data.d)
+    memory.require(data.spec.factorization, size, task, remedy, eigh=data.d)
+
+
+def _of_moments(
+    expected: Expectation, job: em.Job, options: Options, output: ArraySpec
+) -> Fit:
+    if expected.moments.is_diagonal and options.needs_all:
+        raise MatrixNeeded
+    moments = _as_reported(expected, job.columns)
+    known = Measured(
+        moments=moments, times=expected.times if moments.is_diagonal else None
+    )
+    return pipeline.fit(known, replace(options, tol=0.0), output, names=job.data.names)
+
+
+def _as_reported(expected: Expectation, columns: Columns) -> Moments:
+    moments, frame = expected.moments, expected.gaussian.frame
+    float64 = moments.spec
+    # The E-step leaves out the columns that are not used, but their scales are reported.
+    observed = float64.asarray(columns.variances)
+    added = (1 - frame.used) * (observed - moments.variances)
+    added = added if moments.is_diagonal else added * float64.eye(moments.d)
+    # The uncertainty of the missing values lifts the rank above the number of rows.
+    nonzero = max(columns.counts.nonzero, moments.d + 1)
+    # What the least noise adds to a null direction is no signal.
+    share = float(float64.xp.max(expected.missing)) * moments.d
+    least = (min(share, moments.d**0.5) * frame.least_noise) ** 0.5
+    precision = moments.precision
+    return replace(
+        moments,
+        covariance=moments.covariance + added,
+        counts=replace(columns.counts, nonzero=nonzero),
+        precision=replace(precision, of_spread=max(precision.of_spread, least)),
+    )
+
+
+def _warn_of_rounding(found: Fit, bits: int) -> None:
+    """Warn of inexact variances. Unlike complete data, they get no refining pass."""
+    count = min(int(found.rank.item()), len(found.errors), found.model.k)
+    values, errors = found.model.spectrum.variances[:count], found.errors[:count]
+    least = max(PROMISES[bits].smallest_variance, _ONLY_ROUNDING) * values[:1]
+    is_doubtful = (values + errors > least) & (errors > _DOUBTFUL * values)
+    if is_doubtful.any():
+        warn(
+            f"With missing values, {is_doubtful.sum()} of {found.model.k} variances are "
+            "too small beside the first to be told from rounding error. Lower n_components."
         )
-        job = Job(
-            data=data,
-            options=own,
-            output=output,
-            frame=frame,
-            columns=columns,
-            as_matrix=is_tall and memory.fits(float64, 2 * MATRIX_BYTES * data.d**2),
-            regress_first=regress_first,
-            leaves_mean_in=center and not options.center,
+
+
+def _warn_of_rare_columns(
+    data: DataMatrix, k: int, columns: Columns, used: NDArray
+) -> None:
+    """Warn of columns with so few values that a mean and k loadings fit them exactly."""
+    (rare,) = np.nonzero(used & (columns.missing > 0) & (columns.n_observed <= k + 1))
+    if len(rare):
+        shown = rare[:_MOST_NAMED].tolist()
+        names = ", ".join(repr(data.names[i] if data.names else i) for i in shown)
+        warn(
+            f"{len(rare):,} column(s) have at most {k + 1} observed values, too few for "
+            f"{k} components: {names}{', ...' * (len(rare) > _MOST_NAMED)}. Their loadings "
+            "are unreliable. Drop them."
         )
-        return em.run(job, start)
-
-    outcome = run(center=options.center)
-    # A Gaussian with no mean cannot predict a column that is far from zero, such as a year.
-    if not options.center and doubts.may_need_mean(columns, outcome.expected).any():
-        centred = run(center=True)
-        if len(wild := doubts.need_mean(columns, outcome.expected, centred.expected)):
-            doubts.warn_of_needed_mean(data, wild)
-            outcome = centred
-    return em.model_of(outcome)
-
-
-def _start(
-    data: DataMatrix, options: Options, output: ArraySpec, columns: Columns
-) -> Model:
-    """Fit with each missing value at its column's mean, which also runs all the checks."""
-    float64 = data.spec.factorization
-    start = _exact(_at_means(data, columns), replace(options, tol=0.0), output, float64)
-    # Filling with means shrinks the columns' scales, so a centred fit uses the scales of
-    # the observed values.
-    scale = column_scaling(columns.moments(), options, output.eps).scale
-    if scale is not None and options.center:
-        return replace(start, scale=float64.asarray(scale))
-    return start
-
-
-def _count(options: Options, width: int, n_rows: int) -> int:
-    """Return how many components EM is to find, or raise if it cannot find them."""
-    asked, d = options.n_components, options.dimension(width)
-    most = min(d, n_rows - _SPARE_ROWS)
-    if d < 2 or most < 1:
-        raise ValueError(
-            f"With missing values, a fit needs at least {_SPARE_ROWS + 1} samples of 2 "
-            f"features, got {n_rows:,} of {d:,}. Drop the incomplete rows, or fill them."
-        )
-    if not isinstance(asked, int | None):
-        raise ValueError(
-            f"With missing values, n_components={asked!r} is not supported: EM needs the "
-            "number of components before it starts. Pass an integer of at most "
-            f"{most:,}."
-        )
-    if (asked or d) > n_rows - _SPARE_ROWS:
-        meaning = "" if asked else f" means all {d:,} components, which"
-        raise ValueError(
-            f"With missing values, n_components={asked!r}{meaning} cannot be estimated "
-            f"from {n_rows:,} samples of {d:,} features. Pass an integer well below the "
-            "number of samples."
-        )
-    return asked or d
-
-
-def _regression_pays(
-    float64: ArraySpec, options: Options, columns: Columns, used: NDArray
-) -> bool:
-    """Say whether regression steps should go first. Refuse work that is too large."""
-    k, d = int(options.n_components or 0), len(used)
-    share = float(columns.missing[used].mean()) / columns.weight
-    if memory.fits(float64, size := regression.BYTES_PER_PAIR * d * min(k + 1, d) ** 2):
-        return share >= _MANY_MISSING and _FEATURES_EACH * k <= d
-    with_gaps = columns.n_rows * min(1.0, share * d)
-    if with_gaps * k * d * min(d, _OPERATOR_WIDTH) > _MOST_WORK:
-        task = f"With so many missing values, EM for {k} components"
-        memory.require(float64, size, task, "Ask for fewer.")
-    return False

@@ -1,8 +1,8 @@
 """A cheaper kind of EM step, which regresses each column on the factors.
 
-It takes d·q² operations for each row, whereas the expected moments take d²·q. But it can
-stall at a saddle point, and converges slowly along weak factors, so it is only used to
-improve a start. The parameter-expanded step is that of Liu, Rubin and Wu, 1998.
+It takes d·q² operations for each row, whereas the expected moments take d²·q, and many
+missing values do not slow it down. But it cannot add a factor. The parameter-expanded step
+is that of Liu, Rubin and Wu, 1998.
 """
 
 from dataclasses import dataclass, fields
@@ -11,13 +11,10 @@ from functools import partial
 from ..._backends import Array, ArraySpec
 from ..._backends.sums import add_up
 from ..._core import ppca
-from ..._core.eigen import padded
+from ..._core.eigen import padded, safe_divisor
 from ..._data import DataMatrix
 from ..._data.filled import observed_blocks
-from .gaussian import Gaussian
-
-# A step holds about this many bytes for each column and each pair of factors.
-BYTES_PER_PAIR = 72.0
+from .gaussian import Gaussian, gaussian_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,18 +32,16 @@ class _Sums:
 _NAMES = [field.name for field in fields(_Sums)]
 
 
-def step(data: DataMatrix, gaussian: Gaussian, center: bool) -> Gaussian:
-    float64 = gaussian.spec
-    totals = map(float64.asarray, data.total(partial(_of_piece, gaussian)))
-    sums = _Sums(**dict(zip(_NAMES, totals, strict=True)))
-    return gaussian.with_factors(
-        _maximised(float64, gaussian.factors(float64), sums, center)
-    )
+def step(data: DataMatrix, gaussian: Gaussian, rows_each: float) -> Gaussian:
+    """Return a likelier model. A weight of 1 counts as `rows_each` rows."""
+    totals = data.total(partial(_of_piece, gaussian))
+    each = (gaussian.spec.asarray(total) * rows_each for total in totals)
+    return _maximised(gaussian, _Sums(**dict(zip(_NAMES, each, strict=True))))
 
 
 def _of_piece(gaussian: Gaussian, data: DataMatrix) -> list[Array]:
     spec = data.spec.accumulation
-    by, (q, d) = gaussian.factors(spec), gaussian.vectors.shape
+    by, (d, q) = gaussian.factors(spec), gaussian.loadings.shape
     blocks = observed_blocks(data, gaussian.centring(spec), ppca.entries_per_row(d, q))
     sums = (_of_block(spec, by, *block) for block in blocks)
     return add_up(spec, ([getattr(each, name) for name in _NAMES] for each in sums))
@@ -73,10 +68,9 @@ def _of_block(
     )
 
 
-def _maximised(
-    spec: ArraySpec, by: ppca.Factors, sums: _Sums, center: bool
-) -> ppca.Factors:
+def _maximised(before: Gaussian, sums: _Sums) -> Gaussian:
     """Regress each column's residual on u, so that no large squares cancel."""
+    spec, by = before.spec, before.factors(before.spec)
     xp, w, (d, q) = spec.xp, by.loadings, by.loadings.shape
 
     def second_moments(products: Array, covariances: Array) -> Array:
@@ -87,17 +81,28 @@ def _maximised(
     second = second_moments(sums.products, sums.covariances)
     overall = second_moments(sums.all_products, sums.all_covariances)[0, ...]
     pull = (xp.reshape(sums.covariances, (d, q, q)) @ w[..., None])[..., 0]
-    m, counts = q + center, second[:, q, q]
-    cross = (sums.cross_products - padded(spec, pull, q + 1, -1))[:, :m]
-    never_seen = spec.asarray(counts == 0)[:, None, None] * spec.eye(m)
-    step = xp.linalg.solve(second[:, :m, :m] + never_seen, cross[..., None])[..., 0]
-    squares = xp.sum(sums.squares) + xp.sum(pull * w) - xp.sum(step * cross)
+    counts = second[:, q, q]
+    cross = sums.cross_products - padded(spec, pull, q + 1, -1)
+    # A prior that shares a column's variance among its loadings keeps a column with few
+    # values from being fitted exactly. Its noise is judged by the freedom that is left.
+    never_seen = spec.asarray(counts == 0)[:, None]
+    ridge = (
+        padded(spec, q * before.noises[:, None] * spec.ones(q), q + 1, -1) + never_seen
+    )
+    inverse = xp.linalg.inv(second + ridge[:, None, :] * spec.eye(q + 1))
+    shrinking = ridge * padded(spec, w, q + 1, -1)
+    step = (inverse @ (cross - shrinking)[..., None])[..., 0]
+    gained = xp.sum(step * (cross + shrinking + ridge * step), axis=1)
+    squares = sums.squares[0, :] + xp.sum(pull * w, axis=1) - gained
+    freedom = counts - (q + 1) + xp.sum(spec.diagonal(inverse) * ridge, axis=1)
     # Parameter expansion: letting t have any mean and covariance, which are then absorbed
     # into W and the offset, makes the steps far longer.
-    w, mean = w + step[:, :q], overall[q, :q] / overall[q, q] * int(center)
+    w, mean = w + step[:, :q], overall[q, :q] / overall[q, q]
     covariance = overall[:q, :q] / overall[q, q] - mean[:, None] * mean
-    return ppca.Factors(
-        loadings=w @ xp.linalg.cholesky(covariance),
-        offset=by.offset + step[:, q] + w @ mean if center else by.offset,
-        noise=float(squares / xp.sum(counts)),
+    units = safe_divisor(spec, before.weights)
+    return gaussian_of(
+        before.frame,
+        loadings=w @ xp.linalg.cholesky(covariance) / units[:, None],
+        offset=(by.offset + step[:, q] + w @ mean) / units,
+        noises=squares / xp.maximum(freedom, 1.0) / units / units,
     )

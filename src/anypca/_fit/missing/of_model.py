@@ -1,0 +1,147 @@
+"""A fitted model as the factors that `ppca` applies to rows with missing values."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._backends import HOST, Array, ArraySpec
+from ..._core import ppca
+from ..._core.centring import Centring
+from ..._core.eigen import eigenpairs, safe_divisor
+from ..._model.likelihood import is_singular
+from ..._model.model import Model
+from .gaussian import unpacked
+
+# A new row may break an exact relation between columns. Rounding error in the loadings then
+# moves its fills by eps over the noise. So a column's noise is at least this share of its
+# variance, keyed by the bits of the model.
+_LEAST_NOISE = {32: 1e-5, 64: 1e-8}
+# Rounding error may leave a kept variance at this fraction of the noise, but no lower.
+_NEARLY_NOISE = 0.98
+# A difference of a model's variances is uncertain by this many eps of them.
+_ROUNDINGS = 8
+# The noises that components imply are found in `_ROUNDS` rounds. At least `_LEAST_SHARE` of
+# a score's variance is taken to be from the factors, and of a column's residual from noise.
+_ROUNDS, _LEAST_SHARE = 12, 0.1
+
+
+class Prepared(NamedTuple):
+    centring: Centring  # takes rows to the units of the factors
+    factors: ppca.Factors
+
+
+def for_filling(model: Model, spec: ArraySpec) -> Prepared:
+    """Return the model that EM has fitted, or else the one that the components imply."""
+
+    def make() -> Prepared:
+        is_whole = model.k == model.dimension or not model.discarded.variance
+        if model.filler is None and model.remaining_mean is None and is_whole:
+            return _probabilistic(model, spec)  # that is the data's own covariance
+        float64 = model.spec.factorization
+        filler = (
+            _implied(model) if model.filler is None else float64.asarray(model.filler)
+        )
+        gaussian = unpacked(filler, spec, _LEAST_NOISE[min(model.spec.bits, spec.bits)])
+        return _copied(spec, gaussian.centring(spec), gaussian.factors(spec))
+
+    return model.cached(spec, "filling", make)
+
+
+def for_likelihood(model: Model, spec: ArraySpec) -> Prepared:
+    return model.cached(spec, "likelihood", lambda: _probabilistic(model, spec))
+
+
+def unit_of(model: Model) -> float:
+    return math.sqrt(model.total) or 1.0
+
+
+def _copied(spec: ArraySpec, by: Centring, factors: ppca.Factors) -> Prepared:
+    loadings, offset = spec.copy(factors.loadings), spec.copy(factors.offset)
+    factors = replace(factors, loadings=loadings, offset=offset)
+    return Prepared(by.converted(spec.copy), factors)
+
+
+def _implied(model: Model) -> Array:
+    """Return a `Model.filler` that agrees with the components and the variances."""
+    float64, eps = model.spec.factorization, _ROUNDINGS * model.spec.eps
+    xp, convert = float64.xp, float64.asarray
+    variances = convert(model.variances)
+    roots = xp.where(variances > convert(model.noise_floor), variances, 0.0) ** 0.5
+    # Rows times `duals.mT` are their whitened scores, whose products with the columns are
+    # `loadings`.
+    loadings = convert(model.components) * roots[:, None]
+    duals = loadings / safe_divisor(float64, variances)[:, None]
+    scale = convert(model.in_use) * (
+        1.0 if model.scale is None else convert(model.scale)
+    )
+    mean = convert(model.mean) + convert(model.mean_lo)
+    squares = convert(model.feature_deviations) ** 2
+    least = eps * squares
+    if model.remaining_mean is not None:
+        # The scores have the mean u, and so the covariance I - uuᵀ. Centre them, and
+        # whiten them again.
+        left_in = convert(model.remaining_mean)
+        mean = mean + left_in * scale
+        left_in = left_in * (model.weight / (model.weight - model.ddof)) ** 0.5
+        u = duals @ left_in
+        loadings, share = loadings - u[:, None] * left_in, float(u @ u)
+        stretch = (max(1 - share, eps) ** -0.5 - 1) / (share or 1.0)
+        loadings, duals = (
+            y + stretch * u[:, None] * (u @ y) for y in (loadings, duals)
+        )
+        squares = xp.maximum(squares - left_in**2, 0.0)
+    outside = xp.maximum(squares - xp.sum(loadings**2, axis=0), least)
+    noises, factors, lowest = (
+        outside,
+        loadings,
+        xp.maximum(_LEAST_SHARE * outside, least),
+    )
+    # The scores hold some of the noise too. Take its part out of their moments.
+    for _ in range(_ROUNDS):
+        common = loadings - duals * noises
+        eigen = eigenpairs(float64, common @ duals.mT)
+        gains = xp.maximum(eigen.values, _LEAST_SHARE) ** -0.5
+        factors = (eigen.vectors * gains[:, None]) @ common
+        noises = xp.maximum(squares - xp.sum(factors**2, axis=0), lowest)
+    rows = xp.concat([noises[None, :] ** 0.5, factors])
+    return xp.concat([mean[None, :], rows * scale])
+
+
+def _probabilistic(model: Model, spec: ArraySpec) -> Prepared:
+    """Return probabilistic PCA, for rows that are scaled to a total variance of 1."""
+    np, spectrum, float64 = HOST.xp, model.spectrum, model.spec.factorization
+    least = (spectrum.variances + spectrum.noise_floor).min()
+    # A sketch underestimates every variance, and so overestimates the noise.
+    if least < _NEARLY_NOISE * model.noise_variance and model.solver != "sketch":
+        raise ValueError(
+            "select() has discarded components that are larger than a kept one, so this "
+            "fit has no likelihood for rows with missing values. Use the whole fit."
+        )
+    # d - 1 factors and the noise can already represent any covariance.
+    order = np.argsort(-spectrum.variances, stable=True)
+    kept, total = order[: max(1, model.dimension - 1)], model.total or 1.0
+    variances, floor = spectrum.variances / total, spectrum.noise_floor / total
+    noise = (
+        model.noise_variance / total if model.k < model.dimension else variances.min()
+    )
+    noise = noise or floor[order[-1]]
+    excess = np.maximum(variances - noise, 0.0)
+    if is_singular(model) and (is_real := variances > floor).any():
+        # A noise of √eps times the smallest variance keeps two errors small: its own
+        # shrinking of the fills, and the effect of rounding in the loadings.
+        eps = max(model.spec.eps, spec.eps)
+        excess, noise = (
+            excess * is_real,
+            max(noise, eps**0.5 * variances[is_real].min()),
+        )
+    gains = float64.asarray(model.in_use) / unit_of(model)
+    gains = gains if model.scale is None else gains / float64.asarray(model.scale)
+    shift = float64.asarray(spec.asarray(model.mean))
+    mean = float64.asarray(model.mean) - shift + float64.asarray(model.mean_lo)
+    v = float64.take(float64.asarray(model.components), tuple(kept.tolist()), 0)
+    factors = ppca.Factors(
+        loadings=v.mT * float64.asarray(excess[kept] ** 0.5),
+        offset=mean * gains,
+        noise=max(float(noise), ppca.LEAST_NOISE[spec.bits]),
+    )
+    return _copied(spec, Centring(shift=shift, inv_scale=gains), factors)
