@@ -369,3 +369,14 @@ def test_the_derivative_of_a_function_that_is_jitted_already(backend):
     _, looped = jax.lax.scan(lambda _, x: (0, first(x)), 0, backend(x[None]))
     assert_each_close(looped, right.variances[:1], 1e-5)
     assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.only("jax")
+def test_float64_that_only_a_context_enables(backend):
+    jax, x = pytest.importorskip("jax"), normal_rows(2_000, 200)
+    right = reference(x @ x.T @ x).variances[:3]
+    fit = jax.jit(lambda x: pca(x, 3).explained_variance)
+    with jax.enable_x64(True):
+        x = jax.numpy.asarray(x)
+        for _ in range(3):  # the input is still being computed, in another thread
+            assert_each_close(fit(x @ x.T @ x), right, 1e-8)

@@ -98,6 +98,11 @@ def test_outlier_features_are_deflated(backend, steps, weighted):
     )
 
 
+def test_the_error_bound_shows_what_deflation_has_gained(steps):
+    stream = fed(IncrementalPCA(8), with_outlier_features(12_000, 128), 2_000)
+    assert stream.error_bound_ < 2e-6 * stream.explained_variance_[0]
+
+
 def test_what_deflation_has_gained_survives_saving_and_merging(steps):
     x = with_outlier_features(12_000, 128)
     x[:, 40] = -x[:, 3] + normal_rows(12_000, 1)[:, 0]  # a direction in large columns
@@ -131,3 +136,11 @@ def test_deflated_batches_keep_the_promise_whatever_follows(
 
     run_cases(cases, run)
     assert "bounded" in steps.names
+
+
+def test_bfloat16_batches_of_two_libraries():
+    torch, jnp = pytest.importorskip("torch"), pytest.importorskip("jax.numpy")
+    x = torch.from_numpy(falling(80, 8)).bfloat16()
+    stream = IncrementalPCA(3).partial_fit(x[:40])
+    stream.partial_fit(jnp.asarray(x[40:].float().numpy(), "bfloat16"))
+    assert_same_fit(stream, PCA(3).fit(x), 1e-5)

@@ -113,7 +113,11 @@ class JaxSpec(ArraySpec):
 
     @property
     def calls_back(self) -> bool:
-        return bool(_jax().default_backend() == "cpu")
+        # A callback would gather the shards of several devices. It may run in a thread
+        # that lacks an `enable_x64` context, and would then round float64 arrays.
+        jax = _jax()
+        is_alone = jax.default_backend() == "cpu" and jax.device_count() == 1
+        return bool(is_alone and not jax.config.jax_enable_x64)
 
     def call_back(
         self,

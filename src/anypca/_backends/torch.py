@@ -160,7 +160,7 @@ class TorchSpec(ArraySpec):
         if self.home is self or self.is_sparse(x) or x.is_conj():
             return x.detach()
         if x.dtype is _torch().bfloat16:
-            return x.view(_torch().int16).numpy(force=True).view(BFLOAT16)
+            return x.resolve_neg().view(_torch().int16).numpy(force=True).view(BFLOAT16)
         return x.numpy(force=True) if _known_to_numpy(x) else x.detach()
 
     def views_as_real(self, x: Array) -> bool:

@@ -173,8 +173,8 @@ def eigenpairs_of_rows(spec: ArraySpec, z: Array) -> tuple[Eigen, Array]:
     """Return the eigenpairs of `z.mT @ z` and their errors, by the smaller product."""
     is_tall = z.shape[-2] >= z.shape[-1]
     matrix = z.mT @ z if is_tall else z @ z.mT
-    # A tracer cannot be moved to the host, and a CPU's `eigh` is as exact as its products.
-    there = spec if spec.is_traced(z) or spec.hardware.on_host else spec.factorization
+    # A tracer cannot be moved to the host.
+    there = spec if spec.is_traced(z) else spec.factorization
     eigen, errors = eigenpairs_with_errors(there, there.asarray(matrix), spec.eps)
     values, vectors, errors = map(spec.asarray, (eigen.values, eigen.vectors, errors))
     vectors = vectors if is_tall else unit_rows(spec, vectors @ z)

@@ -45,14 +45,18 @@ def solved(
 def error_bound(moments: Moments, model: Model) -> float:
     """Return the most that any variance of a stream's model may be off."""
     float64, sketch = moments.spec, moments.sketch
+    xp, first = float64.xp, float(model.spectrum.variances[0])
+    units = 1.0 if model.scale is None else float64.asarray(model.scale) ** 2
+    rounding = _RESULT_ROUNDINGS * model.spec.eps * first
+    if moments.errors is not None:  # deflating rounds about as much as the results are
+        of_products = model.parts * float(xp.sum(moments.errors / units))
+        return 2 * rounding + of_products * moments.weight / (
+            moments.weight - model.ddof
+        )
     eps = max(moments.eps, (sketch.spec if sketch else float64).eps)
-    share = (_PRODUCT_ROUNDINGS + math.sqrt(model.d)) * eps
-    share += _RESULT_ROUNDINGS * model.spec.eps
-    rounding = share * float(model.spectrum.variances[0])
+    rounding += (_PRODUCT_ROUNDINGS + math.sqrt(model.d)) * eps * first
     if not sketch:
         return rounding
-    xp = float64.xp
-    units = 1.0 if model.scale is None else float64.asarray(model.scale) ** 2
     kept = sum(xp.sum(float64.asarray(block) ** 2, axis=0) for block in sketch.blocks)
     # The trace of the dropped part is known exactly. It is the tighter bound if little was
     # dropped.

@@ -64,8 +64,8 @@ class Waiting(NamedTuple):
         return is_enough or self.room < 0
 
     def accepts(self, spec: ArraySpec, intake: Intake, copy: Array) -> bool:
-        alike = type_name(copy) == type_name(self.batches[0].rows)
-        return alike and spec is self.spec and intake == self.intake
+        is_alike = spec is self.spec and copy.dtype == self.batches[0].rows.dtype
+        return is_alike and intake == self.intake
 
     def with_batch(self, batch: Batch, weight: float) -> "Waiting":
         n, d = batch.rows.shape
