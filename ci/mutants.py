@@ -102,7 +102,7 @@ MUTANTS = (
     ("8 q", "stats.py", "if calibrated else None", "if False else None", "missing_worth"),
     ("8 units", "_fit/missing/fit.py", "columns.variances * used) ** 0.5", "0 * columns.variances)", "missing_worth"),
     ("8 limits", "_fit/missing/calibration.py", "if not any_missing(rows.spec, x):", "if True:", "missing_worth"),
-    ("8 implied", "_fit/missing/of_model.py", "if model.remaining_mean is not None:", "if False:", "missing_hard"),
+    ("8 implied", "_fit/missing/of_model.py", "if model.remaining_moments is not None:", "if False:", "missing_hard"),
     ("8 qr", "_core/ppca.py", "is_ill = conditions > most_condition", "is_ill = conditions < 0", "missing_hard"),
     ("8 singular", "_fit/missing/of_model.py", "if is_singular(model) and", "if False and", "missing_hard"),
     ("em tol", "_fit/missing/em.py", "job.tol or ", "", "missing"),

@@ -104,7 +104,7 @@ def test_missing_values_are_filled_in_any_order_of_components():
     assert_close_to_scale(turned.impute(holed), fitted.impute(holed), 1e-9)
     assert_close_to_scale(fitted.select([6, 7]).impute(holed), fitted.impute(holed), 0)
     with pytest.raises(ValueError, match="larger than a kept one"):
-        fitted.select([6, 7]).score_samples(holed)
+        fitted.fit(fitted.impute(holed)).select([6, 7]).impute(holed)
 
 
 def test_wide_zca_stops_whitening_the_null_space():

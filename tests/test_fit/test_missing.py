@@ -98,7 +98,10 @@ def test_complete_data_gives_the_exact_fit(backend):
     assert fitted.n_iter_ == 0
 
 
-def test_weights_repeat_rows(backend):
+def test_weights_repeat_rows(backend, monkeypatch):
+    # Copies of rows would pass for evidence of more factors, which weights do not.
+    for limit in ("_FEW_FACTORS", "_MOST_WORK"):
+        monkeypatch.setattr(f"anypca._fit.missing.em.{limit}", 1)
     w = np.arange(400) % 3
     fitted = em(feature_weight=np.arange(1, 13)).fit(backend(HOLED), sample_weight=w)
     right = em().fit(HOLED.repeat(w, axis=0) * np.arange(1, 13) ** 0.5)

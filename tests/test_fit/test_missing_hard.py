@@ -205,3 +205,57 @@ def test_a_rightly_extreme_value_needs_no_mean():
     x[0] = 40 * x[abs(x[:, 0]).argmax()]
     fitted = em(1, center=False).fit(holed := gap(x, 0, 0))
     assert_each_close(fitted.impute(holed)[0, 0], x[0, 0], 0.05)
+
+
+def fill_error(fitted, holed, x):
+    """Return the root mean square error of the fills, in standard deviations."""
+    errors = (host(fitted.impute(holed)) - x) / x.std(axis=0)
+    return np.sqrt(np.mean(errors[np.isnan(holed)] ** 2))
+
+
+@pytest.mark.parametrize(("k", "budget"), [(3, 2**31), (30, 1)])
+@pytest.mark.parametrize("share", [0.02, 0.12])
+def test_many_factors_are_found(monkeypatch, k, budget, share):
+    monkeypatch.setattr("anypca._fit.missing.em._MOST_WORK", budget)
+    x = normal_rows(800, 30) @ normal_rows(30, 60, 1) + 0.1 * normal_rows(800, 60, 2)
+    fitted = em(k).fit(holed := with_gaps(x, share))
+    assert fill_error(fitted, holed, x) < 0.04
+    assert_each_close(fitted.noise_variance_, reference(x).variances[k:].mean(), 0.05)
+
+
+@pytest.mark.parametrize("kind", ["total", "one-hot"])
+def test_a_relation_among_otherwise_independent_columns_is_found(backend, kind):
+    x = np.eye(10)[np.random.default_rng(0).integers(10, size=1_000)]
+    if kind == "total":
+        x = np.c_[normal_rows(1_000, 9), normal_rows(1_000, 9).sum(axis=1)]
+    holed = gap(x, np.arange(50), np.arange(50) % 10).astype(f4)
+    assert fill_error(em(2).fit(backend(holed)), holed, x) < 2e-3
+
+
+@pytest.mark.parametrize("share", [0.03, 0.2])
+def test_large_weights_do_not_pass_for_more_rows(share):
+    x = normal_rows(40, 2) @ normal_rows(2, 30, 1) + normal_rows(40, 30, 2)
+    holed = with_gaps(x, share)
+    found = em(2).fit(holed, sample_weight=np.full(40, 1e6))
+    assert found.n_iter_ < 15
+    assert fill_error(found, holed, x) < 1.05 * fill_error(em(2).fit(holed), holed, x)
+
+
+@pytest.mark.parametrize("mean", [3, 100, 1e3, 1e4])
+@pytest.mark.parametrize("k", [4, 6, 8])
+def test_an_uncentred_fit_of_complete_data_fills_about_any_mean(mean, k):
+    x = normal_rows(500, 3) @ normal_rows(3, 8, 1) + 0.3 * normal_rows(500, 8, 2)
+    x = (x + mean).astype(f4)
+    assert fill_error(em(k, center=False).fit(x), with_gaps(x, 0.2), x) < (
+        0.5 if mean < 1e3 else 0.8
+    )
+
+
+@pytest.mark.parametrize("rule", ["rank", 0.999])
+def test_a_rule_keeps_no_more_components_than_there_are_rows(rule):
+    assert em(rule).fit(with_gaps(normal_rows(20, 70), 0.1)).n_components_ == 20
+
+
+def test_a_column_with_one_value_is_named():
+    with pytest.warns(RuntimeWarning, match="at most 2 observed values.*: 3"):
+        em(2).fit(gap(WINE, slice(1, None), 3))

@@ -6,7 +6,7 @@ needless. A traced fit takes every step.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from .._core.centring import split_mean
 from .._core.components import SignMargins
 from .._core.eigen import padded
 from .._model.model import Discarded, HostSpectrum, Model
-from .._moments.scaling import Scaling, columns_in_use, noise_peak
+from .._moments.scaling import Scaling, column_scaling, columns_in_use, noise_peak
 from .._options import Names, Options
 from .._solvers import Problem
 from .n_components import kept_count, parallel_thresholds
@@ -205,7 +205,11 @@ def _rare_fields(
         fields["n_dropped"] = moments.d - options.dimension(moments.d)
         fields["unweighted_scale"] = unweighted_scale(spec, problem.scaling, options)
     if problem.needs_rest and not options.center:
-        fields["remaining_mean"] = spec.copy(problem.scaling.remaining_mean)
+        centred = column_scaling(
+            moments, replace(options, center=True), problem.output.eps
+        )
+        both = problem.scaling.remaining_mean, centred.variances**0.5
+        fields["remaining_moments"] = spec.copy(moments.spec.xp.stack(both))
     if moments.precision.of_mean > problem.output.eps:
         outside = problem.columns.input_rounding - HOST.row_sum(done.noise_along)
         # It stays above 0, as 0 would say that the input's type is not narrow.

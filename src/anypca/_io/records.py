@@ -54,7 +54,7 @@ _OPTIONAL_ARRAYS = {
     "deviations": "unweighted_scale",
     "absent": "absent",
     "filler": "filler",
-    "remaining_mean": "remaining_mean",
+    "remaining_moments": "remaining_moments",
     "thresholds": "thresholds",
     "first_discarded": "first_discarded",
 }

@@ -66,8 +66,9 @@ class Model(Axes):
     # (2 + q, d), after EM: the model that fills gaps. Its rows are the mean, the standard
     # deviations of the noise and the factors' loadings, in the units of the data.
     filler: Array | None = None
-    # (d,), with `center=False`: the mean that was left in, scaled. Older files lack it.
-    remaining_mean: Array | None = None
+    # (2, d), with `center=False`: the mean that was left in, and the standard deviations
+    # about it, both after scaling. Older files lack them.
+    remaining_moments: Array | None = None
     # The variance that rounding may give the rows outside the components. It is 0 unless
     # their type is narrower than the model's.
     input_rounding: float = 0.0

@@ -84,8 +84,8 @@ def _shape(
     mean, squares = xp.sum(lengths, axis=1), xp.sum(products * products, axis=(1, 2))
     if is_random:  # a draw's product with itself would bias the estimate
         squares = (squares - xp.sum(lengths * lengths, axis=1)) * count / (count - 1)
-    if model.remaining_mean is not None:  # it is in every row, filled or not
-        left_in = spec.asarray(model.remaining_mean)[None, :]
+    if model.remaining_moments is not None:  # it is in every row, filled or not
+        left_in = spec.asarray(model.remaining_moments)[:1, :]
         of_mean = (
             getattr(row_parts(left_in, onto.components, onto.inv_deviations), name)
             / unit

@@ -25,11 +25,6 @@ class Columns:
     precision: Precision
 
     @property
-    def count(self) -> float:
-        """How many rows of equal weight would say as much."""
-        return max(self.counts.effective, self.counts.weight)
-
-    @property
     def varies(self) -> NDArray:
         found: NDArray = self.variances > (HOST.eps * self.means) ** 2
         return found

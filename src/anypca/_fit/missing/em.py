@@ -24,9 +24,11 @@ _CERTAINTY = 0.25
 # A round closes only the observed share of what is left. So regression steps take over if
 # some column misses this share.
 _MANY_MISSING = 0.1
-# There may be `_FEW_FACTORS`. With few missing values there may be more, if a round then
-# takes under `_MOST_WORK` multiplications.
-_FEW_FACTORS, _MOST_WORK = 16, 2**27
+# Their sums have d·q² entries, up to this many.
+_MOST_ENTRIES = 2**24
+# There may be `_FEW_FACTORS`, or as many as the components that are wanted. There may be
+# more if a step then takes under `_MOST_WORK` multiplications.
+_FEW_FACTORS, _MOST_WORK = 16, 2**31
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +38,13 @@ class Job:
     columns: Columns
     as_matrix: bool  # form the expected covariance, rather than only multiply by it
     tol: float  # 0 for the default
+    k: int  # the number of components, or 0 if it is not known
 
 
 def run(job: Job) -> tuple[Expectation, int]:
     """Return the moments that the fitted model expects, and the number of steps."""
     data, frame, columns = job.data, job.frame, job.columns
-    gaussian, n = independent(frame), columns.count
+    gaussian, n = independent(frame), columns.counts.effective
     complete = of_complete_rows(data, frame, covariance=job.as_matrix)
     expect = partial(expectation, data, complete=complete, covariance=job.as_matrix)
     expected = expect(gaussian)
@@ -51,18 +54,18 @@ def run(job: Job) -> tuple[Expectation, int]:
         job.tol or _CERTAINTY * (largest / n) ** 0.5,
         largest >= _MANY_MISSING,
     )
-    most, steps, change = _most_factors(job, has_many), 1, math.inf
+    most, steps, change, regresses = _most_factors(job, has_many), 1, math.inf, False
     while steps < MOST_STEPS:
         after = analysed(expected, n, most, is_first=steps == 1)
         if steps == 1 or after.q > gaussian.q:
             change = math.inf
-        elif not has_many:
+        elif not regresses:
             change = _change(gaussian, after, shares)
         if change <= tol:
             break
-        gaussian = after
-        while has_many and change > tol and steps < MOST_STEPS - 1:
-            after = regression.step(data, gaussian, n / columns.counts.weight)
+        gaussian, regresses = after, has_many and data.d * after.q**2 <= _MOST_ENTRIES
+        while regresses and change > tol and steps < MOST_STEPS - 1:
+            after = regression.step(data, gaussian, max(1, n / columns.counts.weight))
             gaussian, change, steps = after, _change(gaussian, after, shares), steps + 1
         expected, steps = expect(gaussian), steps + 1
     if change > tol:
@@ -74,10 +77,12 @@ def run(job: Job) -> tuple[Expectation, int]:
 
 
 def _most_factors(job: Job, has_many: bool) -> int:
-    d, columns, most = int(job.frame.used @ job.frame.used), job.columns, _FEW_FACTORS
-    if job.as_matrix and not has_many:
-        most = max(most, math.isqrt(_MOST_WORK // (columns.n_with_gaps * job.data.d)))
-    return max(1, min(most, d - 1, int(columns.count) - 2))
+    d, counts = int(job.frame.used @ job.frame.used), job.columns.counts
+    most = max(_FEW_FACTORS, job.k)
+    if job.as_matrix:
+        rows = counts.nonzero if has_many else job.columns.n_with_gaps
+        most = max(most, math.isqrt(_MOST_WORK // (rows * job.data.d)))
+    return max(1, min(most, d - 1, int(counts.effective) - 2))
 
 
 def _change(before: Gaussian, after: Gaussian, shares: Array) -> float:

@@ -76,10 +76,9 @@ def with_values(values: Array, data: DataMatrix, used: Array = None) -> DataMatr
     given = spec.ones(data.n, 1) if given is None else given
     parts, done = [], 0
     for block in blocks_with_gaps(data, spec.zeros(1) if used is None else used):
-        parts += [
-            given[done : block.span.start, :],
-            block.weights * spec.asarray(~block.has_gap),
-        ]
+        if done < block.span.start:
+            parts.append(given[done : block.span.start, :])
+        parts.append(block.weights * spec.asarray(~block.has_gap))
         done = block.span.stop
     w = spec.xp.concat([*parts, given[done:, :]] if done < data.n else parts)
     if data.weights.counts.nonzero > int(spec.xp.count_nonzero(w)):

@@ -4,8 +4,6 @@ Once each column is divided by its noise's standard deviation, the model is prob
 PCA. A factor is then an eigenvalue that stands above what noise alone would give.
 """
 
-import math
-
 from ..._backends import HOST, Array, ArraySpec, NDArray, noise
 from ..._core.eigen import Eigen, eigenpairs, orthonormal, safe_divisor
 from .expectation import Expectation
@@ -27,19 +25,26 @@ def analysed(expected: Expectation, n: float, most: int, *, is_first: bool) -> G
     before, moments = expected.gaussian, expected.moments
     float64, frame, used = before.spec, before.frame, before.frame.used
     xp, d = float64.xp, int(float64.xp.sum(used))
+    is_tall = n >= _ROWS_EACH * d and not moments.is_diagonal
     variances, noises = expected.variances(), before.noises
     if moments.is_diagonal:
         eigen = _leading(expected, min(most + _SPARE, moments.d))
     else:
         units = used / frame.deviations
         matrix = moments.covariance * units * units[:, None]
-        if n >= _ROWS_EACH * d:
+        # An exact relation would leave no noise to measure the columns by.
+        least = frame.least_noise * used
+        matrix, variances = matrix + least * float64.eye(moments.d), variances + least
+        if is_tall:
             noises = _unexplained(float64, matrix, frame.least_noise, used)
         eigen = eigenpairs(float64, matrix * noises**-0.5 * noises[:, None] ** -0.5)
     values, total = HOST.asarray(eigen.values), float(xp.sum(variances / noises))
     rests = _rests(values, total, d, moments.is_diagonal)[: most + 1]
     seen = 1 - float(xp.sum(expected.missing)) / d
-    q = max(_count(values, rests, n, d, seen), before.q)
+    is_clear = _stand_out(values, rests, n, d, seen)
+    # An exact relation shows only at the end, where few rows would leave a gap by chance.
+    found = HOST.true_indices(is_clear if is_tall else is_clear.cumprod())
+    q = max(int(found.max(initial=-1)) + 1, before.q)
     excess = xp.maximum(eigen.values[:q] - float(rests[min(q, len(rests) - 1)]), 0.0)
     loadings = eigen.vectors[:q, :].mT * excess**0.5 * noises[:, None] ** 0.5
     if (
@@ -56,7 +61,7 @@ def analysed(expected: Expectation, n: float, most: int, *, is_first: bool) -> G
 def _unexplained(float64: ArraySpec, matrix: Array, least: float, used: Array) -> Array:
     """Return the variance that all the other columns leave in each (Guttman, 1953)."""
     xp, eigen = float64.xp, eigenpairs(float64, matrix)
-    precisions = (1 / (xp.maximum(eigen.values, 0.0) + least)) @ eigen.vectors**2
+    precisions = (1 / xp.maximum(eigen.values, least)) @ eigen.vectors**2
     return xp.where(used > 0, 1 / precisions, 1.0)
 
 
@@ -87,13 +92,14 @@ def _rests(values: NDArray, total: float, d: int, is_partial: bool) -> NDArray:
     return means
 
 
-def _count(values: NDArray, rests: NDArray, n: float, d: int, seen: float) -> int:
-    """Stop at the first value within the edge of Marchenko and Pastur's law.
+def _stand_out(
+    values: NDArray, rests: NDArray, n: float, d: int, seen: float
+) -> NDArray:
+    """Say which values pass the edge that Marchenko and Pastur's law gives those left.
 
     Only the share of the values that is `seen` adds sampling error to the covariance.
     """
-    for q, rest in enumerate(rests[:-1]):
-        edge = 1 - seen + seen * (1 + math.sqrt((d - q) / max(n - 1 - q, 1))) ** 2
-        if values[q] <= _MARGIN * edge * rest:
-            return q
-    return len(rests) - 1
+    np, q = HOST.xp, HOST.xp.arange(len(rests) - 1)
+    edges = 1 - seen + seen * (1 + np.sqrt((d - q) / np.maximum(n - 1 - q, 1))) ** 2
+    is_clear: NDArray = values[q] > _MARGIN * edges * rests[q]
+    return is_clear

@@ -60,6 +60,10 @@ def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
         model = _exact(
             data.prepared(partial(with_values, columns.means)), options, output
         )
+    q = 1 if model.filler is None else model.filler.shape[0] - 2
+    _warn_of_rare_columns(
+        data, min(model.k, q), columns, options.feature_roots(data.d) > 0
+    )
     return replace(model, absent=output.copy(absent * 1.0)) if absent.any() else model
 
 
@@ -86,8 +90,14 @@ def _by_em(
     )
     is_tall = data.d <= max(0 if data.is_sparse else columns.counts.nonzero, _NARROW)
     as_matrix = is_tall and memory.fits(float64, _matrix_bytes(data.d), eigh=data.d)
-    tol = options.tol
-    job = em.Job(data=data, frame=frame, columns=columns, as_matrix=as_matrix, tol=tol)
+    job = em.Job(
+        data=data,
+        frame=frame,
+        columns=columns,
+        as_matrix=as_matrix,
+        tol=options.tol,
+        k=k or 0,
+    )
     if options.needs_all:
         _require_matrix(data)
     expected, steps = em.run(job)
@@ -99,12 +109,15 @@ def _by_em(
         expected = expectation(data, expected.gaussian, complete, covariance=True)
         found = _of_moments(expected, job, options, output)
     _warn_of_rounding(found, output.bits)
-    _warn_of_rare_columns(data, min(found.model.k, expected.gaussian.q), columns, used)
+    model, most = (
+        found.model,
+        known_count(replace(options, n_components=None), columns.counts, data.d),
+    )
+    if most and model.k > most:  # only the fills' uncertainty has made the others
+        model = model.selected(tuple(range(most)))
     mean = expected.moments.origin + expected.moments.offset
     filler = output.copy(packed(expected.gaussian, mean))
-    return replace(
-        found.model, filler=filler, spans_rows=None, solver="em", n_iter=steps
-    )
+    return replace(model, filler=filler, spans_rows=None, solver="em", n_iter=steps)
 
 
 def _matrix_bytes(d: int) -> float:

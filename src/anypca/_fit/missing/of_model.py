@@ -20,6 +20,8 @@ _LEAST_NOISE = {32: 1e-5, 64: 1e-8}
 _NEARLY_NOISE = 0.98
 # A difference of a model's variances is uncertain by this many eps of them.
 _ROUNDINGS = 8
+# A difference of squares is of use if it is this many eps of them.
+_RESOLVED = 5
 # The noises that components imply are found in `_ROUNDS` rounds. At least `_LEAST_SHARE` of
 # a score's variance is taken to be from the factors, and of a column's residual from noise.
 _ROUNDS, _LEAST_SHARE = 12, 0.1
@@ -35,7 +37,7 @@ def for_filling(model: Model, spec: ArraySpec) -> Prepared:
 
     def make() -> Prepared:
         is_whole = model.k == model.dimension or not model.discarded.variance
-        if model.filler is None and model.remaining_mean is None and is_whole:
+        if model.filler is None and model.remaining_moments is None and is_whole:
             return _probabilistic(model, spec)  # that is the data's own covariance
         float64 = model.spec.factorization
         filler = (
@@ -63,6 +65,7 @@ def _copied(spec: ArraySpec, by: Centring, factors: ppca.Factors) -> Prepared:
 
 def _implied(model: Model) -> Array:
     """Return a `Model.filler` that agrees with the components and the variances."""
+    _check_leading(model)
     float64, eps = model.spec.factorization, _ROUNDINGS * model.spec.eps
     xp, convert = float64.xp, float64.asarray
     variances = convert(model.variances)
@@ -76,20 +79,11 @@ def _implied(model: Model) -> Array:
     )
     mean = convert(model.mean) + convert(model.mean_lo)
     squares = convert(model.feature_deviations) ** 2
+    if model.remaining_moments is not None:
+        left_in, deviations = xp.unstack(convert(model.remaining_moments))
+        mean, squares = mean + left_in * scale, deviations**2
+        loadings, duals = _centred(model, loadings, duals, left_in, squares)
     least = eps * squares
-    if model.remaining_mean is not None:
-        # The scores have the mean u, and so the covariance I - uuᵀ. Centre them, and
-        # whiten them again.
-        left_in = convert(model.remaining_mean)
-        mean = mean + left_in * scale
-        left_in = left_in * (model.weight / (model.weight - model.ddof)) ** 0.5
-        u = duals @ left_in
-        loadings, share = loadings - u[:, None] * left_in, float(u @ u)
-        stretch = (max(1 - share, eps) ** -0.5 - 1) / (share or 1.0)
-        loadings, duals = (
-            y + stretch * u[:, None] * (u @ y) for y in (loadings, duals)
-        )
-        squares = xp.maximum(squares - left_in**2, 0.0)
     outside = xp.maximum(squares - xp.sum(loadings**2, axis=0), least)
     noises, factors, lowest = (
         outside,
@@ -107,16 +101,53 @@ def _implied(model: Model) -> Array:
     return xp.concat([mean[None, :], rows * scale])
 
 
-def _probabilistic(model: Model, spec: ArraySpec) -> Prepared:
-    """Return probabilistic PCA, for rows that are scaled to a total variance of 1."""
-    np, spectrum, float64 = HOST.xp, model.spectrum, model.spec.factorization
-    least = (spectrum.variances + spectrum.noise_floor).min()
+def _centred(
+    model: Model, loadings: Array, duals: Array, mean: Array, variances: Array
+) -> tuple[Array, Array]:
+    """Return the loadings and duals of an uncentred fit's scores, once they are centred."""
+    float64, eps, spectrum = model.spec.factorization, model.spec.eps, model.spectrum
+    mean = mean * (model.weight / (model.weight - model.ddof)) ** 0.5
+    # The whitened scores have the mean u, and so the covariance I - uuᵀ.
+    u = duals @ mean
+    share, real = (
+        float(u @ u),
+        spectrum.variances[spectrum.variances > spectrum.noise_floor],
+    )
+    blur = _RESOLVED * eps
+    if 1 - share > blur and blur * float(mean @ mean) < real.min(initial=math.inf):
+        loadings = loadings - u[:, None] * mean
+        stretch = ((1 - share) ** -0.5 - 1) / (share or 1.0)
+        return loadings + stretch * u[:, None] * (u @ loadings), duals + stretch * u[
+            :, None
+        ] * (u @ duals)
+    # So large a mean has rounded those products away. It is then nearly one component,
+    # along which the rows vary by what the others leave.
+    is_mean = HOST.xp.arange(model.k) == abs(HOST.asarray(u)).argmax()
+    others = spectrum.variances[~is_mean].sum() + model.discarded.variance
+    total = float(float64.xp.sum(variances))
+    own = max(total - others, _ROUNDINGS * eps * total, HOST.tiny)
+    gains = (
+        HOST.xp.where(is_mean, own / safe_divisor(HOST, spectrum.variances), 1.0) ** 0.5
+    )
+    return loadings * float64.asarray(gains)[:, None], duals / float64.asarray(gains)[
+        :, None
+    ]
+
+
+def _check_leading(model: Model) -> None:
+    least = (model.spectrum.variances + model.spectrum.noise_floor).min()
     # A sketch underestimates every variance, and so overestimates the noise.
     if least < _NEARLY_NOISE * model.noise_variance and model.solver != "sketch":
         raise ValueError(
             "select() has discarded components that are larger than a kept one, so this "
-            "fit has no likelihood for rows with missing values. Use the whole fit."
+            "fit cannot model missing values. Call impute on the whole fit first."
         )
+
+
+def _probabilistic(model: Model, spec: ArraySpec) -> Prepared:
+    """Return probabilistic PCA, for rows that are scaled to a total variance of 1."""
+    np, spectrum, float64 = HOST.xp, model.spectrum, model.spec.factorization
+    _check_leading(model)
     # d - 1 factors and the noise can already represent any covariance.
     order = np.argsort(-spectrum.variances, stable=True)
     kept, total = order[: max(1, model.dimension - 1)], model.total or 1.0
