@@ -42,23 +42,17 @@ def fit(
     columns. Without `needs_rest`, the sum of the discarded variances may be inaccurate.
     """
     few = in_use(data, options)
-    plan = (
-        make_plan(few.rows, few.options, output)
-        if few
-        else make_plan(data, options, output)
-    )
+    rows, asked = (few.rows, few.options) if few else (data, options)
+    plan = make_plan(rows, asked, output)
     plan = plan if needs_rest else replace(plan, needs_rest=False)
     limit = threads.one_blas_thread(plan.threads) if plan.threads > 1 else nullcontext()
     with limit, ExplainedFailures():
-        if few is None:
-            problem, solution = solved(data, plan)
-        else:  # the other columns need only their means and scales
+        problem, solution = solved(rows, plan)
+        if few:  # the other columns need only their means and scales
             shape = replace(plan.shape, d=few.measured.moments.d)
-            problem = make_problem(
-                few.measured, replace(plan, options=options, shape=shape)
-            )
-            check_scaling(problem)
-            solution = in_all_columns(few, solved(few.rows, plan)[1])
+            plan = replace(plan, options=options, shape=shape)
+            check_scaling(problem := make_problem(few.measured, plan))
+            solution = in_all_columns(few, solution)
         names = data.names if isinstance(data, DataMatrix) else names
         return model_from(problem, solution, names, store_in or output)
 

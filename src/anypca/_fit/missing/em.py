@@ -50,11 +50,10 @@ def run(job: Job) -> tuple[Expectation, int]:
     expected = expect(gaussian)
     shares = expected.missing
     largest = float(gaussian.spec.xp.max(shares))
-    tol, has_many = (
-        job.tol or _CERTAINTY * (largest / n) ** 0.5,
-        largest >= _MANY_MISSING,
-    )
-    most, steps, change, regresses = _most_factors(job, has_many), 1, math.inf, False
+    tol = job.tol or _CERTAINTY * (largest / n) ** 0.5
+    has_many = largest >= _MANY_MISSING
+    most = _most_factors(job, has_many)
+    steps, change, regresses = 1, math.inf, False
     while steps < MOST_STEPS:
         after = analysed(expected, n, most, is_first=steps == 1)
         if steps == 1 or after.q > gaussian.q:

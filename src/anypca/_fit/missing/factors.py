@@ -47,9 +47,7 @@ def analysed(expected: Expectation, n: float, most: int, *, is_first: bool) -> G
     q = max(int(found.max(initial=-1)) + 1, before.q)
     excess = xp.maximum(eigen.values[:q] - float(rests[min(q, len(rests) - 1)]), 0.0)
     loadings = eigen.vectors[:q, :].mT * excess**0.5 * noises[:, None] ** 0.5
-    if (
-        is_first
-    ):  # filling with means has shrunk a loading by its column's observed share
+    if is_first:  # filling with means has shrunk each loading by its observed share
         explained = safe_divisor(float64, xp.sum(loadings * loadings, axis=1))
         room = xp.maximum((_MOST_EXPLAINED * variances / explained) ** 0.5, 1.0)
         growth = xp.minimum(1 / safe_divisor(float64, 1 - expected.missing), room)

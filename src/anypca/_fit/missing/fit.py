@@ -57,13 +57,9 @@ def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
     if columns.missing[used].any():
         model = _by_em(data, options, output, columns, used)
     else:
-        model = _exact(
-            data.prepared(partial(with_values, columns.means)), options, output
-        )
-    q = 1 if model.filler is None else model.filler.shape[0] - 2
-    _warn_of_rare_columns(
-        data, min(model.k, q), columns, options.feature_roots(data.d) > 0
-    )
+        filled = data.prepared(partial(with_values, columns.means))
+        model = _exact(filled, options, output)
+    _warn_of_rare_columns(model, columns, options.feature_roots(data.d) > 0)
     return replace(model, absent=output.copy(absent * 1.0)) if absent.any() else model
 
 
@@ -109,10 +105,8 @@ def _by_em(
         expected = expectation(data, expected.gaussian, complete, covariance=True)
         found = _of_moments(expected, job, options, output)
     _warn_of_rounding(found, output.bits)
-    model, most = (
-        found.model,
-        known_count(replace(options, n_components=None), columns.counts, data.d),
-    )
+    model = found.model
+    most = known_count(replace(options, n_components=None), columns.counts, data.d)
     if most and model.k > most:  # only the fills' uncertainty has made the others
         model = model.selected(tuple(range(most)))
     mean = expected.moments.origin + expected.moments.offset
@@ -176,14 +170,13 @@ def _warn_of_rounding(found: Fit, bits: int) -> None:
         )
 
 
-def _warn_of_rare_columns(
-    data: DataMatrix, k: int, columns: Columns, used: NDArray
-) -> None:
+def _warn_of_rare_columns(model: Model, columns: Columns, used: NDArray) -> None:
     """Warn of columns with so few values that a mean and k loadings fit them exactly."""
+    k = 1 if model.filler is None else min(model.k, model.filler.shape[0] - 2)
     (rare,) = np.nonzero(used & (columns.missing > 0) & (columns.n_observed <= k + 1))
     if len(rare):
         shown = rare[:_MOST_NAMED].tolist()
-        names = ", ".join(repr(data.names[i] if data.names else i) for i in shown)
+        names = ", ".join(repr(model.names[i] if model.names else i) for i in shown)
         warn(
             f"{len(rare):,} column(s) have at most {k + 1} observed values, too few for "
             f"{k} components: {names}{', ...' * (len(rare) > _MOST_NAMED)}. Their loadings "

@@ -39,10 +39,8 @@ def for_filling(model: Model, spec: ArraySpec) -> Prepared:
         is_whole = model.k == model.dimension or not model.discarded.variance
         if model.filler is None and model.remaining_moments is None and is_whole:
             return _probabilistic(model, spec)  # that is the data's own covariance
-        float64 = model.spec.factorization
-        filler = (
-            _implied(model) if model.filler is None else float64.asarray(model.filler)
-        )
+        filler = _implied(model) if model.filler is None else model.filler
+        filler = model.spec.factorization.asarray(filler)
         gaussian = unpacked(filler, spec, _LEAST_NOISE[min(model.spec.bits, spec.bits)])
         return _copied(spec, gaussian.centring(spec), gaussian.factors(spec))
 
@@ -74,22 +72,17 @@ def _implied(model: Model) -> Array:
     # `loadings`.
     loadings = convert(model.components) * roots[:, None]
     duals = loadings / safe_divisor(float64, variances)[:, None]
-    scale = convert(model.in_use) * (
-        1.0 if model.scale is None else convert(model.scale)
-    )
+    scale = convert(model.in_use)
+    scale = scale if model.scale is None else scale * convert(model.scale)
     mean = convert(model.mean) + convert(model.mean_lo)
     squares = convert(model.feature_deviations) ** 2
     if model.remaining_moments is not None:
-        left_in, deviations = xp.unstack(convert(model.remaining_moments))
+        left_in, deviations = (convert(model.remaining_moments)[i, :] for i in (0, 1))
         mean, squares = mean + left_in * scale, deviations**2
         loadings, duals = _centred(model, loadings, duals, left_in, squares)
     least = eps * squares
     outside = xp.maximum(squares - xp.sum(loadings**2, axis=0), least)
-    noises, factors, lowest = (
-        outside,
-        loadings,
-        xp.maximum(_LEAST_SHARE * outside, least),
-    )
+    noises, lowest = outside, xp.maximum(_LEAST_SHARE * outside, least)
     # The scores hold some of the noise too. Take its part out of their moments.
     for _ in range(_ROUNDS):
         common = loadings - duals * noises
@@ -109,29 +102,21 @@ def _centred(
     mean = mean * (model.weight / (model.weight - model.ddof)) ** 0.5
     # The whitened scores have the mean u, and so the covariance I - uuᵀ.
     u = duals @ mean
-    share, real = (
-        float(u @ u),
-        spectrum.variances[spectrum.variances > spectrum.noise_floor],
-    )
-    blur = _RESOLVED * eps
+    real = spectrum.variances[spectrum.variances > spectrum.noise_floor]
+    share, blur = float(u @ u), _RESOLVED * eps
     if 1 - share > blur and blur * float(mean @ mean) < real.min(initial=math.inf):
         loadings = loadings - u[:, None] * mean
-        stretch = ((1 - share) ** -0.5 - 1) / (share or 1.0)
-        return loadings + stretch * u[:, None] * (u @ loadings), duals + stretch * u[
-            :, None
-        ] * (u @ duals)
+        stretch = ((1 - share) ** -0.5 - 1) / (share or 1.0) * u[:, None]
+        return loadings + stretch * (u @ loadings), duals + stretch * (u @ duals)
     # So large a mean has rounded those products away. It is then nearly one component,
     # along which the rows vary by what the others leave.
     is_mean = HOST.xp.arange(model.k) == abs(HOST.asarray(u)).argmax()
     others = spectrum.variances[~is_mean].sum() + model.discarded.variance
     total = float(float64.xp.sum(variances))
     own = max(total - others, _ROUNDINGS * eps * total, HOST.tiny)
-    gains = (
-        HOST.xp.where(is_mean, own / safe_divisor(HOST, spectrum.variances), 1.0) ** 0.5
-    )
-    return loadings * float64.asarray(gains)[:, None], duals / float64.asarray(gains)[
-        :, None
-    ]
+    shares = HOST.xp.where(is_mean, own / safe_divisor(HOST, spectrum.variances), 1.0)
+    gains = float64.asarray(shares**0.5)[:, None]
+    return loadings * gains, duals / gains
 
 
 def _check_leading(model: Model) -> None:
@@ -152,19 +137,16 @@ def _probabilistic(model: Model, spec: ArraySpec) -> Prepared:
     order = np.argsort(-spectrum.variances, stable=True)
     kept, total = order[: max(1, model.dimension - 1)], model.total or 1.0
     variances, floor = spectrum.variances / total, spectrum.noise_floor / total
-    noise = (
-        model.noise_variance / total if model.k < model.dimension else variances.min()
-    )
+    has_rest = model.k < model.dimension
+    noise = model.noise_variance / total if has_rest else variances.min()
     noise = noise or floor[order[-1]]
     excess = np.maximum(variances - noise, 0.0)
     if is_singular(model) and (is_real := variances > floor).any():
         # A noise of √eps times the smallest variance keeps two errors small: its own
         # shrinking of the fills, and the effect of rounding in the loadings.
         eps = max(model.spec.eps, spec.eps)
-        excess, noise = (
-            excess * is_real,
-            max(noise, eps**0.5 * variances[is_real].min()),
-        )
+        noise = max(noise, eps**0.5 * variances[is_real].min())
+        excess = excess * is_real
     gains = float64.asarray(model.in_use) / unit_of(model)
     gains = gains if model.scale is None else gains / float64.asarray(model.scale)
     shift = float64.asarray(spec.asarray(model.mean))
