@@ -61,10 +61,8 @@ def solve(problem: Problem, rough: Spectrum) -> Spectrum | None:
     errors = noise_errors(float64, eigen.values, noise)
     errors = errors + PRODUCT_ERROR * z.spec.eps * eigen.values
     count = max(problem.shape.k or 0, rank + problem.shape.parts)
-    values, vectors = (
-        padded(float64, eigen.values, count, -1),
-        padded(float64, eigen.vectors, count, -2),
-    )
+    values = padded(float64, eigen.values, count, -1)
+    vectors = padded(float64, eigen.vectors, count, -2)
     return Spectrum(
         values=values,
         vectors=vectors,

@@ -86,14 +86,10 @@ def _shape(
         squares = (squares - xp.sum(lengths * lengths, axis=1)) * count / (count - 1)
     if model.remaining_moments is not None:  # it is in every row, filled or not
         left_in = spec.asarray(model.remaining_moments)[:1, :]
-        of_mean = (
-            getattr(row_parts(left_in, onto.components, onto.inv_deviations), name)
-            / unit
-        )
-        size, along = xp.sum(of_mean * of_mean), y @ of_mean[0, :]
-        mean, squares = (
-            mean + size,
-            squares + size**2 + 2 * xp.sum(along * along, axis=1),
-        )
+        parts = row_parts(left_in, onto.components, onto.inv_deviations)
+        of_mean = getattr(parts, name)[0, :] / unit
+        size, along = of_mean @ of_mean, y @ of_mean
+        squares = squares + size**2 + 2 * xp.sum(along * along, axis=1)
+        mean = mean + size
     shares = xp.maximum(squares / safe_divisor(spec, mean) ** 2, 1 / d)
     return mean, 2 / 9 * shares

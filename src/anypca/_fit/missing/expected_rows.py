@@ -98,9 +98,7 @@ def filled_blocks(data: DataMatrix, gaussian: Gaussian) -> Iterator[Block]:
                 xp.take(y, at[part], axis=0) for y in (block.x, block.weights)
             )
             z, seen = observed_part(spec, x, by)
-            t, missing = (
-                ppca.posterior(spec, factors, z, seen),
-                spec.asarray(used) - seen,
-            )
+            t = ppca.posterior(spec, factors, z, seen)
+            missing = spec.asarray(used) - seen
             z += missing * factors.fitted(t.mean)
             yield Block(filled=z, weights=weights, missing=missing, posterior=t)

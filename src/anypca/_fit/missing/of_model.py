@@ -22,9 +22,12 @@ _NEARLY_NOISE = 0.98
 _ROUNDINGS = 8
 # A difference of squares is of use if it is this many eps of them.
 _RESOLVED = 5
-# The noises that components imply are found in `_ROUNDS` rounds. At least `_LEAST_SHARE` of
-# a score's variance is taken to be from the factors, and of a column's residual from noise.
-_ROUNDS, _LEAST_SHARE = 12, 0.1
+# The noises that components imply are found in as many rounds as `_WORK` multiplications
+# allow, within these limits.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _WORK = 12, 100, 2**26
+# At least this share of a score's variance is taken to come from the factors, and of a
+# column's residual from its own noise.
+_LEAST_SHARE = 0.1
 
 
 class Prepared(NamedTuple):
@@ -84,7 +87,8 @@ def _implied(model: Model) -> Array:
     outside = xp.maximum(squares - xp.sum(loadings**2, axis=0), least)
     noises, lowest = outside, xp.maximum(_LEAST_SHARE * outside, least)
     # The scores hold some of the noise too. Take its part out of their moments.
-    for _ in range(_ROUNDS):
+    rounds = max(_FEWEST_ROUNDS, _WORK // (model.d * model.k**2))
+    for _ in range(min(rounds, _MOST_ROUNDS)):
         common = loadings - duals * noises
         eigen = eigenpairs(float64, common @ duals.mT)
         gains = xp.maximum(eigen.values, _LEAST_SHARE) ** -0.5
