@@ -66,6 +66,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_teardown():
+    # torch compiles a function only so many times, counting those of earlier tests.
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset()
     # What torch and JAX cache is millions of objects, which each collection would walk.
     gc.collect()
     gc.freeze()

@@ -132,7 +132,6 @@ def test_no_traced_eigh_takes_too_many_matrices(backend, tracer):
 
     x, eighs = budgets.rows(9000, 5, 3), []
     if tracer == "compile":
-        torch._dynamo.reset()
         found = torch.compile(first, fullgraph=True, backend=counted)(x)
     elif tracer == "vmap":
         found = counted(torch.vmap(first), None)(x)

@@ -239,7 +239,6 @@ def test_batch_whitening_compiles(backend, monkeypatch, kind):
     monkeypatch.setattr(
         type(spec_of(backend(np.ones(1)))), "matmul_type", lambda _: kind
     )
-    torch._dynamo.reset()
     layer = BatchWhitening(6, whiten_eps=0)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     for n in (50, 70):

@@ -146,7 +146,6 @@ def test_resuming_from_a_checkpoint():
 @pytest.mark.only("torch-cpu", "torch-cuda")
 def test_compile_and_export(backend):
     needs_torch("2.9")
-    torch._dynamo.reset()
     layer, eager = (on(backend(X), 6, momentum=None) for _ in "ab")
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     for rows in (X[:50], X[50:]):
@@ -169,7 +168,6 @@ def test_two_compiled_layers_with_different_options():
         layer = BatchWhitening(6, whiten_eps=eps)
         found = torch.compile(layer, fullgraph=True, backend="eager")(x)
         assert_close_to_scale(found, layer(x), 1e-5)
-    torch.compiler.reset()
 
 
 def test_onnx(tmp_path):
