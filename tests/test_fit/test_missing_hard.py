@@ -251,6 +251,31 @@ def test_an_uncentred_fit_of_complete_data_fills_about_any_mean(mean, k):
     )
 
 
+NEARLY_FLAT = normal_rows(500, 3) @ normal_rows(3, 12, 1) + 1e-3 * normal_rows(
+    500, 12, 2
+)
+
+
+@pytest.mark.parametrize(
+    ("x", "k", "solver", "most"),
+    [
+        (NEARLY_FLAT + 10, None, "auto", 0.3),
+        (WINE + 1e3 * np.eye(13)[0], 6, "auto", 1),
+        (WINE + 1e3 * WINE.std(axis=0), 3, "auto", 1.1),
+        (CANCER + 1e4, 2, "auto", 1),
+        (CANCER + 1e3 * np.eye(30)[0], 2, "arpack", 1),
+    ],
+    ids=["tiny noise", "one far column", "all far", "mixed units", "Krylov"],
+)
+def test_a_mean_that_rounds_the_loadings_causes_no_wild_fills(
+    backend, x, k, solver, most
+):
+    """Filling with the columns' means would give an error of about 1."""
+    fitted = em(k, center=False, svd_solver=solver).fit(backend(x.astype(f4)))
+    holed = with_gaps(x.astype(f4), 0.1)
+    assert fill_error(fitted, holed, x) < most
+
+
 @pytest.mark.parametrize("rule", ["rank", 0.999])
 def test_a_rule_keeps_no_more_components_than_there_are_rows(rule):
     assert em(rule).fit(with_gaps(normal_rows(20, 70), 0.1)).n_components_ == 20
