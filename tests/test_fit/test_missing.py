@@ -86,6 +86,15 @@ def test_fills_are_nearly_those_of_the_true_model(backend, n, d, share, k):
     assert errors < 1.05 * least
 
 
+@pytest.mark.parametrize("share", [0.08, 0.4])
+def test_gaps_do_not_shrink_the_variances_of_a_narrow_table(share):
+    """Few columns leave a row's factor uncertain, and the moments must allow for that."""
+    x = normal_rows(40_000, 1) + 0.7 * normal_rows(40_000, 3, 1)
+    holed = np.where(np.random.default_rng(3).random(x.shape) < share, np.nan, x)
+    found = em(3).fit(holed).explained_variance_
+    assert_each_close(found, reference(x).variances, 0.05 * share)
+
+
 def test_close_to_the_complete_data():
     fitted, right = em().fit(HOLED), reference(X)
     assert_each_close(fitted.explained_variance_, right.variances[:2], 0.02)

@@ -263,9 +263,17 @@ NEARLY_FLAT = normal_rows(500, 3) @ normal_rows(3, 12, 1) + 1e-3 * normal_rows(
         (WINE + 1e3 * np.eye(13)[0], 6, "auto", 1),
         (WINE + 1e3 * WINE.std(axis=0), 3, "auto", 1.1),
         (CANCER + 1e4, 2, "auto", 1),
+        (CANCER + 1e4 * normal_rows(1, 30), 1, "auto", 1.1),
         (CANCER + 1e3 * np.eye(30)[0], 2, "arpack", 1),
     ],
-    ids=["tiny noise", "one far column", "all far", "mixed units", "Krylov"],
+    ids=[
+        "tiny noise",
+        "one far column",
+        "all far",
+        "mixed units",
+        "one component",
+        "Krylov",
+    ],
 )
 def test_a_mean_that_rounds_the_loadings_causes_no_wild_fills(
     backend, x, k, solver, most
@@ -274,6 +282,18 @@ def test_a_mean_that_rounds_the_loadings_causes_no_wild_fills(
     fitted = em(k, center=False, svd_solver=solver).fit(backend(x.astype(f4)))
     holed = with_gaps(x.astype(f4), 0.1)
     assert fill_error(fitted, holed, x) < most
+
+
+@pytest.mark.parametrize("n", [15, 25, 30, 40])
+@pytest.mark.parametrize("center", [True, False])
+def test_all_the_components_of_few_rows_fill_new_rows_well(backend, n, center):
+    """A regression on all 30 columns would fit the noise of these rows exactly."""
+    x = normal_rows(300, 3) @ normal_rows(3, 30, 1) + normal_rows(300, 30, 2)
+    fitted, new = em(center=center).fit(backend(x[:n].astype(f4))), x[100:]
+    holed, planted = with_gaps(new, 0.15), em(3).fit(x[:n])
+    assert fill_error(fitted, holed, new) < min(
+        1, 1.05 * fill_error(planted, holed, new)
+    )
 
 
 @pytest.mark.parametrize("rule", ["rank", 0.999])

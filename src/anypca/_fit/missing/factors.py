@@ -56,6 +56,12 @@ def analysed(expected: Expectation, n: float, most: int, *, is_first: bool) -> G
     return gaussian_of(frame, loadings, expected.offset(), left)
 
 
+def count_factors(values: NDArray, n: float, d: int) -> int:
+    """Count the factors of n complete rows, from their correlations' eigenvalues."""
+    rests = _rests(HOST.xp.append(values, 0.0), d, d, is_partial=True)
+    return int(_stand_out(values, rests, n, d, seen=1.0).cumprod().sum())
+
+
 def _unexplained(float64: ArraySpec, matrix: Array, least: float, used: Array) -> Array:
     """Return the variance that all the other columns leave in each (Guttman, 1953)."""
     xp, eigen = float64.xp, eigenpairs(float64, matrix)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..._backends import HOST, Array
 from ..._core.eigen import eigenpairs, safe_divisor
 from ..._model.model import Model
+from .factors import count_factors
 
 # A difference of a model's variances is uncertain by this many eps of them.
 _ROUNDINGS = 8
@@ -16,6 +17,8 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _WORK = 12, 100, 2**26
 # At least this share of a score's variance is taken to come from the factors, and of a
 # column's residual from its own noise.
 _LEAST_SHARE = 0.1
+# With fewer rows than this for each component, some components are taken to be chance.
+_ROWS_EACH = 4
 
 
 class _Scores(NamedTuple):
@@ -50,9 +53,30 @@ def implied(model: Model) -> Array:
         left_in, deviations = (convert(model.remaining_moments)[i, :] for i in (0, 1))
         mean, squares = mean + left_in * scale, deviations**2
         scores = _centred(model, scores, left_in, deviations)
+    if has_few_rows(model):
+        scores = _without_chance(model, scores, squares)
     noises, factors = _analysed(model, scores, squares)
     rows = xp.concat([noises[None, :] ** 0.5, factors])
     return xp.concat([mean[None, :], rows * scale])
+
+
+def has_few_rows(model: Model) -> bool:
+    """Say whether a regression on all the scores would fit much of their sampling error."""
+    real = int((model.spectrum.variances > model.spectrum.noise_floor).sum())
+    # Weights that add up to less than the rank are no counts of rows.
+    return real <= model.weight < _ROWS_EACH * real
+
+
+def _without_chance(model: Model, scores: _Scores, squares: Array) -> _Scores:
+    """Return the scores of the standardised columns that stand out from noise."""
+    float64 = model.spec.factorization
+    d = int(float64.xp.sum(float64.asarray(squares > 0)))
+    weighted = scores.loadings / safe_divisor(float64, squares)
+    eigen = eigenpairs(float64, weighted @ scores.loadings.mT)
+    count = max(1, count_factors(HOST.asarray(eigen.values), model.weight, d))
+    kept, values = eigen.vectors[:count, :], eigen.values[:count, None]
+    duals = kept @ weighted / safe_divisor(float64, values)
+    return scores._replace(duals=duals, loadings=kept @ scores.loadings)
 
 
 def _analysed(model: Model, scores: _Scores, squares: Array) -> tuple[Array, Array]:

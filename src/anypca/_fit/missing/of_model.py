@@ -10,7 +10,7 @@ from ..._core.centring import Centring
 from ..._model.likelihood import is_singular
 from ..._model.model import Model
 from .gaussian import unpacked
-from .implied import implied
+from .implied import has_few_rows, implied
 
 # A new row may break an exact relation between columns. Rounding error in the loadings then
 # moves its fills by eps over the noise. So a column's noise is at least this share of its
@@ -29,10 +29,10 @@ def for_filling(model: Model, spec: ArraySpec) -> Prepared:
     """Return the model that EM has fitted, or else the one that the components imply."""
 
     def make() -> Prepared:
-        is_whole = model.k == model.dimension or not model.discarded.variance
-        if model.filler is None and model.remaining_moments is None and is_whole:
-            return _probabilistic(model, spec)  # that is the data's own covariance
         if (filler := model.filler) is None:
+            is_whole = model.k == model.dimension or not model.discarded.variance
+            if is_whole and model.remaining_moments is None and not has_few_rows(model):
+                return _probabilistic(model, spec)  # that is the data's own covariance
             _check_leading(model)
             filler = implied(model)
         filler = model.spec.factorization.asarray(filler)
