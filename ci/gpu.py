@@ -13,7 +13,6 @@ import argparse
 import os
 import platform
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -212,8 +211,6 @@ def main() -> int:
     if options.prepare:
         prepare()
         return 0
-    # A shell starts a background job with Ctrl-C ignored, and the steps would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     # One library must not take the card's memory from the others.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with tempfile.TemporaryDirectory() as site:

@@ -58,6 +58,9 @@ class Report:
     """`report.md`, which is also printed. Each step is added as soon as it ends."""
 
     def __init__(self, folder: Path, machine: str) -> None:
+        # A shell starts a background job with Ctrl-C ignored. The steps would inherit that,
+        # and could not be interrupted.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self.machine = folder / "report.md", machine
         self.outcomes: list[Outcome] = []
