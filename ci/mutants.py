@@ -106,7 +106,7 @@ MUTANTS = (
     ("8 chance", "_fit/missing/implied.py", "_ROWS_EACH = 4", "_ROWS_EACH = 0", "missing_hard"),
     ("8 capped", "_fit/missing/implied.py", "factors * xp.minimum(room, 1.0) ** 0.5", "factors", "missing_hard"),
     ("8 no factor", "_fit/missing/implied.py", "eigen.values > 0, gains, 0.0", "eigen.values > 0, gains, gains", "missing_hard"),
-    ("8 residual", "_fit/missing/implied.py", "(floor * inverse) ** 2", "0 * inverse", "missing_hard"),
+    ("8 residual", "_fit/missing/implied.py", "(convert(model.noise_floor) * gains) ** 2", "0 * gains", "missing_hard"),
     ("8 qr", "_core/ppca.py", "is_ill = conditions > most_condition", "is_ill = conditions < 0", "missing_hard"),
     ("8 singular", "_fit/missing/of_model.py", "if is_singular(model) and", "if False and", "missing_hard"),
     ("em tol", "_fit/missing/em.py", "job.tol or ", "", "missing"),

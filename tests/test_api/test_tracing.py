@@ -42,7 +42,6 @@ def tracers(backend):
     library = pytest.importorskip(backend.library)
     if backend.library == "jax":
         return [lambda f: library.jit(library.vmap(f))]
-    library._dynamo.reset()
     return [library.vmap, partial(library.compile, fullgraph=True, backend="aot_eager")]
 
 

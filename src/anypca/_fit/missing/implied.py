@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..._backends import HOST, Array
 from ..._core.eigen import eigenpairs, safe_divisor
+from ..._model.likelihood import count_real
 from ..._model.model import Model
 from .factors import count_factors
 
@@ -36,14 +37,13 @@ def implied(model: Model) -> Array:
     """Return a `Model.filler` that agrees with the components and the variances."""
     float64 = model.spec.factorization
     xp, convert = float64.xp, float64.asarray
-    variances, floor = convert(model.variances), convert(model.noise_floor)
-    roots = xp.where(variances > floor, variances, 0.0) ** 0.5
-    inverse = roots / safe_divisor(float64, variances)
+    gains = model.gains(float64)
+    duals = convert(model.components) * gains[:, None]
     scores = _Scores(
-        duals=convert(model.components) * inverse[:, None],
-        loadings=convert(model.components) * roots[:, None],
+        duals=duals,
+        loadings=duals * convert(model.variances)[:, None],
         # A solver leaves a residual about as large as its variance's error.
-        score_errors=(floor * inverse) ** 2,
+        score_errors=(convert(model.noise_floor) * gains) ** 2,
     )
     scale = convert(model.in_use)
     scale = scale if model.scale is None else scale * convert(model.scale)
@@ -62,7 +62,7 @@ def implied(model: Model) -> Array:
 
 def has_few_rows(model: Model) -> bool:
     """Say whether a regression on all the scores would fit much of their sampling error."""
-    real = int((model.spectrum.variances > model.spectrum.noise_floor).sum())
+    real = count_real(model)
     # Weights that add up to less than the rank are no counts of rows.
     return real <= model.weight < _ROWS_EACH * real
 
@@ -114,7 +114,8 @@ def _centred(model: Model, scores: _Scores, mean: Array, deviations: Array) -> _
     u, u_errors = scores.duals @ mean, blur * (xp.abs(scores.duals) @ xp.abs(mean))
     u = xp.where(xp.abs(u) > u_errors, u, 0.0)
     share, blurred = float(u @ u), float(u_errors @ u_errors)
-    # The small entries of u are also limited by the spread along the mean, over the mean.
+    # Setting an entry of u to 0 loses at most its true size. That is at most the standard
+    # deviation along the mean, divided by the mean's length.
     along = _variance_along_mean(model, u, deviations)
     errors = mean**2 * min(blurred, along / (float(mean @ mean) or 1.0))
 
