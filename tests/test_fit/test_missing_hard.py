@@ -296,6 +296,16 @@ def test_all_the_components_of_few_rows_fill_new_rows_well(backend, n, center):
     )
 
 
+@pytest.mark.parametrize("weight", [1 / 25, 2, 100])
+def test_the_size_of_equal_weights_changes_no_fill_after_few_rows(backend, weight):
+    x = normal_rows(300, 3) @ normal_rows(3, 30, 1) + normal_rows(300, 30, 2)
+    rows, holed = backend(x[:25].astype(f4)), with_gaps(x[100:], 0.15)
+    weighted = em(ddof=0).fit(rows, sample_weight=np.full(25, weight))
+    right = fill_error(em(ddof=0).fit(rows), holed, x[100:])
+    for each in (weighted, through_a_file(weighted)):
+        assert_each_close(fill_error(each, holed, x[100:]), right, 1e-3)
+
+
 @pytest.mark.parametrize("rule", ["rank", 0.999])
 def test_a_rule_keeps_no_more_components_than_there_are_rows(rule):
     assert em(rule).fit(with_gaps(normal_rows(20, 70), 0.1)).n_components_ == 20

@@ -186,6 +186,7 @@ def model_from(
         totals=problem.columns.total,
         discarded=discarded,
         weight=moments.weight,
+        effective=moments.counts.effective,
         ddof=options.ddof,
         solver="sketch" if moments.sketch and moments.sketch.size else solution.solver,
         names=names,

@@ -54,7 +54,10 @@ def record(header: Header, arrays: Arrays) -> Record:
     if "labels" not in header:
         header |= labels.to_header(_labels(names, header.get("grid")))
     if "model" in header:
-        header["model"] = _MODEL | header["model"]
+        # Weights that add up to less than the number of components do not count rows.
+        weight, k = header["model"]["weight"], arrays["model.components"].shape[0]
+        effective = weight if weight >= k else 0.0
+        header["model"] = _MODEL | {"effective": effective} | header["model"]
     if "solved_for" in header:
         header["solved_for"] = _OPTIONS | header["solved_for"]
     if "stream" not in header:

@@ -33,6 +33,7 @@ _DISCARDED_VALUES = {
 _MODEL_VALUES = {
     "total": "total",
     "weight": "weight",
+    "effective": "effective",
     "ddof": "ddof",
     "solver": "solver",
     "n_dropped": "n_dropped",

@@ -56,6 +56,9 @@ class Model(Axes):
     totals: NDArray  # (..., 1), on the host: the sum of all d variances
     discarded: Discarded
     weight: float
+    effective: (
+        float  # the effective sample size, or 0 if an older file does not show it
+    )
     ddof: float
     solver: str
     names: Names | None

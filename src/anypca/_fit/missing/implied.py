@@ -62,9 +62,7 @@ def implied(model: Model) -> Array:
 
 def has_few_rows(model: Model) -> bool:
     """Say whether a regression on all the scores would fit much of their sampling error."""
-    real = count_real(model)
-    # Weights that add up to less than the rank are no counts of rows.
-    return real <= model.weight < _ROWS_EACH * real
+    return 0 < model.effective < _ROWS_EACH * count_real(model)
 
 
 def _without_chance(model: Model, scores: _Scores, squares: Array) -> _Scores:
@@ -73,7 +71,7 @@ def _without_chance(model: Model, scores: _Scores, squares: Array) -> _Scores:
     d = int(float64.xp.sum(float64.asarray(squares > 0)))
     weighted = scores.loadings / safe_divisor(float64, squares)
     eigen = eigenpairs(float64, weighted @ scores.loadings.mT)
-    count = max(1, count_factors(HOST.asarray(eigen.values), model.weight, d))
+    count = max(1, count_factors(HOST.asarray(eigen.values), model.effective, d))
     kept, values = eigen.vectors[:count, :], eigen.values[:count, None]
     duals = kept @ weighted / safe_divisor(float64, values)
     return scores._replace(duals=duals, loadings=kept @ scores.loadings)
