@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ._api.batch import PCA
 from ._api.function import PCAResult, SVDResult, pca
-from ._api.incremental import IncrementalPCA
+from ._api.incremental import IncrementalPCA, StreamMoments
 from ._api.load import load
 from ._api.projection import Projection
 from ._api.svd import svd
@@ -33,6 +33,7 @@ __all__ = [
     "PCAResult",
     "Projection",
     "SVDResult",
+    "StreamMoments",
     "load",
     "pca",
     "svd",

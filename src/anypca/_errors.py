@@ -1,5 +1,6 @@
 """Checks of shapes and counts, and shared errors and warnings."""
 
+import contextlib
 import math
 import sys
 import warnings
@@ -12,6 +13,7 @@ from typing import Any
 from ._backends.memory import WorkspaceError
 
 _PACKAGE = str(Path(__file__).parent)
+_CONTEXTLIB = contextlib.__file__  # it stands between `record` and the user's line
 # Weights that were meant to sum to `ddof`, or to d, may miss it by this factor.
 WEIGHT_ROUNDING = 1 + 1e-6
 # If the weights sum to less than this multiple of `ddof`, they were probably meant as
@@ -60,7 +62,7 @@ def within(part: str, error: ValueError) -> ValueError:
 def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Warn at the user's line, however deep the call."""
     frame, level = currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame and frame.f_code.co_filename.startswith((_PACKAGE, _CONTEXTLIB)):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -101,6 +103,17 @@ def check_enough(n: int, weight: float, ddof: float, *, faded: bool = False) -> 
             f"{weight - ddof:.2g}, which is that sum less ddof. If the weights are meant "
             "to sum to 1, use ddof=0."
         )
+
+
+def needs_single(what: str) -> ValueError:
+    return ValueError(
+        f"{what} takes a single fit, but this is a stack. Call unstack(), and use the fits "
+        "one by one."
+    )
+
+
+def no_stack(name: str) -> ValueError:
+    return ValueError(f"This {name} is a single fit. Only a stack can be unstacked.")
 
 
 def needs_real(what: str) -> ValueError:

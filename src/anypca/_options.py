@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
@@ -18,7 +18,7 @@ Solver = Literal[
 ]
 
 SOLVERS = get_args(Solver)
-_FOR_REAL_NOISE = "mle", "parallel", "gavish-donoho"
+FOR_REAL_NOISE = "mle", "parallel", "gavish-donoho"
 # Feature weights this close to zero, relative to the largest, are only rounding error. The
 # negative margin allows for float32, in which cos(90°) of a latitude is slightly negative.
 _NEGATIVE_ROUNDING, _POSITIVE_ROUNDING = -1e-7, 1e-15
@@ -36,6 +36,11 @@ class Options:
     tol: float = 0.0
     seed: int = 0
     feature_weight: tuple[float, ...] | None = None
+    max_components: int | None = None  # None beside an integer
+    # For `svd`: the relative error allowed in the sum of the kept variances, in place of
+    # the promise for each, and rows that may be near the components.
+    norm_tol: float = 0.0
+    guess: Array | None = field(default=None, compare=False)
     # The matrices of a stack share one `n_components`. So a matrix with too few rows gets
     # null components, rather than an error.
     shares_count: bool = False
@@ -46,21 +51,41 @@ class Options:
     parts: int = field(init=False, compare=False)
     # How many real components `n_components` asks for, if it is a count.
     count: int | None = field(init=False, compare=False)
+    # The most real components that may be kept. It is infinite if nothing limits them.
+    limit: float = field(init=False, compare=False)
     # The number of components depends on the whole spectrum.
     needs_all: bool = field(init=False, compare=False)
+    # It is a fraction or "kaiser", which need only the leading variances and the total.
+    by_share: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         asked, parts = self.n_components, 1 + self.is_complex
-        if self.is_complex and asked in _FOR_REAL_NOISE:
+        if self.is_complex and asked in FOR_REAL_NOISE:
             raise ValueError(
                 f"Complex data not supported by n_components={asked!r}, which assumes real "
                 "noise. Use an integer, a fraction, 'kaiser' or 'rank'."
             )
         count = asked * parts if isinstance(asked, int) else None
-        needs_all = asked in (None, "rank", *_FOR_REAL_NOISE)
-        vars(self).update(parts=parts, count=count, needs_all=needs_all)
+        limit = count or (self.max_components or math.inf) * parts
+        is_unlimited = asked in (None, "rank") and limit == math.inf
+        vars(self).update(
+            parts=parts,
+            count=count,
+            limit=limit,
+            needs_all=is_unlimited or asked in FOR_REAL_NOISE,
+            by_share=isinstance(asked, float) or asked == "kaiser",
+        )
 
-    def whole(self, count: int) -> int:
+    def most_needed(self, size: int) -> int:
+        """Return how many of `size` variances the fit may depend on."""
+        return size if self.needs_all else int(min(size, self.limit))
+
+    def counted(self, most: int) -> "Options":
+        """Replace an `n_components` of None by a count, if there are `most` in all."""
+        k = min(most, self.max_components or most)
+        return replace(self, n_components=k, max_components=None, fixed_count=k == most)
+
+    def whole(self, count: float) -> int:
         """Round a count of real components up to at least one whole component."""
         return self.parts * max(1, math.ceil(count / self.parts))
 
@@ -83,10 +108,23 @@ class Options:
 
     @classmethod
     def checked(
-        cls, n_components: Any, center: Any, standardize: Any, ddof: Any, **more: Any
+        cls,
+        n_components: Any,
+        center: Any,
+        standardize: Any,
+        ddof: Any,
+        max_components: Any = None,
+        **more: Any,
     ) -> "Options":
+        asked, most = _n_components(n_components), max_components
+        most = None if most is None else count("max_components", most)
+        if most and isinstance(
+            asked, int
+        ):  # above the limit, it asks for as many as can be
+            asked, most = (asked, None) if asked <= most else (None, most)
         return cls(
-            n_components=_n_components(n_components),
+            n_components=asked,
+            max_components=most,
             center=flag("center", center),
             standardize=flag("standardize", standardize),
             ddof=amount("ddof", ddof),
@@ -153,13 +191,13 @@ def axis(value: Any) -> int | None:
     return None if value is None else int(value)
 
 
-def axes(value: Any) -> int | tuple[int, ...] | None:
-    """Read an estimator's `feature_axis`, which may name several."""
+def axes(value: Any, name: str = "feature_axis") -> int | tuple[int, ...] | None:
+    """Read an estimator's `feature_axis` or `stack_axis`, which may name several."""
     if value is None or is_integer(value):
         return None if value is None else int(value)
     if not (isinstance(value, tuple | list) and value and all(map(is_integer, value))):
         raise ValueError(
-            f"feature_axis={value!r} must be None, an integer or a tuple of integers."
+            f"{name}={value!r} must be None, an integer or a tuple of integers."
         )
     return tuple(map(int, value)) if value[1:] else int(value[0])
 

@@ -4,8 +4,9 @@ A result for the features is in the library of the fit, and a result for samples
 the library of `X`. T², Q and contributions are float32 or better, as squares would
 overflow float16. No result depends on `whiten`.
 
-Each function raises `TypeError` if `fitted` is not from anypca's main classes. All but
-`hotelling_t2` and `q_residuals` raise `ValueError` for a fit of complex data.
+Each function raises `TypeError` if `fitted` is not from anypca's main classes.
+`hotelling_t2`, `q_residuals`, `effective_rank` and `principal_angles` take stacks and fits
+of complex data. The others raise `ValueError` for those.
 """
 
 import math
@@ -14,6 +15,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
+from ._api.comparisons import effective_rank, frechet_distance, principal_angles
 from ._api.estimator import Estimator, checked_model
 from ._api.projection import Projection, applied
 from ._backends import HOST, Array, ArraySpec, noise, spec_of
@@ -37,7 +39,10 @@ __all__ = [
     "control_limits",
     "correlations",
     "cos2",
+    "effective_rank",
+    "frechet_distance",
     "hotelling_t2",
+    "principal_angles",
     "q_contributions",
     "q_residuals",
     "supplementary",
@@ -531,7 +536,7 @@ def _rounding_distance(model: Model) -> float:
     scale = 1.0 if model.scale is None else HOST.asarray(model.scale)
     mean = HOST.asarray(model.mean) / scale
     of_products = model.spec.eps**2 * (PRODUCT_ERROR**2 * model.total + (mean**2).sum())
-    return float(of_products) + _LONGEST_ROW * model.input_rounding
+    return float(of_products + _LONGEST_ROW * model.input_rounding)
 
 
 def _of_rows(
@@ -548,5 +553,5 @@ def _of_rows(
     adjust = (
         partial(calibration.as_if_complete, model, calibrated) if calibrated else None
     )
-    each = partial(map_parts, model, function, width, halves, adjust=adjust)
+    each = partial(map_parts, function, width, halves, adjust=adjust)
     return fitted._map(each, X, gives, halves=halves)

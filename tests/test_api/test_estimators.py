@@ -256,6 +256,7 @@ def test_public_surface():
         "PCAResult",
         "Projection",
         "SVDResult",
+        "StreamMoments",
         "load",
         "pca",
         "svd",

@@ -51,8 +51,11 @@ def test_a_layer(backend, rows):
         layer = PCALayer.from_pca(frozen)
         assert_close_to_scale(layer(x), fitted.transform(x), 1e-4)
         assert_close_to_scale(layer.q_residuals(x), stats.q_residuals(fitted, x), 1e-4)
-    with pytest.raises(ValueError, match="is a stack"):
-        PCALayer.from_pca(Projection.from_data(x.reshape(2, 20, 8), 2))
+    stack = x.reshape(2, 20, 8)
+    frozen = Projection.from_data(stack, 2)
+    assert_close_to_scale(
+        PCALayer.from_pca(frozen)(stack), frozen.transform(stack), 1e-4
+    )
 
 
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])

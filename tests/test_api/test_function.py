@@ -17,7 +17,7 @@ from answers import (
 from backends import host
 
 from anypca import PCA, IncrementalPCA, Projection, pca
-from anypca._fit import eager
+from anypca._data import stack as chunks
 
 in_torch = pytest.mark.only("torch")
 
@@ -40,7 +40,7 @@ def test_each_matrix_is_fitted_alone(backend, dtype, shape, whiten):
 
 @pytest.mark.parametrize("largest", [1, 2**23], ids=["one by one", "together"])
 def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, largest):
-    monkeypatch.setattr(eager, "_LARGEST_MATRIX", largest)
+    monkeypatch.setattr(chunks, "_LARGEST_MATRIX", largest)
     x, new = normal_rows(6, 20).astype(f4), normal_rows(3, 20, 1).astype(f4)
     covariance = np.cov(x.T, fweights=np.full(6, 2))
     values, vectors = np.linalg.eigh(covariance + 0.1 * np.eye(20))
@@ -52,7 +52,7 @@ def test_zca_of_all_rows_ignores_the_sum_of_weights(backend, monkeypatch, larges
 
 @pytest.mark.parametrize("limit", ["_HOST_CHUNK", "_MOST_MATRICES", "_LARGEST_MATRIX"])
 def test_large_stacks_go_in_parts(backend, monkeypatch, limit):
-    monkeypatch.setattr(eager, limit, 1)
+    monkeypatch.setattr(chunks, limit, 1)
     x = np.stack([falling(20, 5, f4, seed) for seed in range(5)])
     assert_close_to_scale(
         pca(backend(x), 2).scores, [reference(one).scores(2) for one in x], 1e-4

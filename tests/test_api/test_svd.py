@@ -103,8 +103,106 @@ def test_the_result_pickles():
 
 @pytest.mark.parametrize(
     ("k", "words"),
-    [(0, "k=0"), (0.5, "k=0.5"), (None, "k=None"), (4, "the 3 singular")],
+    [
+        (0, "k=0"),
+        (1.5, "k=1.5"),
+        ("mle", "k='mle'"),
+        (None, "k=None"),
+        (4, "the 3 singular"),
+    ],
 )
 def test_refusals(k, words):
     with pytest.raises(ValueError, match=words):
         svd(normal_rows(5, 3), k)
+
+
+def test_a_fraction_and_the_rank(backend, dtype):
+    x = planted(40, 9, [4, 2, 2, 1]).astype(dtype)  # the squares sum to 25
+    for k, count in [(0.6, 1), (0.7, 2), (0.97, 4), ("rank", 4)]:
+        assert svd(backend(x), k).S.shape == (count,)
+    check(svd(backend(x), "rank"), x, 4, PROMISE[dtype])
+    with pytest.raises(ValueError, match="k=0.5 could differ"):
+        svd(backend(np.stack([x, x])), 0.5)
+
+
+def check_within(found, x, k, tol):
+    u, s, vh = map(host, found)
+    x, most = host(x), (np.linalg.svd(host(x), compute_uv=False)[:k] ** 2).sum()
+    assert (1 - tol) * most <= (s**2).sum() <= (1 + 1e-5) * most
+    assert_each_close(
+        (x**2).sum() - ((x - (u * s) @ vh) ** 2).sum(), (s**2).sum(), 1e-4
+    )
+    for square in (u.T @ u, vh @ vh.T):
+        assert_close_to_scale(square, np.eye(k), 1e-5)
+    assert (vh.max(axis=1) >= -vh.min(axis=1) * (1 - 1e-3)).all()
+    return 1 - (s**2).sum() / most
+
+
+SPECTRA = {
+    "steep": np.arange(1, 201) ** -1.0,
+    "gentle": np.arange(1, 201) ** -0.3,
+    "spikes on a flat floor": np.r_[[1.04] * 40, np.ones(160)],
+    "low rank": [3, 2, 1],
+}
+
+
+@pytest.mark.parametrize("shape", [(400, 200), (201, 400)], ids=["tall", "wide"])
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_tol(backend, dtype, shape, spectrum):
+    x = planted(*shape, SPECTRA[spectrum]).astype(dtype)
+    found = svd(backend(x), 40, tol=0.01)
+    assert all(backend.holds(each, dtype) for each in found)
+    shortfall = check_within(found, x, 40, 0.01)
+    assert shortfall > 1e-6 or spectrum != "steep"  # or else `tol` has saved nothing
+
+
+@pytest.mark.parametrize("tol", [0, 1e-3, 0.05])
+def test_no_start_spoils_the_result(backend, tol):
+    x = planted(400, 200, SPECTRA["steep"]).astype(f4)
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    for init in (
+        svd(backend(x + f4(0.001)), 40),
+        (u[:, 1:41], s[1:41], vh[1:41]),  # an invariant subspace, but not the best one
+        (u[:, :7], s[:7], vh[:7]),
+        (u[:, :40], s[:40], vh[[0] * 40]),
+        (u[:, :40], s[:40], vh[:40] * f4("nan")),
+    ):
+        check_within(svd(backend(x), 40, init=init, tol=tol), x, 40, tol or 1e-5)
+
+
+def test_a_good_start_is_used():
+    x = planted(400, 200, SPECTRA["steep"]).astype(f4)
+    cold = check_within(svd(x, 40, tol=0.05), x, 40, 0.05)
+    assert check_within(svd(x, 40, tol=0.05, init=svd(x, 40)), x, 40, 0.05) < cold / 10
+
+
+def test_tol_with_few_values_and_in_a_stack(backend):
+    x = planted(900, 700, SPECTRA["gentle"]).astype(f4)
+    check_within(svd(backend(x), 3, tol=0.01), x, 3, 0.01)
+    stack = x[:60, :80].reshape(2, 30, 80)
+    check(svd(backend(stack), 3, tol=0.01, init=svd(stack, 2)), stack, 3, 1e-4)
+
+
+def test_a_gradient_is_exact_whatever_tol_is():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(planted(400, 200, SPECTRA["steep"]), requires_grad=True)
+    check(svd(x, 40, tol=0.05), x, 40, 1e-8)
+    needs_torch("2.9")
+    compiled = torch.compile(svd, fullgraph=True, backend="eager")
+    check(compiled(x.detach(), 40, tol=0.05), x, 40, 1e-8)
+
+
+def test_refusals_of_tol_and_init():
+    x = normal_rows(3, 5)
+    for options, words in [
+        ({"tol": 1}, "tol=1"),
+        ({"tol": -0.1}, "tol=-0.1"),
+        ({"init": svd(x.T, 2)}, r"shape \(5, 3\), but X has shape \(3, 5\)"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            svd(x, 2, **options)
+    with pytest.raises(TypeError, match=r"\(U, S, Vh\)"):
+        svd(x, 2, init=x)
+    x[1, 4] = np.nan
+    with pytest.raises(ValueError, match="row 1, column 4"):
+        svd(x, 2, tol=0.1)

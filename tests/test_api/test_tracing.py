@@ -236,7 +236,7 @@ def test_meta_tensors():
     found = pca(x, 2, whiten="zca", sample_weight=x[..., 0])
     assert (found.scores.shape, found.scores.dtype) == (x.shape, x.dtype)
     assert Projection.from_data(x, 2).transform(x).shape == (4, 9, 2)
-    with pytest.raises(ValueError, match="pass an integer or None"):
+    with pytest.raises(ValueError, match="pass an integer"):
         pca(x[0], 0.9)
 
 

@@ -98,6 +98,20 @@ def test_every_eigh_of_a_stack_is_batched(backend, k):
     assert_each_close(result.explained_variance[::21], right, 1e-6)
 
 
+@pytest.mark.only("torch-as-h100", "torch-as-rtx")
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_longer_stack_takes_no_more_launches(backend, estimator):
+    def counted(heads):
+        x, mask = budgets.rows(2, heads, 300, 16), budgets.rows(2, 300) > 0
+        fitted = estimator(0.9, stack_axis=1, feature_axis=-1)
+        with counting.counting() as counts:
+            fitted.fit(x, sample_weight=mask).select(2).orient(x, mask).transform(x)
+        return counts.launches, len(counts.reads)
+
+    counted(3)  # some constants are moved to the device only once
+    assert counted(144) == counted(4)
+
+
 @pytest.mark.only("torch-as-rtx")
 @pytest.mark.parametrize("gradients", [False, True])
 def test_no_eigh_takes_too_many_matrices(backend, gradients):

@@ -119,7 +119,8 @@ def test_any_older_file_is_saved_again_in_the_one_format(old, path):
         assert name.startswith("labels") or arrays[name].shape == x.shape
     assert_close_to_scale(after.components_, before.components_, 1e-12)
     np.testing.assert_array_equal(after.mean_, before.mean_)
-    assert str(after.summary()) == str(before.summary())
+    fits = (each.unstack()[-1] if each.stack_axis else each for each in (after, before))
+    assert len({str(each.summary()) for each in fits}) == 1
 
 
 def rewrite(path, change):

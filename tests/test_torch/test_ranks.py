@@ -26,6 +26,31 @@ def assert_fits_rows(stream, rows):
     assert all(theirs == everyone[0] for theirs in everyone)
 
 
+def reduce_stacks(x, rank, world):
+    rows, options = x.reshape(-1, 4, 6), {"stack_axis": 1}
+    right = PCA(2, **options).fit(rows)
+    mine, gates = rows[rank::world], torch.ones(100 // world, 4, device=x.device)
+    together = IncrementalPCA(2, **options).partial_fit(mine)
+    apart = IncrementalPCA(2, **options)
+    if rank:  # this rank's fits have each had a batch of their own
+        for fit in range(4):
+            apart.partial_fit(mine, sample_weight=gates * (gates.cumsum(1) == fit + 1))
+    else:
+        apart.partial_fit(mine)
+    alone = (
+        IncrementalPCA(2) if rank else IncrementalPCA(2, **options).partial_fit(rows)
+    )
+    for stream in (together, together, apart, alone):
+        anypca.torch.all_reduce(stream)
+        assert_close_to_scale(stream.transform(rows), right.transform(rows), 1e-4)
+        assert stream.n_samples_.tolist() == [100] * 4
+    if world > 1:
+        with pytest.raises(ValueError, match="shape of the stack"):
+            anypca.torch.all_reduce(
+                IncrementalPCA(**options).partial_fit(rows[:, rank:])
+            )
+
+
 def run_rank(rank, world, store, device):
     dist.init_process_group(
         "gloo" if device == "cpu" else "nccl", f"file://{store}",
@@ -89,6 +114,7 @@ def run_rank(rank, world, store, device):
         swapped = IncrementalPCA(2, feature_axis=(2, 1)).fit(images)
         found = anypca.torch.all_reduce(swapped if rank else IncrementalPCA(2))
         assert_close_to_scale(found.transform(images), swapped.transform(images), 1e-5)
+    reduce_stacks(x, rank, world)
     z = X.view(np.complex64)  # which only the first rank has seen
     stream = IncrementalPCA(2) if rank else IncrementalPCA(2).partial_fit(z)
     assert_same_fit(anypca.torch.all_reduce(stream), PCA(2).fit(z), 1e-4)

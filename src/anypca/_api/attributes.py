@@ -1,15 +1,14 @@
 """The attributes of a fitted estimator, each a fresh view of its model."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._backends import Array, ArraySpec
-from .._errors import NotFittedError
+from .._backends import HOST, Array, ArraySpec
+from .._errors import NotFittedError, needs_single
 from .._interop import frames, xarray
 from .._interop.sklearn import Protocol
 from .._labels import Dimension, Labels
-from .._model.model import Model
+from .._model.model import Model, PerFit
 
 if TYPE_CHECKING:
     fitted = property
@@ -49,10 +48,12 @@ class Attributes(Protocol):
     @fitted
     def singular_values_(self) -> Array:
         """The singular values of the centred, scaled data: shape (n_components,)."""
-        root = math.sqrt(self._model().weight - self._model().ddof)
-        return self._derived(
-            lambda m, float64: float64.asarray(m.per_pair(m.variances)) ** 0.5 * root
-        )
+
+        def roots(m: Model, float64: ArraySpec) -> Array:
+            deviations = float64.asarray(m.per_pair(m.variances)) ** 0.5
+            return deviations * _beside(float64, (m.weight - m.ddof) ** 0.5)
+
+        return self._derived(roots)
 
     @fitted
     def loadings_(self) -> Array:
@@ -73,7 +74,7 @@ class Attributes(Protocol):
         def variances(m: Model, float64: ArraySpec) -> Array:
             scale = 1.0 if m.scale is None else float64.asarray(m.scale)
             squares = (float64.asarray(m.feature_deviations) * scale) ** 2
-            squares = m.per_pair(squares) * (1 - m.ddof / m.weight)
+            squares = m.per_pair(squares) * _beside(float64, 1 - m.ddof / m.weight)
             return m.blanked(m.spec.asarray(squares))
 
         return self._derived(variances)
@@ -85,24 +86,29 @@ class Attributes(Protocol):
         return None if scale is None else self._derived(lambda m, _: m.per_pair(scale))
 
     @fitted
-    def noise_variance_(self) -> float:
+    def noise_variance_(self) -> float | Any:
         """The mean variance of the discarded directions."""
-        return self._model().noise_variance
+        return _by_fit(self._model().noise_variance, self._model().stack)
 
     @fitted
-    def n_components_(self) -> int:
+    def n_components_(self) -> int | Any:
         """The number of components that were kept."""
-        return self._model().n_components
+        model = self._model()
+        return (
+            model.counts[..., 0] // model.parts if model.stack else model.n_components
+        )
 
     @fitted
-    def n_samples_(self) -> int | float:
+    def n_samples_(self) -> int | float | Any:
         """The number of samples, or the sum of their weights."""
-        weight = self._weight()
+        weight = _by_fit(self._weight(), self._fitted().stack)
+        if self._fitted().stack:
+            is_whole = not (weight % 1).any() and weight.max() < 2**63
+            return weight.astype(int) if is_whole else weight
         return int(weight) if weight == int(weight) else weight
 
-    def _weight(self) -> float:
-        weight: float = self._fitted().weight
-        return weight
+    def _weight(self) -> PerFit:
+        return self._fitted().weight
 
     @fitted
     def n_features_in_(self) -> int:
@@ -166,6 +172,8 @@ class Attributes(Protocol):
         """Label a vector of features, or one for each component, if scores are labelled."""
         if self._output() != "xarray":
             return y
+        if self._model().stack:
+            raise needs_single("set_output('xarray')")
         if y.ndim == 1:
             return xarray.write(y, self._features(), None, (), None)
         maps = xarray.write(y, self._features().unnamed(), None, (), None)
@@ -176,4 +184,13 @@ class Attributes(Protocol):
         return Labels.of(self._score_names(), "component")
 
     def _score_names(self) -> list[str]:
-        return [f"{self._name.lower()}{i}" for i in range(self.n_components_)]
+        return [f"{self._name.lower()}{i}" for i in range(self._model().n_components)]
+
+
+def _by_fit(x: PerFit, stack: tuple[int, ...]) -> Any:
+    return (x + HOST.zeros(*stack, 1))[..., 0] if stack else x
+
+
+def _beside(spec: ArraySpec, x: PerFit) -> Array:
+    """Return a number for each fit in a form that meets arrays of `spec`."""
+    return spec.asarray(x) if getattr(x, "ndim", 0) else x

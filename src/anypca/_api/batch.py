@@ -8,7 +8,7 @@ from .._backends import HOST, ArraySpec, as_array, is_complex, spec_of
 from .._data.chunked import Chunked
 from .._docs import documented
 from .._errors import needs_real
-from .._fit import pipeline
+from .._fit import pipeline, stacks
 from .._fit.given import moments_from
 from .._fit.missing import fit as missing
 from .._fit.missing import imputation
@@ -22,6 +22,7 @@ from .._io import records
 from .._labels import Labels
 from .._model.apply import check_whitening
 from .._model.model import Model
+from .._model.stacks import unstacked
 from .._moments.passes import Measured
 from .._options import (
     SOLVERS,
@@ -35,7 +36,7 @@ from .._options import (
 )
 from .._shapes import Axis
 from .attributes import fitted
-from .estimator import Estimator
+from .estimator import Estimator, checked_model
 from .joining import described
 
 
@@ -45,8 +46,8 @@ class PCA(Estimator):
 
     `fit` finds the directions along which the data varies most, which are the
     principal components. `transform` gives each sample's coordinates along them, which
-    are its scores. For data that arrives in batches, use `IncrementalPCA`. For gradients
-    through the fit, or for a stack of matrices, use `pca`.
+    are its scores. For data that arrives in batches, use `IncrementalPCA`. For a fit under
+    `jit`, `vmap` or `compile`, use `pca`.
 
     Parameters
     ----------
@@ -107,6 +108,7 @@ class PCA(Estimator):
         self,
         n_components: Count = None,
         *,
+        max_components: int | None = None,
         whiten: Whiten = False,
         whiten_eps: float = 0.0,
         whiten_power: float = 0.5,
@@ -114,6 +116,7 @@ class PCA(Estimator):
         standardize: bool = False,
         ddof: float = 1,
         feature_axis: Axis = None,
+        stack_axis: Axis = None,
         feature_weight: Any = None,
         missing: Literal["raise", "em"] = "raise",
         svd_solver: Solver = "auto",
@@ -122,6 +125,7 @@ class PCA(Estimator):
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
+        self.max_components = max_components
         self.whiten = whiten
         self.whiten_eps = whiten_eps
         self.whiten_power = whiten_power
@@ -129,6 +133,7 @@ class PCA(Estimator):
         self.standardize = standardize
         self.ddof = ddof
         self.feature_axis = feature_axis
+        self.stack_axis = stack_axis
         self.feature_weight = feature_weight
         self.svd_solver = svd_solver
         self.tol = tol
@@ -142,6 +147,8 @@ class PCA(Estimator):
 
         $fit
         """
+        if self.stack_axis is not None:
+            return self._take(self._of_stack(X, y, sample_weight))
         given = self._read_to_fit(X, None, sample_weight, (y,))
         x, names, seed = given.x, given.labels, seed_from(self.random_state)
         options = self._options(names, is_complex=is_complex(x), seed=seed)
@@ -191,6 +198,10 @@ class PCA(Estimator):
         >>> fitted.explained_variance_ratio_.round(2).tolist()
         [0.8, 0.2]
         """
+        if self.stack_axis is not None:
+            raise ValueError(
+                "fit_covariance takes one matrix. Unset stack_axis, and fit each by itself."
+            )
         if isinstance(self._axis, tuple):
             raise ValueError(
                 f"A covariance has no shape to give feature_axis={self._axis}. Unset it, "
@@ -243,9 +254,9 @@ class PCA(Estimator):
         >>> PCA(1, missing="em").fit(X).impute(X)[2].round(2).tolist()
         [3.0, 6.0]
         """
-        model = self._real_model("impute")
-        function = partial(imputation.filling, model, imputation.imputed)
-        function = partial(imputation.blanking, model, function)
+        checked_model(self, "impute")
+        function = partial(imputation.filling, imputation.imputed)
+        function = partial(imputation.blanking, function)
         rows = self._map(function, X, self._feature_shape(), fill=False)
         return self._as_rows(rows, X, self._labels, like_input=True)
 
@@ -280,6 +291,22 @@ class PCA(Estimator):
         self._state = model
         return self
 
+    def _of_stack(self, X: Any, y: Any, sample_weight: Any) -> Model:
+        if self._takes_missing:
+            raise ValueError(
+                "missing='em' cannot fit a stack. Unset stack_axis, and fit each matrix by "
+                "itself."
+            )
+        stack, output = self._stack_to_fit(X, None, sample_weight, (y,))
+        seed = seed_from(self.random_state)
+        options = self._options(stack.names, is_complex=stack.is_complex, seed=seed)
+        with output.exact(), self._progress("fit") as bar:
+            return stacks.fit(stack, options, output, bar)
+
+    def _unstacked(self) -> list[Model]:
+        with self._model().spec.exact():
+            return unstacked(self._model())
+
     def _across_ranks(self, given: Input, options: Options) -> Model:
         """Fit a DTensor as a stream of one batch on each rank."""
         from . import ranks
@@ -294,7 +321,7 @@ class PCA(Estimator):
                 intake = Intake(options=options, bits=None)
                 return stream.add(data, intake).with_origin()
 
-        describe = partial(described, options=options, axis=self._axis, half_life=None)
+        describe = partial(described, options=options, axis=self._axis)
         stream = ranks.across(given.groups, local, describe)
         stream.check_solvable(options, faded=False)
         return stream.model(options)

@@ -1,8 +1,9 @@
 """What `PCA` and `IncrementalPCA` share: everything that follows from a fitted model."""
 
 import copy
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self, overload
@@ -10,33 +11,37 @@ from typing import Any, Self, overload
 from .._backends import (
     HOST,
     Array,
+    ArraySpec,
     ArrayT,
     NDArray,
-    as_array,
-    is_complex,
     is_dask,
-    is_dtensor,
     library_of,
     reshaped,
     spec_like,
     spec_of,
     to_numpy,
 )
-from .._data import DataMatrix, matrix_of
 from .._data.matrix import ProgressBar
+from .._data.stack import Stack
 from .._docs import documented
-from .._errors import needs_real
-from .._fit.derivatives import with_derivatives
+from .._errors import needs_real, needs_single, no_stack
 from .._fit.missing import imputation
 from .._inputs import Input, flat_values, read, read_to_fit
 from .._inputs.given import has_derivative
+from .._inputs.stacks import array_of, read_stack_to_fit
 from .._interop import frames, labelled, xarray
 from .._interop.equinox import NoPytree
 from .._interop.sklearn import checked_names
 from .._interop.stores import in_memory
 from .._labels import Labels
 from .._model import likelihood
-from .._model.apply import check_whitening, transform, transform_small
+from .._model.apply import (
+    RowFunction,
+    check_whitening,
+    plain_scores,
+    transform,
+    transform_small,
+)
 from .._model.maps import Direction
 from .._model.model import Model
 from .._model.summary import Summary, summarise
@@ -50,16 +55,19 @@ from .._options import (
     flag,
     weights_of,
 )
-from .._shapes import Shape, feature_positions
-from .projection import Projection, feature_labels, of_model
+from .._shapes import Layout, Shape, feature_positions, without_stack
+from . import signs
+from .gradients import live_model
+from .projection import Projection, components_of, of_model
 from .results import Settings
-from .rows import RowMap, over_input
+from .rows import RowMap, gathered, over_input, over_stack
 from .saving import Saving
 from .sizes import require_scores
 
 
 class Estimator(Saving, NoPytree):
     n_components: Count
+    max_components: int | None = None
     whiten: Whiten
     whiten_eps: float
     whiten_power: float
@@ -73,6 +81,10 @@ class Estimator(Saving, NoPytree):
 
     @abstractmethod
     def _with_model(self, model: Model) -> object: ...
+
+    @abstractmethod
+    def _unstacked(self) -> Sequence[object]:
+        """Return the state of each fit of a stack."""
 
     @abstractmethod
     def _holding(self, model: Model) -> "Estimator":
@@ -104,14 +116,14 @@ class Estimator(Saving, NoPytree):
         $fit_errors
         """
         before = self._state
-        if self.feature_axis is None:
-            require_scores(X, self.n_components)
+        if self.feature_axis is None and self.stack_axis is None:
+            require_scores(X, self.n_components, self.max_components)
         try:
             # A subclass's `fit` may take no weights.
             self.fit(*((X, y) if sample_weight is None else (X, y, sample_weight)))
             if not has_derivative((X, sample_weight)):
                 return self.transform(X)
-            return self._as_function_of(X, sample_weight).transform(X)
+            return self._with(live_model(self, X, sample_weight)).transform(X)
         except BaseException:
             self._state = before
             raise
@@ -143,14 +155,15 @@ class Estimator(Saving, NoPytree):
         [[3.0]]
         """
         model, whitening = self._model(), self._whitening()
-        plain = self.feature_axis is None
+        plain = self.feature_axis is self.stack_axis is None and not model.data_ndim
         scores = transform_small(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)
-            function = partial(transform, model, whitening, "forward")
+            function = partial(transform, whitening, "forward")
             scores = self._map(function, X, self._score_shape(), only_projects=True)
         if (library := self._output()) == "default":
             return scores
+        self._single_model(f"set_output({library!r})")
         labels = self._scores()
         if library != "xarray":
             labels = Labels.of(self.get_feature_names_out().tolist())
@@ -187,18 +200,18 @@ class Estimator(Saving, NoPytree):
         """
         model, whitening = self._model(), self._whitening()
         inputs = self._expected_scores(X, whitening)
-        given = self._read(X, inputs)
-        function = partial(transform, model, whitening, "inverse")
         how = RowMap(
-            function=partial(imputation.blanking, model, function),
+            function=partial(
+                imputation.blanking, partial(transform, whitening, "inverse")
+            ),
+            axes=model,
             takes=self._score_shape(),
             gives=self._feature_shape(),
             owner=self._name,
             inputs="scores",
-            is_complex=model.is_complex,
             only_projects=True,
         )
-        return self._as_rows(over_input(how, given), X, inputs)
+        return self._as_rows(self._applied(how, X, inputs), X, inputs)
 
     @overload
     def residual(self, X: NDArray, *, keep_mean: bool = ...) -> NDArray: ...
@@ -229,10 +242,10 @@ class Estimator(Saving, NoPytree):
         >>> fitted.residual([[5.0, 3.0]], keep_mean=True).round(2).tolist()
         [[2.0, 3.0]]
         """
-        model = self._model()
         direction: Direction = "ablated" if flag("keep_mean", keep_mean) else "residual"
-        function = partial(transform, model, Whitening(), direction)
-        function = partial(imputation.blanking, model, function)
+        function = partial(
+            imputation.blanking, partial(transform, Whitening(), direction)
+        )
         rows = self._map(function, X, self._feature_shape(), only_projects=True)
         return self._as_rows(rows, X, self._labels, like_input=True)
 
@@ -262,9 +275,10 @@ class Estimator(Saving, NoPytree):
         $likelihood_errors
         """
         model = self._real_model("the likelihood")
-        some = self._takes_missing or model.n_dropped
+        if some := self._takes_missing or model.n_dropped:
+            self._single_model("With features of no weight, the likelihood")
         density = (imputation if some else likelihood).log_density
-        return self._map(partial(density, model), X, (), fill=False)
+        return self._map(density, X, (), fill=False)
 
     @documented
     def score(self, X: Any, y: Any = None) -> float:
@@ -366,7 +380,7 @@ class Estimator(Saving, NoPytree):
             component's standard deviation, variance and explained variance ratio. The
             second has the loadings of up to 30 features on up to six components.
         """
-        model = self._model()
+        model = self._single_model("summary")
         with model.spec.exact():
             return summarise(model)
 
@@ -386,55 +400,51 @@ class Estimator(Saving, NoPytree):
     def align(self, reference: Any) -> Self:
         """Return a copy whose components have the same signs as another fit's.
 
-        The sign of a component is arbitrary, so it can flip between fits of similar
-        data. Align the fits before you compare them. For complex data this turns the
-        phases. The next batch that an `IncrementalPCA` gets undoes the alignment.
-
-        Parameters
-        ----------
-        reference : estimator, Projection or array of shape (n_reference, n_features)
-            The components to agree with, matched by position. Any components after the
-            first n_reference keep their signs.
-
-        Returns
-        -------
-        same type as self
-            The aligned copy.
-
-        Raises
-        ------
-        ValueError
-            If `reference` has other features, or is complex while this fit is real.
+        $align
 
         $example
         >>> float(fitted.align([[-1.0, 0.0]]).components_[0, 0])
         -1.0
         """
-        model, float64 = self._model(), self._model().spec.factorization
-        if isinstance(reference, Estimator):
-            theirs, other_model = reference._labels, reference._model()
-            with other_model.spec.exact():
-                x = other_model.as_given(other_model.directions)
-                x = labelled.in_order(x, theirs, self._labels, "reference")
-        elif isinstance(reference, Projection):
-            x, theirs = reference.components, feature_labels(reference)
-            x = labelled.in_order(x, theirs, self._labels, "reference")
-        else:
-            reference = getattr(reference, "components_", reference)
-            x = in_memory(read(reference, None, self._labels, stack=True).x)
-        if x.ndim != 2 or x.shape[1] != model.n_features:
-            raise ValueError(
-                f"reference has shape {tuple(x.shape)}, not (k, {model.n_features})."
-            )
-        if model.is_complex:
-            with spec_of(x).exact():
-                x = spec_of(x).as_real(x)
-        elif is_complex(x):
-            raise ValueError("reference is complex, but this fit is real.")
-        other = copy.copy(self)
-        with model.spec.exact():
-            other._state = self._with_model(model.aligned(float64.asarray(x)))
-        return other
+        theirs = components_of(reference, self._labels)
+        return self._turned(signs.overlaps(self._model(), theirs))
+
+    @documented
+    def orient(self, X: Any, y: Any) -> Self:
+        """Return a copy in which each component's scores on `X` rise with `y`.
+
+        $orient
+
+        $example
+        >>> float(fitted.orient(X, [1, 0, 1, 0]).components_[0, 0])
+        -1.0
+        """
+        scores = self._map(plain_scores, X, (self._model().n_components,), halves=False)
+        return self._turned(
+            signs.trends(scores, y, X, self._labels, self._axis, self._stack_axis)
+        )
+
+    @documented
+    def unstack(self) -> list[Self]:
+        """Return the fits of a stack as ordinary ones.
+
+        $unstack
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from anypca import PCA
+        >>> heads = np.random.default_rng(0).random((4, 100, 8))
+        >>> [one.components_.shape for one in PCA(2, stack_axis=0).fit(heads).unstack()]
+        [(2, 8), (2, 8), (2, 8), (2, 8)]
+        """
+        if not (state := self._fitted()).stack:
+            raise no_stack(self._name)
+        axis = without_stack(self._axis, self._stack_axis, state.data_ndim)
+        fits = [copy.copy(self) for _ in range(math.prod(state.stack))]
+        for fit, own in zip(fits, self._unstacked(), strict=True):
+            fit.feature_axis, fit.stack_axis, fit._state = axis, None, own
+        return fits
 
     @documented
     def to_projection(self) -> Projection:
@@ -467,42 +477,14 @@ class Estimator(Saving, NoPytree):
         """
         return self.to_projection().affine()
 
-    def _as_function_of(self, X: Any, sample_weight: Any) -> Self:
-        """Return a copy whose fit has its derivatives in what it was fitted to."""
-        model, whitening = self._model(), self._whitening()
-        given = self._read(X, self._labels)
-        if library_of(given.x).is_sparse(given.x):
-            return self  # no gradient reaches a sparse matrix
-        spec, x = model.spec, in_memory(given.x)
-        with spec.exact():
-            data = matrix_of(x, given.axis, fitting=False, as_complex=model.is_complex)
-            x, w = data.read(slice(0, data.n)), None
-            x = x if library_of(x) is type(spec) else spec.asarray(x)
-            if sample_weight is not None:
-                w = self._read_to_fit(X, None, sample_weight, ()).weights
-                w = spec.accumulation.asarray(as_array(w, "sample_weight"))
-                w = spec.xp.reshape(w, (-1,))
-            cause = "a DTensor" if is_dtensor(X) else self._lacks_derivative()
-            refusal = cause and (
-                f"No gradient can pass through the fit of {cause}. To treat the fit as a "
-                "constant, call fit(X).transform(X)."
-            )
-            w = self._weights_in_fit(w, data.n)
-            live = with_derivatives(model, x, w, self._options(), whitening, refusal)
-        live.cache[whitening] = True  # the fit has given any warning
-        other = copy.copy(self)
-        other._state = self._with_model(live)
-        return other
+    def _turned(self, overlaps: Array) -> Self:
+        with (model := self._model()).spec.exact():
+            return self._with(model.aligned(overlaps))
 
-    def _lacks_derivative(self) -> str | None:
-        """Name what keeps the fit from being the plain PCA of the given rows, if any."""
-        model = self._model()
-        if type(self).fit.__module__.partition(".")[0] != "anypca":
-            return "a subclass with its own fit"
-        if model.solver == "sketch":
-            return "a sketch"
-        has_gaps = model.solver == "em" or model.absent is not None
-        return "data with missing values" if has_gaps else None
+    def _with(self, model: Model) -> Self:
+        other = copy.copy(self)
+        other._state = self._with_model(model)
+        return other
 
     def _weights_in_fit(self, w: Array | None, n: int) -> Array | None:
         """Return the weights that `fit` gives to n rows, which came with the weights w."""
@@ -515,7 +497,7 @@ class Estimator(Saving, NoPytree):
         )
         with model.spec.exact():
             other = self._holding(model.selected(indices))
-        other.n_components = len(indices)
+        other.n_components, other.max_components = len(indices), None
         return other
 
     @property
@@ -530,6 +512,11 @@ class Estimator(Saving, NoPytree):
     def _real_model(self, what: str) -> Model:
         if (model := self._model()).is_complex:
             raise needs_real(what)
+        return model
+
+    def _single_model(self, what: str) -> Model:
+        if (model := self._model()).stack:
+            raise needs_single(what)
         return model
 
     def _feature_shape(self) -> Shape:
@@ -550,11 +537,7 @@ class Estimator(Saving, NoPytree):
 
     def _as_one_array(self, scores: Any) -> tuple[Array, int]:
         """Return scores of any form as one array in memory, and its axis of components."""
-        if is_dask(scores):
-            scores = scores.compute()
-        elif is_dtensor(scores):
-            scores = scores.full_tensor()
-        given = read(scores, self._axis, None)
+        given = read(gathered(scores), self._axis, None)
         x = in_memory(given.x)
         return x, feature_positions(tuple(x.shape), given.axis, 1)[0]
 
@@ -565,6 +548,8 @@ class Estimator(Saving, NoPytree):
             spans_rows=whitening.kind == "zca" and self._model().spans_rows is not None,
             axis=axis,
             shape=self._feature_shape() if isinstance(axis, tuple) else None,
+            stack_axis=self._stack_axis if self._model().stack else None,
+            data_ndim=self._model().data_ndim,
         )
 
     def _options(
@@ -582,10 +567,13 @@ class Estimator(Saving, NoPytree):
             more["feature_weight"] = weights_of(weights, blanks=self._takes_missing)
         self._whitening()
         axes(self.feature_axis)
+        axes(self.stack_axis, "stack_axis")
         asked = self.n_components, self.center, self.standardize, self.ddof
         if is_complex is None:
             is_complex = self._state is not None and self._state.is_complex
-        return Options.checked(*asked, is_complex=is_complex, **more)
+        return Options.checked(
+            *asked, self.max_components, is_complex=is_complex, **more
+        )
 
     def _whitening(self) -> Whitening:
         return Whitening.checked(self.whiten, self.whiten_eps, self.whiten_power)
@@ -598,12 +586,17 @@ class Estimator(Saving, NoPytree):
         self, X: Any, fitted: Labels | None, sample_weight: Any, others: Sequence[Any]
     ) -> Input:
         given = read_to_fit(X, axes(self.feature_axis), fitted, sample_weight, others)
-        if type(x := given.x) is not HOST.xp.ndarray and _has_no_values(x):
-            raise TypeError(
-                "An estimator cannot be fitted under jit, vmap or compile, or to a meta "
-                "tensor, as X has no values there. Use anypca.pca or Projection.from_data."
-            )
+        _check_has_values(given.x)
         return given
+
+    def _stack_to_fit(
+        self, X: Any, fitted: Labels | None, sample_weight: Any, others: Sequence[Any]
+    ) -> tuple[Stack, ArraySpec]:
+        """Return the matrices along `stack_axis`, and the spec of the results."""
+        _check_has_values(x := array_of(X))
+        layout = Layout.of(x.ndim, self._stack_axis, self._axis, fitting=True)
+        with (output := spec_of(x)).exact():
+            return read_stack_to_fit(x, layout, fitted, sample_weight, others), output
 
     def _expected_scores(self, X: Any, whitening: Whitening) -> Labels | None:
         if whitening.kind != "zca":
@@ -630,6 +623,7 @@ class Estimator(Saving, NoPytree):
                 shape[1:] and not isinstance(self._axis, tuple) and hasattr(y, "ndim")
             )
             return reshaped(y, (*y.shape[:-1], *shape)) if is_flat else y
+        self._single_model(f"set_output({library!r})")
         labels = self._features() if library == "xarray" else self._columns()
         if like_input and self._labels is None:  # then only X has labels to give back
             labels = labelled.own_labels(X, self._axis) or labels
@@ -639,7 +633,7 @@ class Estimator(Saving, NoPytree):
 
     def _map(
         self,
-        function: Callable[[DataMatrix], Array],
+        function: RowFunction,
         X: Any,
         gives: Shape,
         *,
@@ -648,21 +642,26 @@ class Estimator(Saving, NoPytree):
         only_projects: bool = False,
     ) -> Array:
         """Apply a function to rows like the fitted ones; it `gives` each this shape."""
-        takes, given = self._feature_shape(), self._read(X, self._labels)
-        is_live = self._model().is_live
+        model = self._model()
         if fill and self._takes_missing:
-            model = self._real_model("missing='em'")
-            function = partial(imputation.filling, model, function)
+            checked_model(self, "missing='em'")
+            function = partial(imputation.filling, function)
         how = RowMap(
             function=function,
-            takes=takes,
+            axes=model,
+            takes=self._feature_shape(),
             gives=gives,
             owner=self._name,
             halves=halves,
-            is_complex=self._fitted().is_complex,
-            only_projects=only_projects and not (self._takes_missing or is_live),
+            only_projects=only_projects and not (self._takes_missing or model.is_live),
         )
-        return over_input(how, given, view=not is_live)
+        return self._applied(how, X, self._labels)
+
+    def _applied(self, how: RowMap, X: Any, expected: Labels | None) -> Any:
+        if self.stack_axis is None and not how.axes.stack:
+            return over_input(how, self._read(X, expected))
+        _check_not_exporting(X)
+        return over_stack(how, self._axis, self._stack_axis, X)
 
     def _progress(
         self, unit: str, total: int | None = None
@@ -694,9 +693,15 @@ def _check_not_exporting(X: Any) -> None:
         )
 
 
-def _has_no_values(x: Any) -> bool:
+def _check_has_values(x: Any) -> None:
+    if type(x) is HOST.xp.ndarray:
+        return
     _check_not_exporting(x)
-    return library_of(x).is_traced(library_of(x).detach(x))
+    if library_of(x).is_traced(library_of(x).detach(x)):
+        raise TypeError(
+            "An estimator cannot be fitted under jit, vmap or compile, or to a meta "
+            "tensor, as X has no values there. Use anypca.pca or Projection.from_data."
+        )
 
 
 def check_no_absent(model: Model, what: str) -> None:
@@ -707,14 +712,17 @@ def check_no_absent(model: Model, what: str) -> None:
         )
 
 
-def checked_model(fitted: Estimator, what: str | None) -> Model:
+def checked_model(fitted: Estimator, what: str | None, *, stack: bool = False) -> Model:
     """Return the model of what a user passed as a fitted estimator.
 
-    A complex fit is refused in the name of `what`, unless that is None.
+    A complex fit is refused in the name of `what`, unless that is None. So is a stack,
+    unless `stack` allows it.
     """
     if not isinstance(fitted, Estimator):
         raise TypeError(
-            "The first argument must be a fitted anypca.PCA or IncrementalPCA; got "
+            "This function needs a fitted anypca.PCA or IncrementalPCA; got "
             f"{type(fitted).__module__}.{type(fitted).__name__}."
         )
+    if what and not stack:
+        fitted._single_model(what)
     return fitted._real_model(what) if what else fitted._model()

@@ -1,7 +1,6 @@
 """What a `Projection` does with its arrays, each as one operation for a compiler."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -9,16 +8,24 @@ from typing import Any, Literal
 from .._backends import Array, ArraySpec, is_complex, is_dask, memory, spec_of
 from .._backends.tracing import one_op
 from .._core import affine
-from .._data import DataMatrix
+from .._errors import no_stack
 from .._inputs import read
 from .._interop import labelled, xarray
 from .._interop.stores import in_memory
 from .._io.labels import from_text
 from .._labels import Labels
-from .._model.apply import map_parts, transform, transform_small
+from .._model import stacks
+from .._model.apply import (
+    RowFunction,
+    map_parts,
+    plain_scores,
+    transform,
+    transform_small,
+)
 from .._model.axes import Axes, Fitted
 from .._model.maps import Direction, hotelling_t2, maps, q_residuals
 from .._shapes import Shape, among_themselves
+from . import signs
 from .results import (
     Results,
     Settings,
@@ -29,9 +36,9 @@ from .results import (
     results_of,
     with_liveness,
 )
-from .rows import RowMap, over_input, over_rows
+from .rows import RowMap, over_input, over_rows, over_stack
 
-Task = Literal[Direction, "t2", "q"]
+Task = Literal[Direction, "t2", "q", "scores"]  # those of `plain_scores`
 _STATISTICS = {"t2": hotelling_t2, "q": q_residuals}
 
 
@@ -81,6 +88,52 @@ def selected(
         )
 
 
+@one_op
+def aligned(
+    compiled: bool, stored: Stored, reference: Array, arrays: list[Array]
+) -> list[Array]:
+    settings = Settings.of(stored)
+    axes = _opened(compiled, settings, arrays)
+    return _turned(axes, settings, signs.overlaps(axes, reference))
+
+
+@one_op
+def oriented(
+    compiled: bool,
+    static: tuple[Stored, str | None],
+    X: Any,
+    y: Any,
+    arrays: list[Array],
+) -> list[Array]:
+    stored, text = static
+    settings, labels = Settings.of(stored), None if text is None else from_text(text)
+    axes, scores = (
+        _opened(compiled, settings, arrays),
+        applied((stored, "scores", text), X, arrays),
+    )
+    stack_axis = settings.stack_positions(axes.stack)
+    trends = signs.trends(scores, y, X, labels, settings.axis, stack_axis)
+    return _turned(axes, settings, trends)
+
+
+def _turned(axes: Fitted, settings: Settings, overlaps: Array) -> list[Array]:
+    with axes.spec.exact():
+        turned = axes.aligned(overlaps)
+        return as_list(results_of(turned, settings.whitening, settings.spans_rows))
+
+
+def unstacked(stored: Stored, arrays: list[Array]) -> list[Results]:
+    settings = Settings.of(stored)
+    axes = _opened(False, settings, arrays)
+    if not axes.stack:
+        raise no_stack("Projection")
+    with axes.spec.exact():
+        return [
+            results_of(each, settings.whitening, settings.spans_rows)
+            for each in stacks.unstacked(axes)
+        ]
+
+
 def moved(stored: Stored, arrays: list[Array], spec: ArraySpec) -> Results:
     settings = Settings.of(stored)
     axes = _opened(False, settings, arrays)
@@ -99,6 +152,9 @@ def applied(
     if task == "forward" and (y := _small_scores(axes, settings, X)) is not None:
         return y
     axes, k, stack = with_liveness(axes), axes.n_components, axes.stack
+    how = _row_map(axes, settings, task)
+    if settings.stack_axis is not None:
+        return over_stack(how, settings.axis, settings.stack_axis, X)
     expected = _expected(X, labels, settings, task, k)
     given = read(X, settings.axis, expected, vector=True, stack=bool(stack))
     x = given.x
@@ -106,29 +162,33 @@ def applied(
         # Pieces of a matrix can be joined, but leading axes must meet those of the stack.
         x = in_memory(x) if stack and len(x.shape) > 2 else x
         _check_rows(x, stack if settings.axis is None else ())
+    if len(x.shape) == len(how.takes):
+        return _of_one_sample(how, settings, x)
+    return over_input(how, replace(given, x=x))
 
-    features = settings.shape or (axes.n_features,)
+
+def _row_map(axes: Axes, settings: Settings, task: Task) -> RowMap:
+    features, k = settings.shape or (axes.n_features,), axes.n_components
     scores = features if settings.whitening.kind == "zca" else (k,)
-    function: Callable[[DataMatrix], Array]
+    function: RowFunction
     if task == "t2" or task == "q":
         gives: Shape = ()
-        function = partial(map_parts, axes, _STATISTICS[task], None, False)
+        function = partial(map_parts, _STATISTICS[task], None, False)
+    elif task == "scores":
+        gives, function = (k,), plain_scores
     else:
         gives = scores if task == "forward" else features
-        function = partial(transform, axes, settings.whitening, task)
-    how = RowMap(
+        function = partial(transform, settings.whitening, task)
+    return RowMap(
         function=function,
+        axes=axes,
         takes=scores if task == "inverse" else features,
         gives=gives,
         owner="Projection",
         inputs="scores" if task == "inverse" else "features",
         halves=bool(gives),
-        is_complex=axes.is_complex,
-        only_projects=bool(gives) and not (stack or axes.is_live),
+        only_projects=bool(gives) and not (axes.stack or axes.is_live),
     )
-    if len(x.shape) == len(how.takes):
-        return _of_one_sample(how, settings, x)
-    return over_input(how, replace(given, x=x), view=not axes.is_live)
 
 
 def _check_rows(x: Array, stack: Shape) -> None:
@@ -159,7 +219,7 @@ def _small_scores(axes: Axes, settings: Settings, X: Any) -> Array | None:
 def _of_one_sample(how: RowMap, settings: Settings, x: Array) -> Array:
     """Map one sample, whose axes are only the feature axes, in their order in a batch."""
     axis = among_themselves(settings.axis) if isinstance(settings.axis, tuple) else None
-    y = over_rows(how, axis, None, x[None, ...], view=False)
+    y = over_rows(how, axis, None, x[None, ...])
     return y[..., 0, *[slice(None)] * len(how.gives)]
 
 

@@ -66,21 +66,24 @@ PCAResult.__module__ = SVDResult.__module__ = "anypca"
 # fmt: off
 @overload
 def pca(
-    X: NDArray, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
-    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
-    ddof: float = ..., sample_weight: Any = ..., feature_weight: Any = ...,
+    X: NDArray, n_components: Count, *, max_components: int | None = ...,
+    whiten: Whiten = ..., whiten_eps: float = ..., whiten_power: float = ...,
+    center: bool = ..., standardize: bool = ..., ddof: float = ...,
+    sample_weight: Any = ..., feature_weight: Any = ...,
 ) -> PCAResult[NDArray]: ...
 @overload
 def pca(
-    X: ArrayT, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
-    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
-    ddof: float = ..., sample_weight: Any = ..., feature_weight: Any = ...,
+    X: ArrayT, n_components: Count, *, max_components: int | None = ...,
+    whiten: Whiten = ..., whiten_eps: float = ..., whiten_power: float = ...,
+    center: bool = ..., standardize: bool = ..., ddof: float = ...,
+    sample_weight: Any = ..., feature_weight: Any = ...,
 ) -> PCAResult[ArrayT]: ...
 @overload
 def pca(
-    X: Any, n_components: Count, *, whiten: Whiten = ..., whiten_eps: float = ...,
-    whiten_power: float = ..., center: bool = ..., standardize: bool = ...,
-    ddof: float = ..., sample_weight: Any = ..., feature_weight: Any = ...,
+    X: Any, n_components: Count, *, max_components: int | None = ...,
+    whiten: Whiten = ..., whiten_eps: float = ..., whiten_power: float = ...,
+    center: bool = ..., standardize: bool = ..., ddof: float = ...,
+    sample_weight: Any = ..., feature_weight: Any = ...,
 ) -> PCAResult[Any]: ...
 # fmt: on
 @documented
@@ -88,6 +91,7 @@ def pca(
     X: Any,
     n_components: Count,
     *,
+    max_components: int | None = None,
     whiten: Whiten = False,
     whiten_eps: float = 0.0,
     whiten_power: float = 0.5,
@@ -129,6 +133,7 @@ def pca(
     """
     request = Request(
         n_components=n_components,
+        max_components=max_components,
         whiten=whiten,
         whiten_eps=whiten_eps,
         whiten_power=whiten_power,
@@ -151,6 +156,7 @@ class Request(NamedTuple):
     """The arguments of `pca` as users gave them, in a form that a compiler can carry."""
 
     n_components: Count
+    max_components: int | None = None
     whiten: Whiten = False
     whiten_eps: float = 0.0
     whiten_power: float = 0.5
@@ -161,6 +167,8 @@ class Request(NamedTuple):
     scores: bool = True  # return scores, rather than the arrays of a `Projection`
     halves: bool = True  # half-precision rows give half-precision scores
     copies: int = 1  # of the scores, that the caller will hold
+    norm_tol: float = 0.0  # these two are as in `Options`
+    guess: Any = None
 
 
 def results_for(X: Any, sample_weight: Any, request: Request) -> Results:
@@ -175,7 +183,10 @@ def results_for(X: Any, sample_weight: Any, request: Request) -> Results:
 
 def usually_spans(request: Request, n: int, k: int, d: int) -> bool:
     """Say whether k components span all of n rows of d features, if none has a weight."""
-    n_samples = k if request.n_components is None else n
+    asked, most = request.n_components, request.max_components
+    is_lowered = isinstance(asked, int) and most is not None and asked > most
+    keeps_all = (asked is None or is_lowered) and k != most
+    n_samples = k if keeps_all else n
     spans = spans_all_rows(k=k, dimension=d, n_samples=n_samples, discarded=0)
     return request.whiten == "zca" and bool(spans)
 
@@ -215,7 +226,8 @@ def _fitted(compiled: bool, request: Request, X: Any, w: Any = None) -> Results:
                 raise ValueError(
                     f"n_components={options.n_components!r} depends on the values, and "
                     "could differ between matrices. For a stack, and under jit, vmap or "
-                    "compile, pass an integer or None."
+                    "compile, pass an integer. PCA with a stack_axis gives each matrix "
+                    "its own number."
                 )
             known_count(options, RowCounts.unweighted(n), whole.d)
         if traced:
@@ -264,4 +276,11 @@ def _options(request: Request, labels: Labels | None, is_complex: bool) -> Optio
             )
         weights = weights_of(weights)
     asked = request.n_components, request.center, request.standardize, request.ddof
-    return Options.checked(*asked, feature_weight=weights, is_complex=is_complex)
+    return Options.checked(
+        *asked,
+        request.max_components,
+        feature_weight=weights,
+        is_complex=is_complex,
+        norm_tol=request.norm_tol,
+        guess=request.guess,
+    )

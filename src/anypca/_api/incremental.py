@@ -1,6 +1,7 @@
 """The streaming estimator."""
 
 import copy
+import math
 import operator
 import os
 from collections.abc import Iterable, Sequence, Sized
@@ -8,27 +9,31 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from threading import RLock
-from typing import Any, Literal, Self, cast
+from typing import Any, Generic, Literal, NamedTuple, Self, cast
 from weakref import WeakKeyDictionary
 
-from .._backends import Array, ArraySpec, is_complex, memory, spec_of
+from .._backends import HOST, Array, ArraySpec, ArrayT, is_complex, memory, spec_of
+from .._backends.tracing import outside_trace
 from .._core.accuracy import PROMISES
 from .._data.matrix import ProgressBar
+from .._data.stack import Stack
 from .._docs import documented
 from .._errors import NotFittedError, check_enough, check_width
 from .._fit.stream.fading import faded_weights
 from .._fit.stream.pieces import with_pieces
 from .._fit.stream.solving import error_bound, judged
+from .._fit.stream.stacked import Stacked, start_stack
 from .._fit.stream.state import Stream, start
 from .._fit.stream.waiting import Intake
 from .._inputs import Input, Sequences, batches_of, features_of, is_plain_matrix
 from .._inputs.given import source_of
 from .._io import records
+from .._io.labels import to_text
 from .._labels import Labels, fuller
 from .._model.apply import check_whitening
-from .._model.model import Model
+from .._model.model import Model, PerFit
 from .._options import Count, Options, Whiten, amount, count, product_bits
-from .._shapes import Axis
+from .._shapes import Axis, as_tuple, check_stack
 from .attributes import fitted
 from .batch import PCA
 from .estimator import Estimator
@@ -38,6 +43,28 @@ from .joining import IS_FINAL, Description, check_match, described, needs_naming
 _LOCKS: "WeakKeyDictionary[IncrementalPCA, Any]" = WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):  # a child lacks the threads that would release them
     os.register_at_fork(after_in_child=_LOCKS.clear)
+
+
+class _Fields(NamedTuple, Generic[ArrayT]):
+    weight: int | float | Any
+    mean: ArrayT
+    covariance: ArrayT
+
+
+@documented
+class StreamMoments(_Fields[ArrayT]):
+    """The named tuple that `IncrementalPCA.moments` returns.
+
+    Parameters
+    ----------
+    $stream_moments
+    """
+
+    __module__ = "anypca"  # the name that pickles record
+    # What `frechet_distance` must know of the stream. The labels are as a `Projection`'s.
+    _labels: str | None = None
+    _is_centred = True
+    _bits = 64
 
 
 @documented
@@ -91,11 +118,13 @@ class IncrementalPCA(Estimator):
 
     __module__ = "anypca"  # the name that pickles record
     _state: Stream | None
+    _is_one_of_many = False  # as in `Intake`
 
     def __init__(
         self,
         n_components: Count = None,
         *,
+        max_components: int | None = None,
         whiten: Whiten = False,
         whiten_eps: float = 0.0,
         whiten_power: float = 0.5,
@@ -103,6 +132,7 @@ class IncrementalPCA(Estimator):
         standardize: bool = False,
         ddof: float = 1,
         feature_axis: Axis = None,
+        stack_axis: Axis = None,
         feature_weight: Any = None,
         compute_dtype: Any = None,
         sketch_size: int | Literal["auto"] = "auto",
@@ -110,6 +140,7 @@ class IncrementalPCA(Estimator):
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
+        self.max_components = max_components
         self.whiten = whiten
         self.whiten_eps = whiten_eps
         self.whiten_power = whiten_power
@@ -117,6 +148,7 @@ class IncrementalPCA(Estimator):
         self.standardize = standardize
         self.ddof = ddof
         self.feature_axis = feature_axis
+        self.stack_axis = stack_axis
         self.feature_weight = feature_weight
         self.compute_dtype = compute_dtype
         self.sketch_size = sketch_size
@@ -133,7 +165,8 @@ class IncrementalPCA(Estimator):
             with self._progress("block") as bar:
                 stream = self._extended(None, X, sample_weight, (y,), bar).settled()
         except memory.WorkspaceError:
-            if self.sketch_size != "auto" or self.half_life:
+            is_plain = self.sketch_size == "auto" and self.stack_axis is None
+            if self.half_life or not is_plain:
                 raise
             stream = self._final(X, sample_weight)
         options = self._options(stream.names, is_complex=stream.is_complex)
@@ -259,14 +292,51 @@ class IncrementalPCA(Estimator):
             )
             if (theirs := other._state) is None:
                 return self
-            mine = self._state or start(
-                theirs.output, theirs.d, None, theirs.sketch_size, theirs.is_complex
-            )
+            mine = self._state or theirs.blank()
             labels = fuller(mine.names, theirs.names)
             options = self._options(labels, is_complex=theirs.is_complex)
-            return self._take(
-                replace(mine.joined(theirs, options), names=labels), other._axis
+            both = replace(mine.joined(theirs, options), names=labels)
+            return self._take(both, other._axis, other._stack_axis)
+
+    @documented
+    def moments(self) -> StreamMoments[Any]:
+        """Return the mean and the covariance of the samples so far.
+
+        Nothing is decomposed. The result follows `center` and `ddof`, and is in the units
+        of the data whatever `standardize` and `feature_weight` are. Its arrays have the
+        device's widest float type. They are accurate enough for `n_components`, so leave
+        that at None if every direction matters, as it does for an inverse.
+
+        Returns
+        -------
+        $stream_moments
+
+        Raises
+        ------
+        ValueError
+            If there are too few samples for `ddof`, or the stream has kept no covariance,
+            as a sketch has not.
+
+        Examples
+        --------
+        >>> from anypca import IncrementalPCA
+        >>> stream = IncrementalPCA().partial_fit([[0, 0], [2, 4]])
+        >>> weight, mean, covariance = stream.moments()
+        >>> weight, mean.tolist(), covariance.round(2).tolist()
+        (2, [1.0, 2.0], [[2.0, 4.0], [4.0, 8.0]])
+        """
+        fixed = copy.copy(self)  # another thread may be feeding this one
+        fixed._state = stream = self._settled()
+        if stream.is_final:
+            raise ValueError("This fit is too wide to have kept its covariance.")
+        options, labels = fixed._options(), fixed._labels
+        with outside_trace(), stream.output.exact():
+            found = StreamMoments(
+                fixed.n_samples_, *stream.mean_and_covariance(options)
             )
+        found._labels = None if labels is None else to_text(labels)
+        found._is_centred, found._bits = options.center, stream.output.bits
+        return found
 
     @documented
     def load_state_dict(self, state: Any) -> Self:
@@ -286,9 +356,12 @@ class IncrementalPCA(Estimator):
         return cast(PCA, self._selected(components))
 
     @fitted
-    def error_bound_(self) -> float:
+    def error_bound_(self) -> float | Any:
         """An upper bound on the absolute error of each explained variance."""
         model, stream = self._model(), self._settled()
+        if stream.stack:
+            bounds = [each.error_bound_ for each in self.unstack()]
+            return HOST.xp.reshape(bounds, stream.stack)
         if stream.is_final:
             first = float(model.spectrum.variances[0])
             return PROMISES[model.spec.bits].tolerance * first
@@ -296,12 +369,14 @@ class IncrementalPCA(Estimator):
             return error_bound(stream.moments(), model)
 
     @fitted
-    def n_samples_seen_(self) -> int | float:
+    def n_samples_seen_(self) -> int | float | Any:
         """The number of samples so far, or the sum of their weights."""
         return self.n_samples_
 
-    def _weight(self) -> float:
+    def _weight(self) -> PerFit:
         stream: Stream = self._fitted()
+        if isinstance(stream, Stacked):
+            return cast(Stacked, self._settled() if self.half_life else stream).weights
         is_fading = stream.waiting and stream.waiting.intake.half_life
         return (self._settled() if is_fading else stream).weight
 
@@ -325,7 +400,7 @@ class IncrementalPCA(Estimator):
         stream, is_weighted = self._state, sample_weight is not None
         if is_weighted or self.feature_weight is not None or not is_plain_matrix(X):
             return self._extended(stream, X, sample_weight, others)
-        kind = (spec := spec_of(X)), X.dtype, *_PARAMETERS(self)
+        kind = (spec := spec_of(X)), X.dtype, *PARAMETERS(self)
         if stream and stream.last and all(map(operator.is_, kind, stream.last)):
             with spec.exact():
                 if more := stream.with_more(spec.fastest_view(X)):
@@ -335,10 +410,13 @@ class IncrementalPCA(Estimator):
         waits = stream.waiting and X.shape[0] and not is_reshaped
         return replace(stream, last=kind) if waits else stream
 
-    def _take(self, joined: Stream, their_axis: Axis) -> Self:
-        """Keep a stream that has others' rows, and their feature axis if this is blank."""
-        if self._state is None and self._axis is None and needs_naming(their_axis):
-            self.feature_axis = their_axis
+    def _take(self, joined: Stream, axis: Axis, stack_axis: Axis) -> Self:
+        """Keep a stream that has others' rows, and their axes if this is blank."""
+        if self._state is None and self.stack_axis is None:
+            self.stack_axis = stack_axis
+        is_needed = needs_naming(axis) or stack_axis is not None
+        if self._state is None and self._axis is None and is_needed:
+            self.feature_axis = axis
         self._state = joined
         return self
 
@@ -369,6 +447,14 @@ class IncrementalPCA(Estimator):
         if stream is not None and stream.is_final:
             raise ValueError(IS_FINAL)
         known: Any = None if stream is None else stream.names
+        if stream is not None and len(stream.stack) != len(as_tuple(self._stack_axis)):
+            raise ValueError(
+                f"stack_axis={self.stack_axis} does not suit this stream, whose stack has "
+                f"the shape {stream.stack}. Set it back, or start again."
+            )
+        if self.stack_axis is not None:
+            rows, output = self._stack_to_fit(X, known, sample_weight, others)
+            return self._with_stack(stream, rows, output, bar)
         given = self._read_to_fit(X, known, sample_weight, others)
         if not given.groups:
             return self._with_rows(stream, given, bar)
@@ -389,21 +475,8 @@ class IncrementalPCA(Estimator):
         self, stream: Stream | None, given: Input, bar: ProgressBar | None
     ) -> Stream:
         x, names = given.x, fuller(stream and stream.names, given.labels)
-        if (
-            stream is not None
-            and not stream.weight
-            and stream.is_complex != is_complex(x)
-        ):
-            stream = None  # an empty batch decides no type
-        if stream is not None and is_complex(x) and not stream.is_complex:
-            raise ValueError(
-                "Complex data not supported by this stream, which began with real data. "
-                "Convert its first batch to a complex type."
-            )
-        as_complex = is_complex(x) if stream is None else stream.is_complex
-        options = self._options(names, is_complex=as_complex)
-        bits = product_bits(self.compute_dtype)
-        intake = Intake(options=options, bits=bits, half_life=self.half_life)
+        stream, intake = self._for_batch(stream, names, is_complex(x))
+        options = intake.options
         ordered = bool(self.half_life)
         if source := source_of(x, given.axis, given.weights, ordered=ordered):
             with source.spec.exact():
@@ -416,11 +489,51 @@ class IncrementalPCA(Estimator):
                 )
             return with_pieces(stream, source, names, intake, bar).with_origin()
         with (spec := given.spec).exact():
-            data = given.rows(names, as_complex=as_complex, bar=bar)
+            data = given.rows(names, as_complex=options.is_complex, bar=bar)
             stream = self._checked(
                 stream, spec, data.d // options.parts, names, options
             )
             return stream.add(data, intake).with_origin()
+
+    def _with_stack(
+        self,
+        stream: Stream | None,
+        rows: Stack,
+        spec: ArraySpec,
+        bar: ProgressBar | None,
+    ) -> Stream:
+        stream, intake = self._for_batch(stream, rows.names, rows.is_complex)
+        options = intake.options
+        options.dimension(math.prod(rows.features) * options.parts)
+        rows = replace(rows, is_complex=options.is_complex)
+        if stream is not None:
+            check_stack(rows.shape, stream.stack, self._stack_axis)
+        with spec.exact():
+            stream = self._checked(
+                stream, spec, rows.d // options.parts, rows.names, options
+            )
+            if not (isinstance(stream, Stacked) and stream.weight):
+                stream = start_stack(stream, rows.shape, rows.data_ndim)
+            return stream.with_batch(rows, intake, bar)
+
+    def _for_batch(
+        self, stream: Stream | None, names: Labels | None, is_complex: bool
+    ) -> tuple[Stream | None, Intake]:
+        """Return the stream that a batch is to join, and how to measure the batch."""
+        if stream is not None and not stream.weight and stream.is_complex != is_complex:
+            stream = None  # an empty batch decides no type
+        if stream is not None and is_complex and not stream.is_complex:
+            raise ValueError(
+                "Complex data not supported by this stream, which began with real data. "
+                "Convert its first batch to a complex type."
+            )
+        is_complex = is_complex if stream is None else stream.is_complex
+        return stream, Intake(
+            options=self._options(names, is_complex=is_complex),
+            bits=product_bits(self.compute_dtype),
+            half_life=self.half_life,
+            is_one_of_many=self._is_one_of_many,
+        )
 
     def _checked(
         self,
@@ -431,10 +544,10 @@ class IncrementalPCA(Estimator):
         options: Options,
     ) -> Stream:
         """Return a stream that can take rows of d features in `spec`."""
-        if isinstance(self.n_components, int) and self.n_components > d:
+        if isinstance(asked := options.n_components, int) and asked > d:
             raise ValueError(
-                f"n_components={self.n_components} is more than n_features={d}. Ask "
-                f"for at most {d}."
+                f"n_components={self.n_components} is more than n_features={d}. Ask for at "
+                f"most {d}, or leave it at None and set max_components."
             )
         if stream is None:
             size = 0 if self.sketch_size == "auto" else int(self.sketch_size)
@@ -448,7 +561,7 @@ class IncrementalPCA(Estimator):
     def _description(self, stream: Stream | None) -> Description:
         labels, is_complex = stream and stream.names, bool(stream and stream.is_complex)
         options = self._options(labels, is_complex=is_complex)
-        return described(stream, options, self._axis, self.half_life)
+        return described(stream, options, self._axis, self._stack_axis, self.half_life)
 
     def _options(self, labels: Any = ..., **more: Any) -> Options:
         product_bits(self.compute_dtype)
@@ -487,6 +600,11 @@ class IncrementalPCA(Estimator):
         stream.solved[self._options()] = model
         return stream
 
+    def _unstacked(self) -> list[Stream]:
+        stream = cast(Stacked, self._settled())
+        with stream.output.exact():
+            return stream.unstacked()
+
     def _holding(self, model: Model) -> PCA:
         return self._as_batch()._holding(model)
 
@@ -512,4 +630,4 @@ class IncrementalPCA(Estimator):
                 self._state.solved.update(stream.solved)
 
 
-_PARAMETERS = operator.attrgetter(*IncrementalPCA._defaults())
+PARAMETERS = operator.attrgetter(*IncrementalPCA._defaults())

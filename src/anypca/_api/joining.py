@@ -6,7 +6,7 @@ from typing import Any
 from .._fit.stream.state import Stream
 from .._labels import match
 from .._options import Options
-from .._shapes import Axis, among_themselves
+from .._shapes import Axis, among_themselves, as_tuple
 
 Description = dict[str, Any]
 
@@ -18,7 +18,11 @@ IS_FINAL = (
 
 
 def described(
-    stream: Stream | None, options: Options, axis: Axis, half_life: float | None
+    stream: Stream | None,
+    options: Options,
+    axis: Axis,
+    stack_axis: Axis = None,
+    half_life: float | None = None,
 ) -> Description:
     labels: Any = stream and stream.names
     shape = () if labels is None else labels.shape
@@ -28,13 +32,18 @@ def described(
         "standardize": options.standardize,
         "ddof": options.ddof,
         "number of features": stream.n_features if stream else None,
+        "number of stack axes": len(as_tuple(stack_axis)) or (0 if stream else None),
+        "shape of the stack": stream.stack if stream else None,
+        "order of the stack axes": None
+        if stack_axis is None
+        else _order_of(stack_axis),
         "being complex": stream.is_complex if stream else None,
         "shape of the features": shape if shape[1:] else None,
         "order of the feature axes": None if is_blank else _order_of(axis),
         "being sketched": bool(stream.sketch_size) if stream else None,
         "half_life": half_life or math.inf,
         "labels": labels,
-        "axis": axis,
+        "axes": (axis, stack_axis),
         "final": bool(stream and stream.is_final),
     }
 
@@ -47,7 +56,7 @@ def needs_naming(axis: Axis) -> bool:
 
 
 def _order_of(axis: Axis) -> tuple[int, ...] | str:
-    """Return the order in which several feature axes are flattened."""
+    """Return the order in which several axes are flattened."""
     order = among_themselves(axis) if isinstance(axis, tuple) else ()
     return _AS_STORED if list(order) == sorted(order) else order
 
@@ -57,7 +66,7 @@ def check_match(mine: Description, theirs: Description) -> None:
         raise ValueError(IS_FINAL)
     for what, value in mine.items():
         if (
-            what not in ("labels", "axis")
+            what not in ("labels", "axes")
             and None not in (value, theirs[what])
             and value != theirs[what]
         ):

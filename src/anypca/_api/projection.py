@@ -4,14 +4,16 @@ from typing import Any, NamedTuple, cast, overload
 
 from .._backends import Array, ArrayT, NDArray, spec_like, spec_of
 from .._docs import documented
-from .._inputs import is_array, read_stack
+from .._inputs import is_array, read, read_stack
 from .._interop import labelled
+from .._interop.stores import in_memory
 from .._io.labels import from_text, to_text
 from .._labels import Labels
 from .._model.axes import Axes
 from .._model.model import Model, fitted_of
 from .._options import Count, Whiten, component_indices, flag
 from . import frozen
+from .attributes import Attributes
 from .function import Request, results_for, usually_spans
 from .results import Results, Settings, Stored, axes_of, from_list, results_of
 
@@ -57,6 +59,7 @@ class Projection(NamedTuple):
         X: Any,
         n_components: Count,
         *,
+        max_components: int | None = None,
         whiten: Whiten = False,
         whiten_eps: float = 0.0,
         whiten_power: float = 0.5,
@@ -93,6 +96,7 @@ class Projection(NamedTuple):
             )
         request = Request(
             n_components=n_components,
+            max_components=max_components,
             whiten=whiten,
             whiten_eps=whiten_eps,
             whiten_power=whiten_power,
@@ -195,8 +199,42 @@ class Projection(NamedTuple):
         usual = stored[3] and len(indices) == k
         arrays = frozen.selected((stored, indices, usual), self.mean, _listed(self))
         return _packed(
-            from_list(arrays), (*stored[:3], usual, stored[4]), _labels_of(self)
+            from_list(arrays), (*stored[:3], usual, *stored[4:]), _labels_of(self)
         )
+
+    @documented
+    def align(self, reference: Any) -> "Projection":
+        """Return a copy whose components have the same signs as another fit's.
+
+        $align
+        """
+        theirs = components_of(reference, feature_labels(self))
+        arrays = frozen.aligned(_stored(self), theirs, _listed(self))
+        return _packed(from_list(arrays), _stored(self), _labels_of(self))
+
+    @documented
+    def orient(self, X: Any, y: Any) -> "Projection":
+        """Return a copy in which each component's scores on `X` rise with `y`.
+
+        $orient
+        """
+        static = _stored(self), None if is_array(X) else _labels_of(self)
+        arrays = frozen.oriented(static, X, y, _listed(self))
+        return _packed(from_list(arrays), _stored(self), _labels_of(self))
+
+    @documented
+    def unstack(self) -> list["Projection"]:
+        """Return the fits of a stack as ordinary ones.
+
+        $unstack
+
+        Notes
+        -----
+        Under `jit` or `vmap` the values cannot be read, so each fit keeps any padding.
+        """
+        stored = Settings.of(_stored(self)).unstacked().stored()
+        each = frozen.unstacked(_stored(self), _listed(self))
+        return [_packed(results, stored, _labels_of(self)) for results in each]
 
     @documented
     def affine(self) -> tuple[Array, Array]:
@@ -243,6 +281,23 @@ def applied(projection: Projection, X: Any, task: frozen.Task) -> Array:
     is_labelled = "labels" in projection.details and not is_array(X)
     labels = _labels_of(projection) if is_labelled else None
     return frozen.applied((_stored(projection), task, labels), X, _listed(projection))
+
+
+def components_of(fitted: Any, labels: Labels | None, name: str = "reference") -> Array:
+    """Return the components of any kind of fit, or an array, in the order of `labels`."""
+    if isinstance(fitted, Projection):
+        return labelled.in_order(
+            fitted.components, feature_labels(fitted), labels, name
+        )
+    if is_array(fitted) and not labels:  # a compiler is spared the reader
+        return fitted
+    if not isinstance(fitted, Attributes):
+        fitted = getattr(fitted, "components_", fitted)
+        return in_memory(read(fitted, None, labels, stack=True).x)
+    model = fitted._model()
+    with model.spec.exact():
+        x = model.as_given(model.directions)
+        return labelled.in_order(x, fitted._labels, labels, name)
 
 
 def feature_labels(projection: Projection) -> Labels | None:

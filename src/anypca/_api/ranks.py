@@ -19,13 +19,14 @@ from .._backends import HOST, ArraySpec, Precision, TorchSpec, spec_of
 from .._data.weights import RowCounts
 from .._fit.stream import origins
 from .._fit.stream.origins import Origins
+from .._fit.stream.stacked import Stacked, start_stack
 from .._fit.stream.state import Stream, start
 from .._labels import fuller
 from .._moments.merging import merged_streams
 from .._moments.moments import Moments
 from .._moments.sketch import Sketch
 from .._options import Options
-from .._shapes import Axis
+from .._shapes import Axis, Shape
 from .joining import Description, check_match
 
 Group: TypeAlias = "dist.ProcessGroup | None"
@@ -63,6 +64,9 @@ class _Report:
     reduction: bytes | None = None
     sketch_size: int = 0
     judged_for: frozenset[Options] = frozenset()
+    has_rows: bool = False
+    cuts: Sequence[int] = ()  # as in `Stacked`
+    data_ndim: int = 0
     local_origins: Origins = field(default_factory=lambda: origins.NONE)
     shared_origins: Origins = field(default_factory=lambda: origins.NONE)
 
@@ -95,9 +99,11 @@ def reduced(
     description: Description,
     group: Group,
     failure: str | None = None,
-) -> tuple[Stream, Axis] | None:
-    """Return the stream of all ranks' rows and their feature axis, if they have any."""
+) -> tuple[Stream, tuple[Axis, Axis]] | None:
+    """Return the stream of all ranks' rows, and their feature and stack axes, if any."""
     reports = _exchange(replace(_report(description, stream), failure=failure), group)
+    if any(report.cuts for report in reports):
+        return _reduced_stack(stream, reports, group)
     filled = [report for report in reports if report.local or report.shared]
     if not filled:
         return None
@@ -116,18 +122,20 @@ def reduced(
     wire = _wire(group)
     if stream is None or not stream.weight:
         output = (wire if filled[0].in_torch else HOST).with_bits(filled[0].bits)
-        stream = start(output, d, names, filled[0].sketch_size, is_complex)
+        empty = start(output, d, names, filled[0].sketch_size, is_complex)
+        stream = replace(empty, stack=stream.stack if stream else ())
+    shape = *stream.stack, d
 
     with wire.exact():
         total = None
         # Merging in rank order gives every rank the same bits.
         for rank in holders:
             if part := _broadcast(
-                stream.shared, reports[rank].shared, rank, d, wire, group
+                stream.shared, reports[rank].shared, rank, shape, wire, group
             ):
                 total = merged_streams(total, part, filled[0].bits)
         for rank, report in enumerate(reports):
-            if part := _broadcast(stream.local, report.local, rank, d, wire, group):
+            if part := _broadcast(stream.local, report.local, rank, shape, wire, group):
                 total = merged_streams(total, part, filled[0].bits)
     assert total is not None
     shared = total.to(stream.output.home)
@@ -140,7 +148,33 @@ def reduced(
         shared_origins=sources,
         judged_for=frozenset().union(*(report.judged_for for report in reports)),
     )
-    return after, filled[0].description["axis"]
+    return after, filled[0].description["axes"]
+
+
+def _reduced_stack(
+    stream: Stream | None, reports: list[_Report], group: Group
+) -> tuple[Stream, tuple[Axis, Axis]] | None:
+    """Reduce the groups of a stack in turn, once all ranks have cut theirs alike."""
+    filled = [report for report in reports if report.has_rows]
+    if not filled:
+        return None
+    first, about = filled[0], filled[0].description
+    if not (isinstance(stream, Stacked) and stream.weight):
+        output = (_wire(group) if first.in_torch else HOST).with_bits(first.bits)
+        d = about["number of features"] * (1 + about["being complex"])
+        empty = start(output, d, None, first.sketch_size, about["being complex"])
+        shape = about["shape of the stack"]
+        stream = start_stack(empty, shape, first.data_ndim, first.cuts)
+    like, output = stream.like, stream.output
+
+    def of_group(mine: Stream, _: slice) -> Stream:
+        found = reduced(mine, about | {"labels": None}, group)
+        return replace(found[0].to(output), like=like) if found else mine
+
+    # Whatever makes a group fall apart does so on every rank, as all have the same facts.
+    stream = stream.cut_at(cut for report in filled for cut in report.cuts)
+    names = reduce(fuller, (report.description["labels"] for report in reports))
+    return replace(stream.changed(of_group), names=names), about["axes"]
 
 
 def _report(description: Description, stream: Stream | None) -> _Report:
@@ -155,6 +189,9 @@ def _report(description: Description, stream: Stream | None) -> _Report:
         reduction=stream.reduction,
         sketch_size=stream.sketch_size,
         judged_for=stream.judged_for,
+        has_rows=bool(stream.weight),
+        cuts=stream.cuts if isinstance(stream, Stacked) else (),
+        data_ndim=stream.data_ndim if isinstance(stream, Stacked) else 0,
         local_origins=stream.local_origins,
         shared_origins=stream.shared_origins,
     )
@@ -205,24 +242,25 @@ def _broadcast(
     mine: Moments | None,
     scalars: _Scalars | None,
     source: int,
-    d: int,
+    shape: Shape,
     wire: ArraySpec,
     group: Group,
 ) -> Moments | None:
     """Return the moments that the rank `source` has reported, on every rank."""
     if scalars is None:
         return None
-    about = scalars.sketch
+    about, (*stack, d) = scalars.sketch, shape
     # The rows are the origin and the offset. Then come the covariance and any errors, or
     # else its diagonal, what the sketch has lost and the sketch itself.
     if mine is not None and dist.get_rank(group) == source:
         more = (mine.sketch.lost, *mine.sketch.blocks) if mine.sketch else ()
         more = (mine.errors,) if scalars.has_errors else more
         parts = mine.origin, mine.offset, mine.covariance, *more
-        packed = torch.vstack([wire.asarray(part) for part in parts])
+        rows = [wire.asarray(part).reshape(*stack, -1, d) for part in parts]
+        packed = torch.cat(rows, dim=-2)
     else:
         packed = wire.zeros(
-            4 + about.n_rows if about else 2 + d + scalars.has_errors, d
+            *stack, 4 + about.n_rows if about else 2 + d + scalars.has_errors, d
         )
     sender = source if group is None else dist.get_global_rank(group, source)
     dist.broadcast(packed, sender, group=group)
@@ -237,9 +275,9 @@ def _broadcast(
         )
     return Moments(
         counts=scalars.counts,
-        origin=packed[0],
-        offset=packed[1],
-        covariance=packed[2] if about else packed[2 : 2 + d],
+        origin=packed[..., 0, :],
+        offset=packed[..., 1, :],
+        covariance=packed[2] if about else packed[..., 2 : 2 + d, :],
         errors=packed[-1] if scalars.has_errors else None,
         eps=scalars.eps,
         precision=scalars.precision,

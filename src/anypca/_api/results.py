@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, ArraySpec, as_array, is_complex, library_of, spec_of
 from .._core import pairs
@@ -10,13 +10,14 @@ from .._core.perturbation import zero_with_derivatives
 from .._model.axes import Fitted
 from .._model.maps import largest_variance
 from .._options import Whiten, Whitening
-from .._shapes import Axis, Shape
+from .._shapes import Axis, Shape, last_axes, without_stack
 
 # One feature axis, or for each of several its number and its length.
 StoredAxis = int | tuple[tuple[int, int], ...] | None
 # The options as a projection stores them: whiten, whiten_eps, whiten_power, whether the
-# components span all rows, and the feature axis. Saved pickles depend on this order.
-Stored = tuple[Whiten, float, float, bool, StoredAxis]
+# components span all rows, and the feature axis. An estimator's stack adds its `stack_axis`
+# and `data_ndim`. Saved pickles depend on this order.
+Stored = tuple[Whiten, float, float, bool, StoredAxis, *tuple[Any, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,16 +26,25 @@ class Settings:
     spans_rows: bool  # usually: `_stored_floor` explains the exceptions
     axis: Axis
     shape: Shape | None = None  # of the features, if they have several axes
+    stack_axis: Axis = None
+    data_ndim: int = 0  # as in `Model`
 
     @classmethod
     @lru_cache(maxsize=64)  # every call of a `Projection` needs them
     def of(cls, stored: Stored) -> "Settings":
-        whiten, eps, power, spans_rows, axis = stored
-        whitening = Whitening.checked(whiten, eps, power)
-        if not isinstance(axis, tuple):
-            return cls(whitening=whitening, spans_rows=spans_rows, axis=axis)
-        axes, shape = zip(*axis, strict=True)
-        return cls(whitening=whitening, spans_rows=spans_rows, axis=axes, shape=shape)
+        whiten, eps, power, spans_rows, each, *stacking = stored
+        axis, shape = (
+            zip(*each, strict=True) if isinstance(each, tuple) else (each, None)
+        )
+        stack_axis, data_ndim = stacking or (None, 0)
+        return cls(
+            whitening=Whitening.checked(whiten, eps, power),
+            spans_rows=spans_rows,
+            axis=axis,
+            shape=shape,
+            stack_axis=stack_axis,
+            data_ndim=data_ndim,
+        )
 
     def stored(self) -> Stored:
         how, axis = self.whitening, self.axis
@@ -43,7 +53,22 @@ class Settings:
             if isinstance(axis, tuple)
             else axis
         )
-        return how.kind, how.eps, how.power, self.spans_rows, each
+        stored = how.kind, how.eps, how.power, self.spans_rows, each
+        return (
+            stored
+            if self.stack_axis is None
+            else (*stored, self.stack_axis, self.data_ndim)
+        )
+
+    def stack_positions(self, stack: Shape) -> Axis:
+        """Return `stack_axis`. The fits of `from_data` meet the axes before the rows."""
+        if self.stack_axis is None and stack:
+            return last_axes(len(stack) + 2)[:-2]
+        return self.stack_axis
+
+    def unstacked(self) -> "Settings":
+        axis = without_stack(self.axis, self.stack_axis, self.data_ndim)
+        return replace(self, axis=axis, stack_axis=None, data_ndim=0)
 
 
 class Results(NamedTuple):
@@ -103,7 +128,9 @@ def axes_of(results: Results, settings: Settings, compiled: bool = False) -> Fit
         variances, ratios = (pairs.twice(spec, y) for y in (variances, ratios / 2))
         mean = spec.as_real(mean)
     elif not getattr(mean, "ndim", 0):  # a user has put a plain number in its place
-        mean = spec.zeros(components.shape[-1]) + spec.asarray(as_array(mean))
+        mean = spec.asarray(as_array(mean)) + spec.zeros(
+            *variances.shape[:-1], components.shape[-1]
+        )
     if (
         _whitens_outside(settings.whitening)
         and components.shape[-2] < components.shape[-1]

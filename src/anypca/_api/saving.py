@@ -23,6 +23,7 @@ from .attributes import Attributes
 
 class Saving(Attributes, ABC):
     feature_axis: Axis
+    stack_axis: Axis = None
     feature_weight: Any
 
     @abstractmethod
@@ -31,6 +32,10 @@ class Saving(Attributes, ABC):
     @property
     def _axis(self) -> Axis:
         return axes(self.feature_axis)
+
+    @property
+    def _stack_axis(self) -> Axis:
+        return axes(self.stack_axis, "stack_axis")
 
     @abstractmethod
     def _moved(self, spec: ArraySpec) -> object: ...
@@ -127,7 +132,7 @@ class Saving(Attributes, ABC):
         """Add the options to a record of the fit, and convert its labels for a file."""
         params = {name: getattr(self, name) for name in self._base()._defaults()}
         params["feature_weight"] = self._options().feature_weight
-        params["feature_axis"] = self._axis
+        params["feature_axis"], params["stack_axis"] = self._axis, self._stack_axis
         outputs = getattr(self, "_sklearn_output_config", {})
         header = record[0] | {
             "format": files.FORMAT,
@@ -147,7 +152,8 @@ class Saving(Attributes, ABC):
         """Undo `_saved`."""
         self = cls(**older.params(header["params"]))
         self._options()
-        self.feature_axis = self._axis  # JSON has no tuples
+        # JSON has no tuples.
+        self.feature_axis, self.stack_axis = self._axis, self._stack_axis
         if text := header.get("weight_labels"):
             labels = saved_labels.from_text(text)
             self.feature_weight = labelled.with_labels(self.feature_weight, labels)

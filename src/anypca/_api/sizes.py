@@ -23,7 +23,7 @@ def require_results(x: Array, job: Job, copies: int) -> None:
     """Raise unless the results for a matrix or a stack fit, with `copies` of its scores."""
     spec, parts, (*stack, n, d) = job.output, job.options.parts, x.shape
     asked = job.options.n_components or min(n, d)
-    k = min(asked, n, d) if isinstance(asked, int) else 1
+    k = int(min(asked, n, d, job.options.limit)) if isinstance(asked, int) else 1
     # The results of a stack's chunks are joined into new arrays.
     joined = 2 if stack else 1
     memory.require_result(spec, (*stack, k, d), _REMEDY, copies=parts * joined)
@@ -34,7 +34,7 @@ def require_results(x: Array, job: Job, copies: int) -> None:
         memory.require_result(spec, (*stack, n, width), _REMEDY, copies=each)
 
 
-def require_scores(X: Any, n_components: object) -> None:
+def require_scores(X: Any, n_components: object, most: object = None) -> None:
     """Raise if the scores of a matrix, which may be sparse or in a file, cannot fit."""
     if getattr(X, "is_nested", False) or is_dtensor(X):
         return
@@ -47,6 +47,5 @@ def require_scores(X: Any, n_components: object) -> None:
     if len(X.shape) == 2 and isinstance(n_components, int | None):
         n, d = X.shape
         share = 0.5 if type_name(X).endswith("float16") else 1
-        memory.require_result(
-            spec, (n, min(n_components or d, n, d)), _REMEDY, copies=share
-        )
+        k = min(n_components or d, most if isinstance(most, int) else d, n, d)
+        memory.require_result(spec, (n, k), _REMEDY, copies=share)

@@ -121,6 +121,9 @@ class NumPySpec(ViewsComplex, ArraySpec):
             x = _widened(x, out if self.bits == 32 else None)
         if x.ndim > 2 and _has_short_rows(x):
             return np.subtract(x.mT, shift.mT, dtype=self.dtype, order="C").mT
+        if out is not None and x.dtype != self.dtype:
+            out[...] = x  # `subtract` would convert it in small pieces, which is slower
+            x = out
         return np.subtract(x, shift, out=out, dtype=self.dtype)
 
     def probe(self, y: Array) -> Array:

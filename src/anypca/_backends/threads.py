@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 # Beyond this many bytes of buffers in all, BLAS's own threads do the work.
 _BUFFERS = 128 * 2**20
-_CORES = os.cpu_count() or 1
+CORES = os.cpu_count() or 1
 _held: dict[Any, int] = {}  # each BLAS's original thread count, while it is limited
 
 
@@ -67,7 +67,7 @@ def workers(spec: ArraySpec, tasks: int, bytes_each: int) -> int:
     """Return how many threads to split `tasks` over: as many as BLAS may use, or 1."""
     if tasks < 2 or not isinstance(spec, NumPySpec) or not _alone():
         return 1
-    allowed = min(_CORES, min((_held or _counts()).values(), default=1))
+    allowed = min(CORES, min((_held or _counts()).values(), default=1))
     return allowed if tasks >= allowed and allowed * bytes_each <= _BUFFERS else 1
 
 
@@ -81,7 +81,7 @@ def beside(spec: ArraySpec) -> AbstractContextManager[None]:
 
     They would busy-wait through that work. Our own threads take their place.
     """
-    return one_blas_thread(workers(HOST, _CORES, 0) if spec.hardware.on_host else 1)
+    return one_blas_thread(workers(HOST, CORES, 0) if spec.hardware.on_host else 1)
 
 
 @contextmanager

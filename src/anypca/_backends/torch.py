@@ -79,6 +79,13 @@ class TorchSpec(ArraySpec):
 
     @staticmethod
     def addmm(z: Array, matrix: Array, bias: Array | None, out: Array = None) -> Array:
+        # One call takes half of the time of two, for a row of each matrix of a stack.
+        if (
+            bias is not None
+            and z.ndim == 3 == matrix.ndim
+            and z.shape[0] == matrix.shape[0]
+        ):
+            return bias.baddbmm(z, matrix)
         if bias is None or z.ndim != 2 or z.is_sparse_csr:
             return ArraySpec.addmm(z, matrix, bias)
         if out is None:

@@ -32,6 +32,8 @@ PROMISES = {
 # tolerance for a kept variance: otherwise any fit that explains 93% of the variance would
 # run twice.
 DISCARDED_TOLERANCE = 1e-2
+# Each kind of rounding may take this fraction of `norm_tol`, and so may Lanczos' residuals.
+ROUNDING_SHARE = 1 / 16
 # Lanczos in float32 keeps the promise if the largest needed eigenvalue is at most this many
 # times the smallest.
 FLOAT32_RANGE = 200

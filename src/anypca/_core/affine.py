@@ -46,19 +46,23 @@ def apply(
     else:
         z = spec.subtract(x, first.shift[..., None, :], buffer)
     if first.shift_lo is not None:
-        z -= _row(first.shift_lo)
+        z -= as_row(first.shift_lo)
     y = z
     for step in steps:
-        y = y if step.factors is None else y * _row(step.factors)
-        bias = None if step.bias is None else _row(step.bias)
+        y = y if step.factors is None else y * as_row(step.factors)
+        bias = None if step.bias is None else as_row(step.bias)
         added = bias if step.gains is None else None
         if under_tf32:
             y = split.addmm(spec, y, step.matrix, added)
         else:
             y = spec.addmm(y, step.matrix, added, out if step is last else None)
         if step.gains is not None:
-            y = y * _row(step.gains) if bias is None else y * _row(step.gains) + bias
-    return y if last.skip is None else y + z * _row(last.skip)
+            y = (
+                y * as_row(step.gains)
+                if bias is None
+                else y * as_row(step.gains) + bias
+            )
+    return y if last.skip is None else y + z * as_row(last.skip)
 
 
 def with_shift_in(bits: int, steps: Sequence[Affine]) -> list[Affine]:
@@ -84,7 +88,7 @@ def absorbed(steps: Sequence[Affine], *, shift: bool = True) -> list[Affine]:
     for i, step in enumerate(steps):
         matrix, bias = step.matrix, step.bias
         matrix = matrix if step.factors is None else matrix * step.factors[..., None]
-        matrix = matrix if step.gains is None else matrix * _row(step.gains)
+        matrix = matrix if step.gains is None else matrix * as_row(step.gains)
         if rest is not None and i == 0:
             bias = _plus(bias, -times(rest, matrix))
         if rest is not None and i == count - 1 and step.skip is not None:
@@ -102,7 +106,7 @@ def fold(spec: ArraySpec, steps: Sequence[Affine]) -> Affine:
         matrix = matrix @ step.matrix
         bias = step.bias if bias is None else _plus(step.bias, times(bias, step.matrix))
     if steps[-1].skip is not None:
-        matrix = matrix + spec.eye(matrix.shape[-1]) * _row(steps[-1].skip)
+        matrix = matrix + spec.eye(matrix.shape[-1]) * as_row(steps[-1].skip)
     return Affine(shift=first.shift, matrix=matrix, bias=bias)
 
 
@@ -115,6 +119,6 @@ def _plus(bias: Array | None, more: Array) -> Array:
     return more if bias is None else bias + more
 
 
-def _row(vector: Array) -> Array:
+def as_row(vector: Array) -> Array:
     """Make a stack of vectors broadcast over rows. `addmm` adds a plain one fastest."""
     return vector if vector.ndim == 1 else vector[..., None, :]

@@ -6,7 +6,7 @@ its direction comes from a fixed seed. Then each component's largest entry is ma
 
 from dataclasses import dataclass
 
-from .._backends import Array, ArraySpec, NDArray, noise
+from .._backends import HOST, Array, ArraySpec, NDArray, noise
 from . import pairs
 from .eigen import orthonormal
 
@@ -59,27 +59,35 @@ def orthonormal_within(
 
 
 def with_null_rows(
-    spec: ArraySpec, vectors: Array, k: int, in_use: Array | None
+    spec: ArraySpec,
+    vectors: Array,
+    k: int,
+    in_use: Array | None,
+    is_null: Array | None = None,
 ) -> Array:
-    """Extend orthonormal rows to k rows.
+    """Extend orthonormal rows to k rows, or replace the last ones where `is_null`.
 
     The result is that of `with_null_directions` and `orthonormal_within`, for less work.
     """
-    xp, (known, d) = spec.xp, vectors.shape
+    xp, d = spec.xp, vectors.shape[-1]
+    known = vectors.shape[-2] if is_null is None else k - is_null.shape[-1]
     filler = noise(spec, _NULL_SEED, slice(known, k), d)
+    if is_null is not None:
+        filler = xp.where(is_null[..., None], filler, vectors[..., known:, :])
+        vectors = vectors[..., :known, :]
     for _ in range(2):  # the second round removes what rounding left in the first
         filler = filler if in_use is None else filler * in_use
         filler = filler - (filler @ vectors.mT) @ vectors
-    return xp.concat([vectors, orthonormal_within(spec, filler, in_use)])
+    return xp.concat([vectors, orthonormal_within(spec, filler, in_use)], axis=-2)
 
 
 def spans_all_rows(
-    *, k: int, dimension: int, n_samples: Array, discarded: Array
+    *, k: Array, dimension: int, n_samples: Array, discarded: Array
 ) -> Array:
     """Say whether all components were kept, although there are fewer than features.
 
-    ZCA with a `whiten_eps` then whitens the directions outside them too. `n_samples` and
-    the `discarded` variance are numbers, or arrays with a value for each matrix.
+    ZCA with a `whiten_eps` then whitens the directions outside them too. All but the
+    `dimension` may be arrays with a value for each matrix.
     """
     return (n_samples < k + 1) & (discarded == 0) & (k < dimension)
 
@@ -146,11 +154,12 @@ def _eigengaps(spec: ArraySpec, values: Array, k: int) -> Array:
     return xp.minimum(steps[..., :k], steps[..., 1 : k + 1]) + spec.tiny
 
 
-def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> int:
+def count_by_rule(values: NDArray, asked: object, total: Array, d: int) -> Array:
     """Return how many of d variances a fraction or "kaiser" keeps, given the first few.
 
-    A fraction that these do not reach gets one more than there are.
+    A fraction that these do not reach gets one more than there are. The result has the
+    shape (..., 1).
     """
     if isinstance(asked, float):
-        return 1 + int((values.cumsum() <= asked * total).sum())
-    return max(1, int((values > _ABOVE_MEAN * total / d).sum()))
+        return 1 + HOST.row_sum(values.cumsum(axis=-1) <= asked * total)
+    return HOST.xp.maximum(1, HOST.row_sum(values > _ABOVE_MEAN * total / d))

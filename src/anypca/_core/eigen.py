@@ -101,6 +101,17 @@ def orthonormal(spec: ArraySpec, vectors: Array, *, nearly: bool = False) -> Arr
     return q.mT
 
 
+def cholesky(spec: ArraySpec, matrix: Array) -> Array | None:
+    """Return the lower factor, or None if the matrix is not positive definite."""
+    try:
+        factor = spec.xp.linalg.cholesky(matrix)
+    except Exception as error:
+        if not type(error).__name__.endswith("LinAlgError"):
+            raise
+        return None
+    return factor if spec.xp.all(spec.diagonal(factor) > 0) else None  # JAX gives NaN
+
+
 def unit_rows(spec: ArraySpec, x: Array) -> Array:
     lengths = spec.xp.linalg.vector_norm(x, axis=-1, keepdims=True)
     return x / safe_divisor(spec, lengths)

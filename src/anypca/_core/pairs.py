@@ -28,6 +28,12 @@ def folded(spec: ArraySpec, covariance: Array) -> Array:
     return covariance + rotated(spec, rotated(spec, covariance).mT).mT
 
 
+def complex_covariance(spec: ArraySpec, covariance: Array) -> Array:
+    """Return the pairs of the means of zᵢ conj(zⱼ), from the covariance of the parts."""
+    rows = folded(spec, covariance)[..., ::2, :]
+    return _interleaved(spec, rows[..., ::2], -rows[..., 1::2])
+
+
 def folded_product(spec: ArraySpec, images: Array) -> Array:
     """Return rows times the `folded` covariance.
 

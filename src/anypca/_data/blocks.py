@@ -63,19 +63,20 @@ def join(
     shape: tuple[int, ...],
     dtype: Array,
     workers: int,
+    axis: int = 0,
 ) -> Array:
-    """Join the results of `part` for spans of rows. `part` may write into its `out`."""
+    """Join the results of `part` for spans of an axis. It may write into its `out`."""
     if len(spans) == 1:
         return part(spans[0], None, None)
     if not spec.mutable:
         parts = [part(span, None, None) for span in spans]
-        return spec.xp.concat(parts, axis=int(len(shape) > 2))
+        return spec.xp.concat(parts, axis=axis)
     whole = spec.xp.empty(shape, dtype=dtype, device=spec.device)
 
     def fill(mine: Iterator[slice]) -> None:
         buffer = Buffer()
         for span in mine:
-            out = whole[:, span] if whole.ndim > 2 else whole[span]
+            out = whole[:, span] if axis else whole[span]
             y = part(span, buffer, out if out.dtype == spec.dtype else None)
             if y is not out:
                 out[...] = y

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, Protocol, Self, TypeVar
 
 from .._backends import (
@@ -34,6 +35,7 @@ from .weights import Weights, checked_weights
 THREADED = 2**20
 # With fewer rows than this for each column, adding two products costs too much beside them.
 _ROWS_EACH = 2
+_CACHED_BYTES = 2**21  # of the matrices that a pass over a stack takes at a time
 # A stored entry of a sparse matrix takes about as long as this many dense ones.
 _SPARSE_COST = 8
 # The fewest rows or columns in a block for each kind of pass. With fewer, the overhead of
@@ -103,7 +105,8 @@ class DataMatrix:
     def weighted(self, sample_weight: Any, name: str = "sample_weight") -> Self:
         if sample_weight is None:
             return self
-        spec, shape = self.spec.accumulation, self.shape[:-1]
+        # The matrices of a stack share their weights.
+        spec, shape = self.spec.accumulation, self.shape[len(self.batch) : -1]
         return self.replace(weights=checked_weights(spec, sample_weight, shape, name))
 
     @property
@@ -120,6 +123,26 @@ class DataMatrix:
     def columns(self, at: NDArray) -> "DataMatrix | None":
         """Return only the columns at these ascending positions, if that is cheap."""
         return None
+
+    def in_cache(self) -> list[Self]:
+        """Cut a stack on the host into runs of matrices that a pass can keep in the cache.
+
+        Cutting its rows instead would leave BLAS many short products.
+        """
+        assert self.centring is not None
+        by, size = self.centring, min(self.n, RUN) * self.d * 8
+        return [
+            self.matrices(span).replace(
+                batch=(count := span.stop - span.start,),
+                shape=(count, self.n, self.d),
+                centring=by.converted(itemgetter((span, ...))),
+            )
+            for span in blocks.cut(self.batch[0], max(1, _CACHED_BYTES // size))
+        ]
+
+    def matrices(self, span: slice) -> Self:
+        """Make a stack read only some of its matrices. The caller corrects its shape."""
+        return self.replace(x=self.x[span, ...])
 
     # Reading.
 
@@ -353,7 +376,7 @@ class DataMatrix:
 
         shape = *self.batch, self.d, left.shape[-1]
         # This follows an `eigh`, after which BLAS's threads would compete with ours.
-        return blocks.join(spec, part, spans, shape, spec.dtype, 1)
+        return blocks.join(spec, part, spans, shape, spec.dtype, 1, len(self.batch))
 
     def raw_blocks(self, width: int) -> tuple[list[slice], Operands]:
         """Return spans of X, and a function that gives a span's matrix and transpose.
@@ -393,6 +416,9 @@ class DataMatrix:
         """Return the error for the first NaN or infinity in X, or None if it has none."""
         flat = self.replace(batch=(), n=math.prod(self.shape[:-1]))
         spec, xp = self.spec, self.spec.xp
+        if self.batch and self.weights.sqrt is not None:
+            roots = xp.tile(self.weights.sqrt, (*self.batch, 1))
+            flat.weights = replace(self.weights, sqrt=roots)
         spans = list(filter(flat.may_be_bad, flat.spans()))
         for span in spans:
             x = spec.detach(spec.asarray(flat.read(span)))
@@ -474,8 +500,9 @@ class DataMatrix:
             count = self.workers(
                 spans, 0 if self.stored else line_bytes(_PROJECTION_LINES) * self.d
             )
+            each, axis = partial(part, self), len(self.batch)
             with threads.one_blas_thread(count):
-                y = blocks.join(spec, partial(part, self), spans, shape, dtype, count)
+                y = blocks.join(spec, each, spans, shape, dtype, count, axis)
         return y if y.dtype == dtype else spec.xp.astype(y, dtype)
 
 

@@ -16,18 +16,21 @@ _SMALL_INPUT, _FIRST_ROWS = 2**15, 32
 
 
 def runs_for_mean(n: int, d: int) -> list[slice]:
-    count, length = 1, _FIRST_ROWS
-    if n * d > _SMALL_INPUT:
-        count, length = _SAMPLE_RUNS, max(2, min(math.isqrt(n) // 4, _RUN_ENTRIES // d))
-    starts = range(0, n, max(length, math.ceil(n / count)))
-    return [slice(start, min(start + length, n)) for start in starts]
+    if n * d <= _SMALL_INPUT:
+        return [slice(0, min(n, _FIRST_ROWS))][:n]
+    length = max(2, min(math.isqrt(n) // 4, _RUN_ENTRIES // d))
+    return _runs(n, min(_SAMPLE_RUNS, math.ceil(n / length)), length)
 
 
 def runs_for_spectrum(n: int, rows: int) -> list[slice]:
     """Return short runs of consecutive rows, with up to `rows` rows in all."""
     count = min(_SHORT_RUNS, n)
-    stride, length = n / count, max(1, min(rows, n) // count)
-    # Runs at even distances could all fall on one phase of periodic data.
+    return _runs(n, count, max(1, min(rows, n) // count))
+
+
+def _runs(n: int, count: int, length: int) -> list[slice]:
+    """Evenly spaced runs could all fall on one phase, such as a text's first token."""
+    stride, length = n / count, min(length, n // count)
     phases = (_GOLDEN_RATIO * at % 1 for at in range(count))
     starts = [int(at * stride + p * (stride - length)) for at, p in enumerate(phases)]
     return [slice(start, start + length) for start in starts]

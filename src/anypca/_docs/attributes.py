@@ -48,6 +48,10 @@ be assigned, and each read returns a copy. Before a fit, reading one raises
 `NotFittedError`, and so do the methods that need a fit. That error is both a
 `ValueError` and an `AttributeError`.
 
+With a `stack_axis`, each array has the shape of the stack in front, and each number
+that belongs to a fit is a NumPy array of that shape: `n_components_`, `n_samples_`
+and `noise_variance_`.
+
 With a tuple as `feature_axis`, `components_` and `mean_` are flat, with the
 axes in the order of the tuple.
 
@@ -85,6 +89,14 @@ S : array of shape (..., k)
 Vh : array of shape (..., k, d)
     The right singular vectors, as orthonormal rows. In each row, the entry of
     the largest magnitude is real and positive.
+""",
+    "stream_moments": """
+weight : int or float
+    The number of samples, or the sum of their weights, as in `n_samples_`.
+mean : array of shape (..., n_features)
+    The mean. With `center=False` it is zero.
+covariance : array of shape (..., n_features, n_features)
+    The covariance about that mean, with the divisor `weight - ddof`.
 """,
     "limits": """
 t2 : float

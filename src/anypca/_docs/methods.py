@@ -114,6 +114,65 @@ Raises
 TypeError
     If `like` is neither an array nor a device.
 """,
+    "align": """
+The sign of a component is arbitrary, so it can flip between fits of similar
+data. Align the fits before you compare them. For complex data this turns the
+phases. An `IncrementalPCA` returns to its own signs with its next batch, or with
+another `n_components`; `select` keeps them.
+
+Parameters
+----------
+reference : estimator, Projection or array of shape (n_reference, n_features)
+    The components to agree with, matched by position. Any components after the
+    first n_reference keep their signs. For a stack it may be a stack too.
+
+Returns
+-------
+same type as self
+    The aligned copy.
+
+Raises
+------
+ValueError
+    If `reference` has other features, or is complex while this fit is real.
+""",
+    "orient": """
+Use it where a direction must have a meaning, as a steering vector must. For
+complex data this turns the phases. An `IncrementalPCA` returns to its own signs with
+its next batch, or with another `n_components`; `select` keeps them.
+
+Parameters
+----------
+$samples
+y : array of shape (..., n_samples)
+    A number or a boolean for each sample. It is repeated along any axes of
+    samples, or of a stack, that it lacks.
+
+Returns
+-------
+same type as self
+    The copy, in which no component's scores have a negative covariance with `y`.
+
+Raises
+------
+ValueError
+    If `y` is constant, is not finite or does not match the samples, or if
+    `transform` would refuse `X`.
+""",
+    "unstack": """
+Each has its own number of components, without padding, and takes data that
+lacks the axes of the stack. None shares memory with the stack.
+
+Returns
+-------
+list of the same type as self
+    The fits, in C order.
+
+Raises
+------
+ValueError
+    If this is not a stack, or `select` has left one of its fits no component.
+""",
     "equinox": """
 An optimiser would train the arrays of a `Projection`, as they are leaves of the
 pytree. In Equinox, partition it out of the parameters to keep it frozen.

@@ -36,6 +36,11 @@ feature_weight : array of shape (n_features,) or None, default=None
     standardising. A weight of 0 leaves the feature out. Labelled weights are
     matched to labelled features.
 """,
+    "max_components": """
+max_components : int or None, default=None
+    An upper limit on whatever `n_components` asks for. If that is None, this many
+    are kept, or all if there are fewer.
+""",
     "estimator_options": """
 n_components : int, float, str or None, default=None
     How many components to keep. A rule always keeps at least one.
@@ -49,6 +54,7 @@ n_components : int, float, str or None, default=None
     - `"gavish-donoho"` uses the optimal hard threshold for noise that is equal
       in all features.
     - `"rank"` keeps all whose variance is more than rounding error.
+$max_components
 $whitening
 $scaling
 feature_axis : int, tuple of int or None, default=None
@@ -57,6 +63,11 @@ feature_axis : int, tuple of int or None, default=None
     axes of a tuple are the features together, as (1, 2, 3) for whole images.
     With None, an array to fit must be a matrix, and an array to transform has
     its features last; in an xarray, all dimensions but the first are features.
+stack_axis : int, tuple of int or None, default=None
+    The axes that index independent fits, such as heads, positions or experts.
+    Every fitted array gains them as leading axes; data and scores keep them
+    where they are. If a fraction or a rule gives a fit fewer components than
+    others, its arrays are padded with zeros.
 $feature_weight
 """,
     "verbose": """
@@ -72,6 +83,7 @@ n_components : int, float, str or None
     How many components to keep, as for `PCA`. It decides the shapes of the
     results, so it must be an int or None for a stack, and under `jit`, `vmap`
     or `compile`.
+$max_components
 $whitening
 $scaling
 sample_weight : array of shape (..., n_samples) or None, default=None
@@ -99,6 +111,7 @@ $y
 sample_weight : array of shape (n_samples,) or None, default=None
     $sample_weight_meaning
     With `feature_axis`, it has the shape of `X` without the feature axes.
+    With `stack_axis`, it may also lack the axes of the stack.
 """,
     "sample_weight_meaning": """
 How many times each sample counts: an integer repeats it, and a boolean mask

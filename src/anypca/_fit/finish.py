@@ -15,13 +15,13 @@ from .._core import components, pairs
 from .._core.accuracy import variance_along
 from .._core.centring import split_mean
 from .._core.components import SignMargins
-from .._core.eigen import padded
-from .._model.model import Discarded, HostSpectrum, Model
+from .._core.eigen import padded, safe_divisor
+from .._model.model import Discarded, HostSpectrum, Model, PerFit, per_fit
 from .._moments.scaling import Scaling, column_scaling, columns_in_use, noise_peak
 from .._options import Names, Options
 from .._solvers import Problem
-from .n_components import kept_count, parallel_thresholds
-from .solve import Solution, remainder
+from .n_components import kept_counts, parallel_thresholds
+from .solve import Solution, remainder, sum_between
 
 np = HOST.xp
 
@@ -36,6 +36,7 @@ _DISCARDED_SHOWN = 5
 class Fit:
     model: Model
     values: NDArray  # all the variances that the solver found
+    raw_values: NDArray  # the same before any was set to zero, so some may be negative
     # The error of each variance that the solver found; there may be fewer than k.
     errors: NDArray
     rank: NDArray  # no more variances than this can differ from zero
@@ -71,6 +72,8 @@ class Finished:
     variances: Array
     noise_floor: Array
     noise_along: Array
+    # k, or (..., 1) if each fit of a stack has its own number. The others are zeros.
+    counts: Array
 
 
 def finish(
@@ -78,7 +81,7 @@ def finish(
     options: Options,
     wanted: int,
     bits: int,
-    count: Callable[[Array, Array], int] | None = None,
+    count: Callable[[Array, Array], Array] | None = None,
     *,
     directions: bool = True,
 ) -> Finished:
@@ -95,10 +98,11 @@ def finish(
         # Weights can ask for more components than there are rows.
         values = padded(small, values, wanted, -1)
     along, k = found.noise_along, wanted
+    counts: Array = k
     if count:
-        k = count(
-            values[..., :wanted], padded(small, errors + found.peak * along, wanted, -1)
-        )
+        floor = padded(small, errors + found.peak * along, wanted, -1)
+        counts = count(values[..., :wanted], floor)
+        k = counts if isinstance(counts, int) else int(highest(counts))
     variances, vectors = values[..., :k], found.vectors
     vectors = vectors[..., : min(k, errors.shape[-1]), :]
     in_use = columns_in_use(spec, options, vectors.shape[-1])
@@ -120,17 +124,23 @@ def finish(
         floor = pairs.twice(small, floor)
     elif directions:
         vectors = _signed(found, vectors, values, floor, bits)
+    along = along[..., :k]
+    if not isinstance(counts, int):
+        is_kept = np.arange(k) < counts
+        vectors = vectors * spec.asarray(is_kept[..., None])
+        variances, floor, along = variances * is_kept, floor * is_kept, along * is_kept
     return Finished(
         components=vectors,
         values=values,
         variances=variances,
         noise_floor=floor,
-        noise_along=along[..., :k],
+        noise_along=along,
+        counts=counts,
     )
 
 
 def spans_rows(
-    options: Options, k: int, d: int, n_samples: Array, discarded: Array
+    options: Options, k: Array, d: int, n_samples: Array, discarded: Array
 ) -> Array:
     """Say whether k of d real columns' components are all that the samples have."""
     k, dimension = k // options.parts, options.dimension(d) // options.parts
@@ -163,16 +173,19 @@ def model_from(
     thresholds, count = None, None
     if options.count is None:
         thresholds = parallel_thresholds(problem)
-        count = partial(kept_count, problem, thresholds)
+        count = partial(kept_counts, problem, thresholds)
     done = finish(found, options, problem.shape.k or m, problem.output.bits, count)
     kept = HostSpectrum(variances=done.variances, noise_floor=done.noise_floor)
     kept.check_range(spec)
 
-    k, d, stack = done.variances.shape[-1], moments.d, done.variances.shape[:-1]
+    k, d = done.counts, moments.d
     mean, mean_lo = split_mean(spec.bits, scaling.origin, scaling.offset)
-    discarded = _discarded(problem, solution, k, done.noise_along)
-    spans = moments.weight < d or options.fixed_count
-    spans = spans and spans_rows(options, k, d, moments.weight, discarded.variance)
+    discarded, spans = Discarded(), None
+    if problem.needs_rest:
+        discarded = _discarded(problem, solution, k, done.noise_along)
+    if moments.weight < d or options.fixed_count:
+        spans = spans_rows(options, k, d, moments.weight, discarded.variance)
+        spans = spec.copy(spans + 0 * problem.rank) if np.any(spans) else None
     model = Model(
         components=spec.copy(done.components),
         variances=spec.copy(kept.variances),
@@ -180,7 +193,7 @@ def model_from(
         mean=spec.copy(mean),
         mean_lo=spec.copy(mean_lo),
         scale=None if scaling.scale is None else spec.copy(scaling.scale),
-        spans_rows=spec.ones(*stack, 1) if spans else None,
+        spans_rows=spans,
         is_complex=options.is_complex,
         feature_deviations=spec.copy(float64.xp.sqrt(scaling.variances)),
         totals=problem.columns.total,
@@ -193,7 +206,13 @@ def model_from(
         **_rare_fields(problem, done, thresholds, spec),
     )
     vars(model)["spectrum"] = kept  # saves one transfer from the device later
-    return Fit(model=model, values=done.values, errors=found.errors, rank=problem.rank)
+    return Fit(
+        model=model,
+        values=done.values,
+        raw_values=status.values,
+        errors=found.errors,
+        rank=problem.rank,
+    )
 
 
 def _rare_fields(
@@ -210,11 +229,11 @@ def _rare_fields(
             moments, replace(options, center=True), problem.output.eps
         )
         both = problem.scaling.remaining_mean, centred.variances**0.5
-        fields["remaining_moments"] = spec.copy(moments.spec.xp.stack(both))
+        fields["remaining_moments"] = spec.copy(moments.spec.xp.stack(both, axis=-2))
     if moments.precision.of_mean > problem.output.eps:
         outside = problem.columns.input_rounding - HOST.row_sum(done.noise_along)
         # It stays above 0, as 0 would say that the input's type is not narrow.
-        fields["input_rounding"] = max(highest(outside), HOST.tiny)
+        fields["input_rounding"] = per_fit(np.maximum(outside, HOST.tiny))
     if thresholds is not None:
         fields["thresholds"] = spec.copy(thresholds[:k])
         if len(later := thresholds[k : k + _DISCARDED_SHOWN]):
@@ -262,7 +281,8 @@ def unweighted_scale(
     if options.feature_weight is None:
         return None
     deviations = scaling.standard_deviations
-    return spec.zeros(0) if deviations is None else spec.copy(deviations)
+    empty = *scaling.origin.shape[:-1], 0
+    return spec.zeros(*empty) if deviations is None else spec.copy(deviations)
 
 
 def _orthonormal(
@@ -286,6 +306,12 @@ def _orthonormal(
                 return vectors
             return components.with_null_rows(spec, vectors, k, in_use)
         is_null = spec.asarray(is_null) > 0 if n_null else None
+        if is_null is not None and not found.slant:
+            vectors = padded(
+                spec, vectors if in_use is None else vectors * in_use, k, -2
+            )
+            last = is_null[..., k - n_null :]
+            return components.with_null_rows(spec, vectors, k, in_use, last)
     if n_null:
         vectors = padded(spec, vectors, k, -2)
         vectors = components.with_null_directions(spec, vectors, is_null, n_null)
@@ -303,26 +329,30 @@ def _well_resolved(found: Found, variances: NDArray) -> bool:
 
 
 def _discarded(
-    problem: Problem, solution: Solution, k: int, rounding: NDArray
+    problem: Problem, solution: Solution, k: PerFit, rounding: NDArray
 ) -> Discarded:
     """Summarise the variances past the first k.
 
     `rounding` is the variance that rounding the input could give each leading component.
     """
-    status = solution.status
-    if status.values.ndim > 1:
-        return Discarded()
-    rest, total = remainder(problem, solution, k), problem.columns.total.item()
-    rest_rounding = problem.columns.input_rounding.item() - sum(rounding[:k].tolist())
-    if rest.variance <= rest.error + abs(rest_rounding):
-        return Discarded()
-    shares = np.maximum(status.values[k:], 0.0) / rest.variance
-    squares, cubes = float(shares @ shares), float(shares**2 @ shares)
-    if rest.not_found > 0:
+    status, columns = solution.status, problem.columns
+    rest = remainder(problem, solution, k)
+    rest_rounding = per_fit(columns.input_rounding) - sum_between(rounding, 0, k)
+    # Where it is only rounding error, the result is `Discarded()`.
+    is_noise = 1.0 - (rest.variance > rest.error + abs(rest_rounding))
+    variance = (1 - is_noise) * rest.variance
+    gain = (1 - is_noise) / (variance + is_noise)
+    shares = np.maximum(status.values, 0.0) * gain
+    squares, cubes = sum_between(shares**2, k), sum_between(shares**3, k)
+    if status.residual_sq_norm.size:
         # Assume that the variances not found are equal. `each` is the fraction of the
         # discarded variance that one of them has.
-        sq_norm = max(0.0, status.residual_sq_norm.item())
-        mass = rest.not_found / rest.variance
-        each = min(sq_norm * total / rest.variance * total / rest.not_found, mass)
+        mass = np.maximum(rest.not_found, 0.0) * gain
+        sq_norm = np.maximum(status.residual_sq_norm, 0.0) * (columns.total * gain) ** 2
+        each = per_fit(np.minimum(sq_norm / safe_divisor(HOST, mass), mass))
         squares, cubes = squares + mass * each, cubes + mass * each**2
-    return Discarded(variance=rest.variance, squares=squares, cubes=cubes)
+    numbers = variance, squares + is_noise, cubes + is_noise
+    variance, squares, cubes = (
+        numbers if status.values.ndim > 1 else map(float, numbers)
+    )
+    return Discarded(variance=variance, squares=squares, cubes=cubes)

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from .._backends import HOST, Array, NDArray
+from .._backends import HOST, Array, NDArray, highest
 from .._backends.random import wishart_roots
 from .._core.components import count_by_rule
 from .._solvers import Problem
@@ -31,12 +31,16 @@ def parallel_thresholds(problem: Problem) -> NDArray | None:
     return horn(variances, freedom, seed) if len(variances) else None
 
 
-def kept_count(
+def kept_counts(
     problem: Problem, parallel: NDArray | None, values: NDArray, noise: NDArray
-) -> int:
-    """Return k, given any `parallel_thresholds`, the variances and their noise floors."""
+) -> Array:
+    """Return k, given any `parallel_thresholds`, the variances and their noise floors.
+
+    A stack, which the rules in `FOR_REAL_NOISE` do not take, gets the shape (..., 1).
+    """
     options, asked = problem.options, problem.options.n_components
-    d = options.dimension(problem.shape.d)
+    d, total = options.dimension(problem.shape.d), problem.columns.total
+    count: Array
     if asked is None:
         count = values.shape[-1]
     elif parallel is not None:
@@ -47,15 +51,18 @@ def kept_count(
         variances, freedom = _columns_and_freedom(problem)
         least = gavish_donoho(values, freedom, max(1, len(variances)))
         count = xp.sum(values > xp.maximum(noise, least))
-    elif asked == "kaiser":
-        count = count_by_rule(values, asked, problem.columns.total, d)
     elif asked in ("rank", "mle"):
-        count = xp.sum(values > noise)
+        count = HOST.row_sum(values > noise)
         if asked == "mle" and count == d:
             count = _minka(values, noise, problem.moments.weight)
     else:  # null variances cannot help to reach a fraction, so they are not kept
-        count = min(problem.needed(values), xp.count_nonzero(values > 0))
-    return options.whole(int(count))
+        count = count_by_rule(values, asked, total, d)
+        count = xp.minimum(count, HOST.row_sum(values > 0))
+    # Round up to whole complex components, and to at least one.
+    if values.ndim == 1:
+        return options.whole(min(highest(xp.asarray(count)), options.limit))
+    count = xp.maximum(count, xp.ones(total.shape, int))
+    return xp.minimum(count + count % options.parts, int(min(options.limit, d)))
 
 
 def _columns_and_freedom(problem: Problem) -> tuple[NDArray, int]:

@@ -19,7 +19,7 @@ from .._moments.ladder import Ladder, can_split, is_small, ladder, precise
 from .._moments.passes import Measured, Pass
 from .._options import Options
 from .._solvers import Shape
-from .._solvers.costs import PASSES
+from .._solvers.costs import GUESSED_COUNT, PASSES
 from .steering import is_shallow, planned_pass, with_forecast
 
 # With "auto", chunked data of up to this many features always takes the one-pass covariance
@@ -39,8 +39,8 @@ _NOTICEABLE_COST = 2**21
 _DEEP = 3 / 4
 # On a device, sampling rows takes longer than a covariance of this many multiplications.
 SAMPLED_WORK = 2**32
-# Without a sample, a GPU uses split products from the start if more than this fraction of
-# the eigenpairs is needed.
+# Without a sample, a GPU or a stack uses precise products from the start if more than this
+# fraction of the eigenpairs is needed.
 _DEEP_UNSAMPLED = 1 / 4
 
 
@@ -75,6 +75,7 @@ def make_plan(data: Data, options: Options, output: ArraySpec) -> Plan:
         n=n * options.parts,
         d=d,
         k=known_count(options, counts, d),
+        guessed_k=options.most_needed(GUESSED_COUNT),
         bits=output.bits,
         stored=data.stored and data.stored * options.parts,
         on_host=spec.hardware.on_host,
@@ -205,6 +206,9 @@ def _first_pass(data: DataMatrix, options: Options, shape: Shape, solver: str) -
         or is_shallow(options, shape)
     ):
         return how
+    if data.batch and shape.on_host and shape.planned_k > _DEEP_UNSAMPLED * shape.d:
+        # One hard matrix would repeat every `eigh`, which costs more than the products.
+        return replace(how, kernels=precise(kernels))
     if _can_be_sampled(data):
         with _sampling(data):
             return planned_pass(data, how, options, shape)
@@ -276,7 +280,8 @@ def chunked_shape(data: Chunked, options: Options) -> Shape:
     return Shape(
         n=n,
         d=d,
-        k=min(n, d) if options.needs_all else options.count,
+        k=_count_among(options, min(n, d)),
+        guessed_k=options.most_needed(GUESSED_COUNT),
         bits=spec.bits,
         stored=n * d // _GUESSED_SPARSITY + 1 if data.is_sparse else None,
         on_host=spec.hardware.on_host,
@@ -332,7 +337,7 @@ def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
     if isinstance(asked, int) and asked > min(n, d) and not options.shares_count:
         raise ValueError(
             f"n_components={asked} is more than min(n_samples={n}, n_features={d}). "
-            f"Ask for at most {min(n, d)}."
+            f"Ask for at most {min(n, d)}, or leave it at None and set max_components."
         )
     if asked == "mle" and weight * WEIGHT_ROUNDING < d:
         raise ValueError(
@@ -340,9 +345,11 @@ def known_count(options: Options, counts: RowCounts, d: int) -> int | None:
             f"n_samples={weight:g} and n_features={d}; with weights, that is the sum of "
             "the weights. Use an integer, a fraction or 'kaiser'."
         )
-    if options.needs_all:
-        return min(n, d) * options.parts
-    return options.count
+    return _count_among(options, min(n, d) * options.parts)
+
+
+def _count_among(options: Options, size: int) -> int | None:
+    return None if options.by_share else options.count or options.most_needed(size)
 
 
 def in_pieces_or_whole(data: DataMatrix, options: Options) -> DataMatrix:

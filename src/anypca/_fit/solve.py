@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from .._backends import HOST, Array, NDArray, to_host
+from .._backends import HOST, Array, NDArray, highest, to_host
 from .._core import accuracy
 from .._core.accuracy import (
     BIASED,
@@ -11,7 +11,9 @@ from .._core.accuracy import (
     EIGH_ERROR,
     PRODUCT_ERROR,
     PROMISES,
+    ROUNDING_SHARE,
 )
+from .._model.model import PerFit, per_fit
 from .._solvers import SOLVERS, Problem, Spectrum, covariance, low_rank, svd, tail
 from .._solvers.absorption import absorption_errors
 
@@ -43,12 +45,12 @@ class Solution:
 class Remainder:
     """The sum of the variances past the kept ones."""
 
-    found: float
-    not_found: float  # the total variance minus all the variances that Lanczos found
-    error: float
+    found: PerFit
+    not_found: PerFit  # the total variance minus all the variances that Lanczos found
+    error: PerFit
 
     @property
-    def variance(self) -> float:
+    def variance(self) -> PerFit:
         return self.found + self.not_found
 
 
@@ -62,14 +64,17 @@ def is_accurate(problem: Problem, solution: Solution) -> bool:
     """Say whether the needed variances, and the sum of the others, keep the promise."""
     if solution.solver == "full":  # nothing is more accurate
         return True
+    if problem.options.norm_tol and _is_within_norm_tol(problem, solution.status):
+        return True
     doubtful = _in_doubt(problem, solution.status)
     if doubtful.any():
         return False
     k = doubtful.shape[-1]
-    if doubtful.ndim > 1 or not problem.needs_rest or k >= problem.rank.item():
+    if not problem.needs_rest or k >= highest(problem.rank):
         return True
     rest = remainder(problem, solution, k)
-    return rest.error <= DISCARDED_TOLERANCE * rest.variance
+    is_unknown = rest.error > DISCARDED_TOLERANCE * rest.variance
+    return not (is_unknown & (k < problem.rank)).any()
 
 
 def resolve_tail(problem: Problem, solution: Solution) -> Solution | None:
@@ -135,26 +140,35 @@ def refine(problem: Problem, solution: Solution) -> Solution:
     return _with_status(problem, solution.solver, spectrum)
 
 
-def remainder(problem: Problem, solution: Solution, k: int) -> Remainder:
-    status, trace_error = solution.status, solution.spectrum.trace_error
-    values = status.values.tolist()
-    rank, total = int(problem.rank.item()), problem.columns.total.item()
-    error = trace_error * total / (1 - (problem.mean_share or 0))
-    found_all = not status.residual_sq_norm.size
-    if (known := solution.spectrum.not_found) and k < rank:
-        return Remainder(
-            found=sum(values[k:rank]), not_found=known.value, error=known.error
-        )
-    if solution.spectrum.graded:
-        error = float(solution.rounding[k:rank].sum())
-    elif not trace_error:
-        error = float(solution.rounding[-1])
+def remainder(problem: Problem, solution: Solution, k: PerFit) -> Remainder:
+    values, rounding = solution.status.values, solution.rounding
+    spectrum = solution.spectrum
+    rank, total = per_fit(problem.rank), per_fit(problem.columns.total)
+    found = sum_between(values, k, rank)
+    if (known := spectrum.not_found) and k < rank:
+        return Remainder(found=found, not_found=known.value, error=known.error)
+    error = spectrum.trace_error * total / (1 - (problem.mean_share or 0))
+    found_all = not solution.status.residual_sq_norm.size
+    if spectrum.graded:
+        error = sum_between(rounding, k, rank)
+    elif not spectrum.trace_error:
+        error = per_fit(rounding[..., -1:])
     # The discarded variances were computed directly, so they do not share the errors of the
     # kept ones.
     elif found_all:
-        error = max(float(solution.rounding[k:].sum()), EIGH_ERROR * HOST.eps * total)
-    not_found = 0.0 if found_all or k >= rank else total - math.fsum(values[:rank])
-    return Remainder(found=sum(values[k:rank]), not_found=not_found, error=error)
+        error = HOST.xp.maximum(sum_between(rounding, k), EIGH_ERROR * HOST.eps * total)
+    not_found = (
+        0.0 if found_all else (k < rank) * (total - sum_between(values, 0, rank))
+    )
+    return Remainder(found=found, not_found=not_found, error=error)
+
+
+def sum_between(x: NDArray, start: PerFit, stop: PerFit = math.inf) -> PerFit:
+    """Sum `x[start:stop]`, for each fit of a stack between its own ends."""
+    if x.ndim == 1:  # for a small fit, NumPy's calls would take a tenth of the time
+        return math.fsum(x[start : int(min(stop, len(x)))].tolist())
+    index = HOST.xp.arange(x.shape[-1])
+    return HOST.row_sum(x * ((start <= index) & (index < stop)))
 
 
 def _in_doubt(problem: Problem, status: SpectrumStatus) -> NDArray:
@@ -176,6 +190,12 @@ def _in_doubt(problem: Problem, status: SpectrumStatus) -> NDArray:
     limit += 2 * accuracy.svd_errors(HOST, values, HOST.eps)
     doubtful &= ~(unpromised & (errors <= limit))
     return doubtful
+
+
+def _is_within_norm_tol(problem: Problem, status: SpectrumStatus) -> bool:
+    k, allowed = problem.count(status.values), ROUNDING_SHARE * problem.options.norm_tol
+    errors, kept = (HOST.row_sum(x[..., :k]) for x in (status.errors, status.values))
+    return bool((errors <= allowed * kept).all())
 
 
 def _eigh_dominates(values: NDArray, errors: NDArray) -> bool:

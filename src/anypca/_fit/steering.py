@@ -225,8 +225,8 @@ def is_shallow(options: Options, shape: Shape) -> bool:
     """Say whether so few components are asked for that no sample is worth its time."""
     asked = options.n_components
     if isinstance(asked, float):
-        return asked <= _SHALLOW_FRACTION
-    return shape.k is None or shape.k <= _SHALLOW_COUNT
+        return asked <= _SHALLOW_FRACTION or options.limit <= _SHALLOW_COUNT
+    return shape.k is None or shape.k <= _SHALLOW_COUNT or options.norm_tol > 0
 
 
 def _measured_error(n: float, outlook: NDArray, deflated: int) -> float:
@@ -250,8 +250,9 @@ def _deflated(plain: Pass, deflation: Deflation) -> Pass:
 
 
 def _count(values: NDArray, options: Options, shape: Shape) -> int:
-    k = shape.k or count_by_rule(values, options.n_components, values.sum(), shape.d)
-    return min(k, len(values))
+    asked, total = options.n_components, values.sum()
+    k = shape.k or count_by_rule(values, asked, total, shape.d).item()
+    return int(min(k, len(values), options.limit if options.by_share else k))
 
 
 def _last_variance(values: NDArray, options: Options, shape: Shape) -> float:

@@ -62,12 +62,11 @@ def fit_traced(
     """Fit with `solve`, which is `in_float64` or returns the same."""
     output, options, xp = job.output, job.options, job.output.xp
     (n, d), parts = x.shape[-2:], options.parts
-    k = int(options.n_components or min(n, options.dimension(d) // parts))
     remedy = "Fit outside the tracer, with a smaller n_components."
     memory.require(output, 0, "A traced fit", remedy, eigh=min(n * parts, d))
-    if options.n_components is None:
-        options = replace(options, n_components=k, fixed_count=True)
-    options = replace(options, shares_count=options.fixed_count or x.ndim > 2)
+    options = replace(options, shares_count=options.count is None or x.ndim > 2)
+    if options.count is None:
+        options = options.counted(min(n, options.dimension(d) // parts))
     if w is not None and x.ndim > 2:
         w = with_single_rows(output.accumulation, w, options)
 

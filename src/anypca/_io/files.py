@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backends import Array, to_numpy
 
-FORMAT = 6
+FORMAT = 7
 _LONGEST_HEADER = 10**8  # safetensors' own limit
 # A longer header, as millions of weights or labels make, goes into the tensor `_SPILLED`.
 _LONGEST_TEXT, _SPILLED = _LONGEST_HEADER // 2, "header"

@@ -23,8 +23,13 @@ _REMOVED_PARAMS = (
     "copy", "batch_size", "iterated_power", "n_oversamples", "power_iteration_normalizer",
 )  # fmt: skip
 # Older data has no key where a value was the default, or did not exist yet.
-_MODEL = {"n_dropped": 0, "n_iter": 0, "input_rounding": 0.0, "selection": ()}
-_OPTIONS = {"solver": "auto", "tol": 0.0, "seed": 0, "feature_weight": None}
+_MODEL = {
+    "n_dropped": 0, "n_iter": 0, "input_rounding": 0.0, "selection": (), "data_ndim": 0,
+}  # fmt: skip
+_STREAM = {"final": False, "judged_for": (), "stack": ()}
+_OPTIONS = {
+    "solver": "auto", "tol": 0.0, "seed": 0, "feature_weight": None, "max_components": None,
+}  # fmt: skip
 
 
 def params(saved: dict[str, Any], known: Container[str] = ()) -> dict[str, Any]:
@@ -53,7 +58,7 @@ def record(header: Header, arrays: Arrays) -> Record:
     names = header["stream" if "stream" in header else "model"]["names"]
     if "labels" not in header:
         header |= labels.to_header(_labels(names, header.get("grid")))
-    if "model" in header:
+    if "model" in header and "data_ndim" not in header["model"]:
         # Weights that add up to less than the number of components do not count rows.
         weight, k = header["model"]["weight"], arrays["model.components"].shape[0]
         effective = weight if weight >= k else 0.0
@@ -62,7 +67,8 @@ def record(header: Header, arrays: Arrays) -> Record:
         header["solved_for"] = _OPTIONS | header["solved_for"]
     if "stream" not in header:
         return header, arrays
-    header["stream"] = {"final": False, "judged_for": []} | header["stream"]
+    stream = header["stream"] = _STREAM | header["stream"]
+    stream["judged_for"] = [_OPTIONS | each for each in stream["judged_for"]]
     for part in {"local", "shared"} & header.keys():
         defaults = {"effective": header[part]["live"], "precision": {}}
         header[part] = defaults | header[part]

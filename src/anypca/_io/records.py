@@ -4,6 +4,8 @@ docs/format.md specifies it. Each table below maps a saved key, which never chan
 current name of its field. `older.py` brings what earlier releases saved into this form.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -13,8 +15,9 @@ from .._backends.tracing import outside_trace
 from .._core.components import spans_all_rows
 from .._data.weights import RowCounts
 from .._fit.stream import origins
+from .._fit.stream.stacked import Stacked
 from .._fit.stream.state import Stream
-from .._model.model import Discarded, Model
+from .._model.model import Discarded, Model, per_fit
 from .._moments.moments import Moments
 from .._moments.sketch import Sketch, anonymous
 from .._options import Names, Options, product_bits
@@ -31,7 +34,6 @@ _DISCARDED_VALUES = {
     "leftover_cubes": "cubes",
 }
 _MODEL_VALUES = {
-    "total": "total",
     "weight": "weight",
     "effective": "effective",
     "ddof": "ddof",
@@ -40,7 +42,9 @@ _MODEL_VALUES = {
     "n_iter": "n_iter",
     "input_rounding": "input_rounding",
     "selection": "selection",
+    "data_ndim": "data_ndim",
 }
+_PER_FIT = "total", "weight", "effective", "input_rounding", *_DISCARDED_VALUES
 _MODEL_ARRAYS = {
     "components": "components",
     "variances": "variances",
@@ -69,7 +73,7 @@ _MOMENT_ARRAYS = {
     "errors": "errors",  # only if the stream has them
 }
 _SKETCH_VALUES = {"size": "size", "standardize": "standardize", "lossy": "lossy"}
-_STREAM_VALUES = {"d": "d", "batches": "batches", "final": "is_final"}
+_STREAM_VALUES = {"d": "d", "batches": "batches", "final": "is_final", "stack": "stack"}
 _STREAM_ARRAYS = {"like": "like"}
 _OPTION_VALUES = {
     "n_components": "n_components",
@@ -80,6 +84,7 @@ _OPTION_VALUES = {
     "tol": "tol",
     "seed": "seed",
     "feature_weight": "feature_weight",
+    "max_components": "max_components",
 }
 
 
@@ -100,31 +105,41 @@ def _from_solution(model: Model) -> Record:
         "model", model, _MODEL_VALUES, _MODEL_ARRAYS | _OPTIONAL_ARRAYS
     )
     header["model"] |= _values_of(model.discarded, _DISCARDED_VALUES)
+    header["model"]["total"] = per_fit(model.totals)
+    # A stack has a number for each fit.
+    header["model"] = {
+        key: x.ravel().tolist() if getattr(x, "ndim", 0) else x
+        for key, x in header["model"].items()
+    }
     header["model"]["names"] = labels.names_of(model.names)
     return header, named
 
 
 def _to_solution(header: Header, arrays: Arrays, names: Names | None) -> Model:
-    record = header, {"model.scale": None} | arrays
-    k, d = arrays["model.components"].shape
+    *stack, k, d = arrays["model.components"].shape
+    values = dict(header["model"])
+    for key in (key for key in _PER_FIT if isinstance(values[key], list)):
+        values[key] = HOST.xp.reshape(values[key], (*stack, 1))
+    record = {"model": values}, {"model.scale": None} | arrays
     shapes = {"components": (k, d), "variances": (k,), "floors": (k,)}
     optional: Header = {
         name: arrays.get(f"model.{key}") for key, name in _OPTIONAL_ARRAYS.items()
     }
-    parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d)
+    parts = _gather("model", record, _MODEL_VALUES, _MODEL_ARRAYS, shapes, d, stack)
     discarded = Discarded(**_gather("model", record, _DISCARDED_VALUES, {}, {}, d))
-    totals = HOST.ones(1) * parts.pop("total")
+    totals = HOST.ones(*stack, 1) * values["total"]
     parts |= {"selection": tuple(parts["selection"]), "is_complex": header["complex"]}
     model = Model(**parts, **optional, names=names, totals=totals, discarded=discarded)
-    if not spans_all_rows(
-        k=model.n_components,
-        dimension=model.dimension // model.parts,
-        n_samples=model.weight,
-        discarded=discarded.variance,
-    ):
-        return model
     with model.spec.exact():
-        return replace(model, spans_rows=model.spec.ones(1))
+        spans = spans_all_rows(
+            k=model.counts // model.parts,
+            dimension=model.dimension // model.parts,
+            n_samples=model.weight,
+            discarded=discarded.variance,
+        )
+        return (
+            replace(model, spans_rows=model.spec.copy(spans)) if spans.any() else model
+        )
 
 
 def from_stream(stream: Stream) -> Record:
@@ -142,6 +157,8 @@ def from_stream(stream: Stream) -> Record:
         if moments:
             records.append(_from_moments(part, moments))
             records.append(({}, {f"{part}.origins": sources.view("u1")}))
+    if isinstance(stream, Stacked):
+        records.append(_from_groups(stream))
     for options, model in stream.solved.items():
         records.append(_from_solution(model))
         records.append(_flatten("solved_for", options, _OPTION_VALUES, {}))
@@ -152,9 +169,10 @@ def from_stream(stream: Stream) -> Record:
 def to_stream(header: Header, arrays: Arrays) -> Stream:
     record, size = (header, arrays), header["sketch_size"]
     parts = _gather("stream", record, _STREAM_VALUES, _STREAM_ARRAYS, {}, 0)
+    parts["stack"] = stack = tuple(parts["stack"])
     for part in {"local", "shared"} & header.keys():
         with outside_trace(), (output := spec_of(parts["like"])).exact():
-            parts[part] = _to_moments(part, record, parts["d"]).to(output.home)
+            parts[part] = _to_moments(part, record, parts["d"], stack).to(output.home)
         parts[f"{part}_origins"] = origins.from_bytes(
             arrays[f"{part}.origins"].tobytes()
         )
@@ -164,13 +182,36 @@ def to_stream(header: Header, arrays: Arrays) -> Stream:
     parts["is_complex"] = is_complex = header["complex"]
     judged = (_to_options(each, is_complex) for each in header["stream"]["judged_for"])
     parts["judged_for"] = frozenset(judged)
-    stream = Stream(**parts, names=names, sketch_size=size)
+    if "groups" in header:
+        parts |= {"groups": _to_groups(record), "data_ndim": header["data_ndim"]}
+    kind = Stacked if "groups" in header else Stream
+    stream = kind(**parts, names=names, sketch_size=size)
     with stream.output.exact():
         stream = stream.with_extreme_noted()
     if "model" in header:
         options = _to_options(header["solved_for"], is_complex)
         stream.solved[options] = _to_solution(header, arrays, names)
     return stream
+
+
+def _from_groups(stream: Stacked) -> Record:
+    each = list(map(from_stream, stream.groups))
+    arrays = {
+        f"{number}.{key}": x
+        for number, (_, named) in enumerate(each)
+        for key, x in named.items()
+    }
+    headers = [header for header, _ in each]
+    return {"groups": headers, "data_ndim": stream.data_ndim}, arrays
+
+
+def _to_groups(record: Record) -> tuple[Stream, ...]:
+    header, arrays = record
+    each: dict[str, Arrays] = defaultdict(dict)
+    for key, x in arrays.items():
+        number, _, name = key.partition(".")
+        each[number][name] = x
+    return tuple(to_stream(own, each[str(i)]) for i, own in enumerate(header["groups"]))
 
 
 def _to_options(values: Header, is_complex: bool) -> Options:
@@ -223,7 +264,7 @@ def _from_moments(part: str, moments: Moments) -> Record:
     return header, arrays
 
 
-def _to_moments(part: str, record: Record, d: int) -> Moments:
+def _to_moments(part: str, record: Record, d: int, stack: Sequence[int]) -> Moments:
     (header, arrays), sketch = record, None
     if (name := f"{part}_sketch") in header:
         values = _gather(name, record, _SKETCH_VALUES, {"lost": "lost"}, {}, d)
@@ -232,7 +273,7 @@ def _to_moments(part: str, record: Record, d: int) -> Moments:
     counts = RowCounts(**_gather(part, record, _COUNT_VALUES, {}, {}, d))
     shapes = {} if sketch else {"covariance": (d, d)}
     record = header, {f"{part}.errors": None} | arrays
-    values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d)
+    values = _gather(part, record, _MOMENT_VALUES, _MOMENT_ARRAYS, shapes, d, stack)
     given = header[part]["precision"]
     precision = Precision(**{_PRECISION_VALUES[key]: x for key, x in given.items()})
     return Moments(**values, counts=counts, precision=precision, sketch=sketch)
@@ -255,12 +296,14 @@ def _gather(
     arrays: Table,
     shapes: Header,
     length: int,
+    stack: Sequence[int] = (),
 ) -> Header:
-    """Return fields by name; an array not in `shapes` must be a vector of `length`."""
+    """Return fields by name. Each fit's array that is not in `shapes` has this `length`."""
     header, named = record
     fields = {name: header[prefix][key] for key, name in values.items()}
     for key, name in arrays.items():
         fields[name] = x = named[f"{prefix}.{key}"]
-        if x is not None and tuple(x.shape) != (shape := shapes.get(key, (length,))):
+        shape = *stack, *shapes.get(key, (length,))
+        if x is not None and tuple(x.shape) != shape:
             raise ValueError(f"{key} has shape {tuple(x.shape)}, not {shape}")
     return fields

@@ -35,9 +35,11 @@ _ROWS_EACH = 8
 _SMALL_MEAN = 4
 _SPARSE_ROWS = 512  # the fewest that a stack makes dense at a time
 
+RowFunction = Callable[[Any, DataMatrix], Array]  # takes `Axes` or a `Model`, and rows
+
 
 def transform(
-    axes: Axes, whitening: Whitening, direction: Direction, data: DataMatrix
+    whitening: Whitening, direction: Direction, axes: Axes, data: DataMatrix
 ) -> Array:
     """Return the scores of rows, the rows of scores, or the residuals of rows."""
     if _needs_whole_rows(axes, data):
@@ -57,6 +59,11 @@ def transform(
     if is_small and has_warned and direction == "forward" and data.is_plain():
         axes.cache[type(data.x), whitening] = spec, steps
     return scores
+
+
+def plain_scores(axes: Axes, data: DataMatrix) -> Array:
+    """Return scores that are not whitened, in float32 or better."""
+    return transform(Whitening(), "forward", axes, data.replace(halves=False))
 
 
 def transform_small(axes: Axes, whitening: Whitening, x: Any) -> Array | None:
@@ -113,10 +120,10 @@ def projector(axes: Axes, spec: ArraySpec) -> Projector:
 
 
 def map_parts(
-    axes: Axes,
     function: Callable[[RowParts], Array],
     width: int | None,
     halves: bool,
+    axes: Axes,
     data: DataMatrix,
     adjust: Callable[[RowParts, DataMatrix, slice], RowParts] | None = None,
 ) -> Array:
@@ -279,9 +286,11 @@ def count_silent(model: Model, whitening: Whitening) -> int:
         return 0
     spectrum = model.spectrum
     silent = spectrum.variances + whitening.eps <= spectrum.noise_floor
-    count = int(silent.sum(axis=-1).max())
-    keeps_all = silent.shape[-1] // model.parts + 1 > model.weight
-    return 0 if keeps_all and count <= model.parts else count
+    if not silent.any():
+        return 0
+    counts = HOST.row_sum(silent & model.is_kept)
+    keeps_all = model.counts // model.parts + 1 > model.weight
+    return int((counts * ~(keeps_all & (counts <= model.parts))).max())
 
 
 def warn_of_silence(silent: int, k: int) -> None:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
-from .._backends import HOST, Array, ArraySpec, lazy, spec_of
+from .._backends import HOST, Array, ArraySpec, NDArray, lazy, spec_of
 from .._backends.tracing import outside_trace
 from .._core import pairs
 from .._core.accuracy import svd_errors
@@ -16,7 +16,7 @@ from .._core.eigen import safe_divisor
 
 Value = TypeVar("Value")
 # The axis along which each of these arrays has an entry for each component.
-_COMPONENT_AXES = {
+COMPONENT_AXES = {
     "components": -2, "variances": -1, "noise_floor": -1, "basis": -2, "coupling": -1,
     "ratios": -1, "thresholds": -1,
 }  # fmt: skip
@@ -80,6 +80,27 @@ class Axes:
     def n_features(self) -> int:
         return self.d // self.parts
 
+    @property
+    def may_be_padded(self) -> bool:
+        return bool(self.stack)
+
+    @property
+    def is_kept(self) -> NDArray:
+        """(..., k), on the host: False for the zeros that pad a fit in a stack."""
+
+        def read() -> NDArray:
+            rows = self.spec.detach(self.components)
+            return cast(NDArray, HOST.asarray(self.spec.xp.any(rows != 0, axis=-1)) > 0)
+
+        if not self.may_be_padded:
+            return cast(NDArray, HOST.ones(self.k) > 0)
+        return self.cached(HOST, "is_kept", read)
+
+    @property
+    def counts(self) -> NDArray:
+        """(..., 1), on the host: each fit's own k."""
+        return cast(NDArray, HOST.row_sum(self.is_kept))
+
     def arrays(self) -> dict[str, Array]:
         """Return the fields that hold arrays of `spec`, by name."""
         return {name: x for name, x in vars(self).items() if hasattr(x, "ndim")}
@@ -118,7 +139,7 @@ class Axes:
         arrays = self.arrays()
         taken = {
             name: spec.take(arrays[name], at, axis)
-            for name, axis in _COMPONENT_AXES.items()
+            for name, axis in COMPONENT_AXES.items()
             if name in arrays
         }
         if len(at) < self.k:  # a smaller span takes its derivatives from its components
@@ -126,6 +147,27 @@ class Axes:
         elif self.coupling is not None:
             taken["coupling"] = spec.take(taken["coupling"], at, -2)
         return self.with_arrays(taken)
+
+    def aligned(self, overlaps: Array) -> Self:
+        """Turn each component by the sign or phase of its entry in `overlaps` (..., k)."""
+        spec, wide = self.spec, spec_of(overlaps)
+        sizes = wide.xp.abs(overlaps)
+        turns = wide.xp.where(sizes == 0, 1.0, overlaps / safe_divisor(wide, sizes))
+
+        def turned(rows: Array) -> Array:
+            if not self.is_complex:
+                return rows * spec.asarray(turns)[..., None]
+            parts = spec.asarray(wide.as_real(turns))
+            cos, sin = (
+                pairs.twice(spec, parts[..., at::2])[..., None] for at in (0, 1)
+            )
+            return rows * cos - pairs.rotated(spec, rows.mT).mT * sin
+
+        arrays = {"components": spec.contiguous(turned(self.components))}
+        if self.basis is not None:
+            coupling = turned(turned(self.coupling).mT).mT
+            arrays |= {"basis": turned(self.basis), "coupling": coupling}
+        return self.with_arrays(arrays)
 
     def to(self, spec: ArraySpec) -> Self:
         """Return a copy in `spec`, without derivatives."""

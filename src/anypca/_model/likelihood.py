@@ -5,12 +5,14 @@ M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 
 import math
 
-from .._backends import HOST, Array, ArraySpec, memory
+from .._backends import HOST, Array, ArraySpec, NDArray, memory
 from .._data import DataMatrix
 from .._errors import out_of_range
 from .apply import map_parts
-from .maps import RowParts
-from .model import Model
+from .maps import RowParts, squared_length
+from .model import Model, PerFit, per_fit
+
+np = HOST.xp
 
 
 def covariance(model: Model, power: int = 1) -> Array:
@@ -26,15 +28,18 @@ def covariance(model: Model, power: int = 1) -> Array:
     remedy = (
         "Use components_, explained_variance_ and noise_variance_, which define it."
     )
-    memory.require_square(float64, model.d, remedy)
+    memory.require_square(float64, model.d, remedy, stack=model.stack)
     with spec.exact():
-        v, noise = float64.asarray(model.components), model.noise_variance
-        across = noise**power if model.k < model.d else 0.0
-        along = float64.asarray(model.variances) ** power - across
-        matrix = (v.T * along) @ v + across * float64.eye(model.d)
+        xp, v = float64.xp, float64.asarray(model.components)
+        noise = model.noise_variance + 0 * model.totals
+        across = float64.asarray(np.where(noise > 0, noise**power, 0.0))
+        variances = float64.asarray(model.variances)
+        along = xp.where(variances > 0, variances**power, 0.0) - across
+        matrix = (v.mT * along[..., None, :]) @ v
+        matrix = matrix + across[..., None] * float64.eye(model.d)
         if model.scale is not None:
             scale = float64.asarray(model.scale) ** power
-            matrix = matrix * scale * scale[:, None]
+            matrix = matrix * scale[..., None, :] * scale[..., None]
         matrix = spec.asarray(matrix)
         if not spec.xp.all(spec.xp.isfinite(matrix)):
             raise out_of_range("The matrix's entries", f"float{spec.bits}")
@@ -43,52 +48,66 @@ def covariance(model: Model, power: int = 1) -> Array:
 
 def log_density(model: Model, data: DataMatrix) -> Array:
     """Return each row's log-likelihood, in the units of the data."""
-    constant = model.cached(data.spec, "constant", lambda: _log_constant(model))
+    spec = data.spec
+    constant = model.cached(spec, "constant", lambda: _for(spec, _log_constant(model)))
 
     def of_parts(parts: RowParts) -> Array:
-        return constant - squared_distance(model, data.spec, parts) / 2
+        return constant - squared_distance(model, spec, parts) / 2
 
-    return map_parts(model, of_parts, None, False, data)
+    return map_parts(of_parts, None, False, model, data)
 
 
 def squared_distance(model: Model, spec: ArraySpec, parts: RowParts) -> Array:
     """Return each row's squared Mahalanobis distance from the mean."""
-    xp, noise = spec.xp, math.sqrt(model.noise_variance)
-    distance = xp.sum(parts.whitened**2, axis=1)
-    if model.k < model.dimension:
-        distance = distance + xp.sum((parts.residuals / noise) ** 2, axis=1)
+    distance = squared_length(parts.whitened)
+    if model.may_be_padded or model.k < model.dimension:
+        gain = model.cached(spec, "noise gain", lambda: _for(spec, _noise_gain(model)))
+        distance = distance + squared_length(parts.residuals * gain)
     return distance
 
 
-def _log_constant(model: Model) -> float:
+def _for(spec: ArraySpec, x: NDArray) -> Array:
+    """Return a value for each fit in a form that meets arrays of `spec`."""
+    return x.item() if x.size == 1 else spec.copy(x)
+
+
+def _noise_gain(model: Model) -> Array:
+    has_noise = model.counts < model.dimension
+    return np.where(has_noise, model.noise_variance, np.inf)[..., None] ** -0.5
+
+
+def _log_constant(model: Model) -> Array:
     check_regular(model)
-    log_volume = float(HOST.xp.log(HOST.asarray(model.variances)).sum())
-    if model.k < model.d:
-        log_volume += (model.d - model.k) * math.log(model.noise_variance)
+    variances = np.where(model.is_kept, model.spectrum.variances, 1.0)
+    noise = np.where(model.counts < model.d, model.noise_variance, 1.0)
+    log_volume = HOST.row_sum(np.log(variances)) + (model.d - model.counts) * np.log(
+        noise
+    )
     if model.scale is not None:
-        log_volume += 2 * float(HOST.xp.log(HOST.asarray(model.scale)).sum())
+        log_volume += 2 * HOST.row_sum(np.log(HOST.asarray(model.scale)))
     return -(model.d * math.log(2 * math.pi) + log_volume) / 2
 
 
-def count_real(model: Model) -> int:
+def count_real(model: Model) -> PerFit:
     """Return how many components have a variance beyond rounding noise."""
     spectrum = model.spectrum
-    return int((spectrum.variances > spectrum.noise_floor).sum())
+    return per_fit(HOST.row_sum(spectrum.variances > spectrum.noise_floor))
 
 
-def is_singular(model: Model) -> bool:
-    has_no_noise = model.k < model.dimension and not model.discarded.variance
-    return has_no_noise or count_real(model) < model.k
+def is_singular(model: Model) -> PerFit:
+    has_no_noise = (model.counts < model.dimension) & (model.discarded.variance == 0)
+    return per_fit(has_no_noise | (count_real(model) < model.counts))
 
 
 def check_regular(model: Model) -> None:
-    if is_singular(model):
-        real = count_real(model)
+    if np.any(singular := is_singular(model)):
+        real = int(np.min(np.where(singular, count_real(model), model.d)))
         remedy = f"Fit again with n_components below {real}."
         if real < 2:
             remedy = "They need data that varies in at least two directions."
+        whose = "A fit's" if model.may_be_padded else "The model's"
         raise ValueError(
-            "The model's covariance is singular: beyond rounding noise, the data spans "
+            f"{whose} covariance is singular: beyond rounding noise, the data spans "
             f"only {real} of {model.dimension} dimensions, so there is no likelihood or "
             f"precision matrix. {remedy}"
         )

@@ -1,8 +1,8 @@
 """`Model`: the result of a fit, which is its `Axes` and its statistics."""
 
 import math
-from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self, TypeAlias
 
 from .._backends import HOST, Array, ArraySpec, NDArray, highest, lazy, lowest, spec_of
 from .._core import pairs
@@ -12,22 +12,31 @@ from .._moments.scaling import DROPPED
 from .._options import Names
 from .axes import Axes, Fitted
 
+# A float. In a stack it may also be a host array of shape (..., 1), with one for each fit.
+PerFit: TypeAlias = Any
+ON_HOST = "totals", "weight", "effective", "input_rounding"
+
+
+def per_fit(x: NDArray) -> PerFit:
+    return x.item() if x.ndim == 1 else x
+
 
 @dataclass(frozen=True, kw_only=True)
 class Discarded:
-    """The variances past the kept ones. A stack does not report them."""
+    """The variances past the kept ones."""
 
-    variance: float = 0.0  # their sum
-    squares: float = 1.0  # the sum of (each variance / `variance`)²
-    cubes: float = 1.0  # the sum of (each variance / `variance`)³
+    variance: PerFit = 0.0  # their sum
+    squares: PerFit = 1.0  # the sum of (each variance / `variance`)²
+    cubes: PerFit = 1.0  # the sum of (each variance / `variance`)³
 
     def including(self, variances: NDArray) -> "Discarded":
-        total = self.variance + float(variances.sum())
-        own, shares = self.variance / total, variances / total
+        total = self.variance + HOST.row_sum(variances)
+        divisor = safe_divisor(HOST, total)
+        own, shares = (self.variance + (total == 0)) / divisor, variances / divisor
         return Discarded(
-            variance=total,
-            squares=self.squares * own**2 + float((shares**2).sum()),
-            cubes=self.cubes * own**3 + float((shares**3).sum()),
+            variance=per_fit(total),
+            squares=per_fit(self.squares * own**2 + HOST.row_sum(shares**2)),
+            cubes=per_fit(self.cubes * own**3 + HOST.row_sum(shares**3)),
         )
 
 
@@ -55,10 +64,9 @@ class Model(Axes):
     feature_deviations: Array  # (..., d): standard deviations, after scaling
     totals: NDArray  # (..., 1), on the host: the sum of all d variances
     discarded: Discarded
-    weight: float
-    effective: (
-        float  # the effective sample size, or 0 if an older file does not show it
-    )
+    weight: PerFit
+    # The effective sample size, or 0 if an older file does not show it.
+    effective: PerFit
     ddof: float
     solver: str
     names: Names | None
@@ -74,7 +82,7 @@ class Model(Axes):
     remaining_moments: Array | None = None
     # The variance that rounding may give the rows outside the components. It is 0 unless
     # their type is narrower than the model's.
-    input_rounding: float = 0.0
+    input_rounding: PerFit = 0.0
     n_iter: int = 0  # the number of EM steps
     thresholds: Array | None = None  # (k,): the thresholds of parallel analysis
     # (2, m), after parallel analysis: the largest discarded variances, and below them
@@ -82,6 +90,7 @@ class Model(Axes):
     first_discarded: Array | None = None
     # After `select`: each component's number in the whole fit, unless it is its position.
     selection: tuple[int, ...] = ()
+    data_ndim: int = 0  # for an estimator's stack: how many axes its data had
     is_lasting: ClassVar[bool] = True
 
     @lazy
@@ -94,6 +103,11 @@ class Model(Axes):
     def titles(self) -> list[str]:
         """What tables and plots call the components."""
         return [f"PC{i + 1}" for i in self.selection or range(self.n_components)]
+
+    @property
+    def may_be_padded(self) -> bool:
+        """One part of a stack keeps its padding, until it is unstacked."""
+        return bool(self.stack or self.data_ndim)
 
     @property
     def dimension(self) -> int:
@@ -117,8 +131,9 @@ class Model(Axes):
         return self.unweighted_scale if self.unweighted_scale.shape[-1] else None
 
     @property
-    def noise_variance(self) -> float:
-        return self.discarded.variance / max(1, self.dimension - self.k)
+    def noise_variance(self) -> PerFit:
+        others = HOST.xp.maximum(1, self.dimension - self.counts)
+        return per_fit(self.discarded.variance / others)
 
     @property
     def ratios(self) -> Array:
@@ -156,22 +171,8 @@ class Model(Axes):
         spec = spec_of(x)
         return spec.xp.where(spec.asarray(self.absent) > 0, math.nan, x)
 
-    def aligned(self, reference: Array) -> "Model":
-        """Give each component the sign or phase closest to its row of `reference`."""
-        float64 = self.spec.factorization
-        xp, count = float64.xp, min(self.n_components, reference.shape[0])
-        v = self.as_given(float64.copy(self.directions))
-        shared, reference = v[:count, :], self.as_given(reference[:count, :])
-        products = xp.where(shared != 0, xp.conj(shared) * reference, 0.0)
-        dots = xp.sum(products, axis=1, keepdims=True)
-        turns = xp.where(xp.abs(dots) > 0, dots / xp.abs(dots), 1.0)
-        v = v * xp.concat([turns, xp.ones_like(v[:, :1])])[: v.shape[0], :]
-        if self.is_complex:
-            v = pairs.with_rotations(float64, float64.as_real(v))
-        return replace(self, components=self.spec.copy(v))
-
     def arrays(self) -> dict[str, Array]:
-        return {name: x for name, x in super().arrays().items() if name != "totals"}
+        return {name: x for name, x in super().arrays().items() if name not in ON_HOST}
 
     def spreads(self, spec: ArraySpec) -> Array:
         return spec.asarray(self.feature_deviations)
@@ -185,23 +186,26 @@ class Model(Axes):
         np, spectrum, discarded = HOST.xp, self.spectrum, self.discarded
         selection = tuple(self.selection[i] if self.selection else i for i in indices)
         kept = pairs.both_parts(indices) if self.is_complex else indices
-        variances = np.delete(spectrum.variances, kept)
-        floor = np.delete(spectrum.noise_floor, kept)
+        variances = np.delete(spectrum.variances, kept, axis=-1)
+        floor = np.delete(spectrum.noise_floor, kept, axis=-1)
         # As in a fit, discarded variance that is only rounding error counts as zero.
-        if discarded.variance or (variances > floor).any():
-            discarded = discarded.including(variances)
+        is_real = (discarded.variance > 0) | (HOST.row_sum(variances > floor) > 0)
+        discarded = discarded.including(variances * is_real)
         model = super().selected(indices)
         arrays = model.arrays()
         if self.first_discarded is not None:
-            dropped = variances, np.delete(HOST.asarray(self.thresholds), kept)
-            rest = np.hstack([np.stack(dropped), HOST.asarray(self.first_discarded)])
-            arrays["first_discarded"] = rest[:, np.argsort(-rest[0], stable=True)]
+            thresholds = np.delete(HOST.asarray(self.thresholds), kept, axis=-1)
+            dropped = np.stack([variances, thresholds], axis=-2)
+            rest = np.concat([dropped, HOST.asarray(self.first_discarded)], axis=-1)
+            order = np.argsort(-rest[..., :1, :], stable=True)
+            arrays["first_discarded"] = np.take_along_axis(rest, order, axis=-1)
         return model.with_arrays(
             {name: self.spec.copy(x) for name, x in arrays.items()},
             discarded=discarded,
             selection=() if selection == tuple(range(len(indices))) else selection,
-            input_rounding=self.input_rounding
-            and self.input_rounding + float(floor.sum()),
+            input_rounding=per_fit(
+                self.input_rounding + (self.input_rounding > 0) * HOST.row_sum(floor)
+            ),
         )
 
 

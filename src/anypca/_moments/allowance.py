@@ -31,9 +31,11 @@ from .deflation import Directions
 from .kernels import Bounded, Kernel
 from .ladder import Ladder
 from .merging import merged, with_covariance
-from .moments import Moments, relative_errors, unscaled
+from .moments import Moments, diagonal_of, relative_errors, unscaled
 from .passes import in_eigenbasis, moments_by
 from .scaling import Scaling, column_scaling, scaled_covariance, scaled_errors
+
+np = HOST.xp
 
 # The bounds on k eigenvalues come from a subspace of k + `_SPARE_DIMENSIONS` dimensions, if
 # that is less than `_SUBSPACE_SHARE` times d.
@@ -44,6 +46,8 @@ _SUBSPACE_SEED = 0x5EED_B0D
 _NULL_SHARE = 1 / 32
 # Products that have failed are tried again when the weight has grown by this factor.
 _RETRY_GROWTH = 8
+# From this many columns on, a pass for their variances costs little beside the products.
+_WORTH_A_LOOK = 256
 # With the column that sums the rows, this many directions fill a CPU's widest register.
 _DEFLATED = 15
 
@@ -89,6 +93,22 @@ def _own_units(scaling: Scaling) -> NDArray | float:
     return units
 
 
+def _has_faint_column(
+    before: Moments | None, rows: DataMatrix, kernel: Kernel, options: Options
+) -> bool:
+    """Say whether the columns' variances alone rule out a kernel for all components.
+
+    No column has less than the last variance. This pass costs little beside the products
+    and the eigenvalues that it may save.
+    """
+    batch = unscaled(moments_by(kernel, rows, covariance=False))
+    both = merged(before and diagonal_of(before), batch.to((before or batch).spec))
+    variances = HOST.asarray(column_scaling(both, options, kernel.eps).variances)
+    error = BIASED * PRODUCT_ERROR * kernel.eps * variances.max()
+    least = variances[variances > 0].min(initial=math.inf)
+    return bool(error * batch.weight / both.weight > PROMISES[32].tolerance * least)
+
+
 def _for_plain_products(
     moments: Moments, scaling: Scaling, options: Options
 ) -> Allowance:
@@ -97,9 +117,9 @@ def _for_plain_products(
         return Allowance()
     # Huge rows could absorb a share of the later variances: see `_solvers/absorption.py`.
     d = moments.d
-    later = (1 - wanted.values[: min(len(wanted.values) - 1, d // 2)].sum()) / d
+    later = (1 - wanted.values[: min(wanted.count.item() - 1, d // 2)].sum()) / d
     bearable = max(wanted.tolerance / ABSORPTION_ERROR, 1 / moments.counts.nonzero)
-    allowed = min(wanted.allowed(d), PRODUCT_ERROR * bearable * later)
+    allowed = np.minimum(wanted.allowed(d), PRODUCT_ERROR * bearable * later)
     return Allowance(errors=allowed * wanted.total * moments.weight)
 
 
@@ -133,16 +153,16 @@ def _for_precise_products(
     if (wanted := _wanted(moments, scaling, options, bits)) is None:
         return Allowance()
     float64, d, unit = moments.spec, moments.d, wanted.total * moments.weight
-    if errors.max() <= wanted.allowed(d) * unit / 2:
+    if errors.ndim > 1 or errors.max() <= wanted.allowed(d) * unit / 2:
         return Allowance(errors=wanted.allowed(d) * unit)
 
     # Let λ be the last wanted eigenvalue of S. By Weyl's inequality, an error within t
     # times S + λI changes each wanted eigenvalue by a fraction of at most 2t. To find t,
     # the columns are scaled to a variance of 1, and the term added to the diagonal is
     # capped at 1, as a larger one would not help.
-    np, shares = HOST.xp, HOST.asarray(float64.diagonal(wanted.matrix))
+    shares = HOST.asarray(float64.diagonal(wanted.matrix))
     sizes = safe_divisor(HOST, shares) ** 0.5
-    lift = np.where(shares > 0, np.clip(wanted.values[-1] / sizes**2, 0, 1), 1.0)
+    lift = np.where(shares > 0, np.clip(wanted.last / sizes**2, 0, 1), 1.0)
     divisors = float64.asarray(sizes)
     matrix = wanted.matrix / divisors / divisors[:, None]
     eigen = eigenpairs(float64, matrix + float64.asarray(lift) * float64.eye(d))
@@ -153,44 +173,56 @@ def _for_precise_products(
         gain = HOST.asarray(scaling.inv_scale) / sizes
         duals = vectors * (gain > 0) / safe_divisor(HOST, gain)
         null = NullDirections(rows=vectors * gain, duals=duals)
-    allowed = min(wanted.tolerance / 2 * values[-1], DISCARDED_TOLERANCE * wanted.rest)
+    allowed = np.minimum(
+        wanted.tolerance / 2 * values[-1], DISCARDED_TOLERANCE * wanted.rest
+    )
     return Allowance(errors=allowed * shares * unit, null=null)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Wanted:
-    """Lower bounds on the wanted variances, as fractions of the total variance."""
+    """Lower bounds on the wanted variances, as fractions of the total variance.
 
-    values: NDArray
-    rest: float  # the sum of the others; infinite if there are none
+    All but `values` and `matrix` have the shape (..., 1).
+    """
+
+    values: NDArray  # with zeros past the wanted ones
+    count: NDArray
+    last: NDArray
+    rest: NDArray  # the sum of the others; infinite if there are none
     matrix: Array  # the covariance, over the total
-    total: float
+    total: NDArray
     tolerance: float
 
-    def allowed(self, d: int) -> float:
+    def allowed(self, d: int) -> Array:
         """Return the error that every one of d columns may have."""
-        return float(
-            min(self.tolerance * self.values[-1], DISCARDED_TOLERANCE * self.rest / d)
+        return np.minimum(
+            self.tolerance * self.last, DISCARDED_TOLERANCE * self.rest / d
         )
 
 
 def _wanted(
     moments: Moments, scaling: Scaling, options: Options, bits: int
 ) -> _Wanted | None:
-    asked, variances = options.n_components, HOST.asarray(scaling.variances)
-    varying, total = int((variances > 0).sum()), float(variances.sum())
-    if not varying:
+    float64, variances = moments.spec, HOST.asarray(scaling.variances)
+    varying, total = HOST.row_sum(variances > 0), HOST.row_sum(variances)
+    if not varying.any():
         return None
-    k = min(options.count or varying, varying)
-    matrix = scaled_covariance(moments, scaling) / total
-    values = HOST.asarray(_lower_bounds(moments.spec, matrix, k))
-    if not options.needs_all and options.count is None:
-        k = min(k, count_by_rule(values, asked, 1.0, moments.d))
-    k = min(options.whole(k), len(values))
-    rest = 1 - values[:k].sum() if k < varying else math.inf
+    most = options.most_needed(int(varying.max()))
+    unit = float64.asarray(safe_divisor(HOST, total)[..., None])
+    matrix = scaled_covariance(moments, scaling) / unit
+    values = HOST.asarray(_lower_bounds(float64, matrix, most))
+    k = np.minimum(np.maximum(varying, 1), most)
+    if options.by_share:
+        k = np.minimum(k, count_by_rule(values, options.n_components, 1.0, moments.d))
+    k, index = k + k % options.parts, np.arange(values.shape[-1])
+    k = np.minimum(k, len(index))
+    values = values * (index < k)
     return _Wanted(
-        values=values[:k],
-        rest=rest,
+        values=values,
+        count=k,
+        last=HOST.row_sum(values * (index == k - 1)),
+        rest=np.where(k < varying, 1 - HOST.row_sum(values), math.inf),
         matrix=matrix,
         total=total,
         tolerance=PROMISES[bits].tolerance,
@@ -263,13 +295,20 @@ def with_batch(
         known = margin.allowances.get(kernel.name, Allowance())
         if kernel.eps > output.eps or (before and before.weight < known.retry_at):
             continue
+        looks = options.needs_all and rows.d >= _WORTH_A_LOOK
+        looks = looks and kernel.eps >= HOST.single.eps and not np.any(known.errors)
+        if looks and _has_faint_column(before, rows, kernel, options):
+            weight = rows.weights.counts.weight + (before.weight if before else 0)
+            failed = replace(known, retry_at=_RETRY_GROWTH * weight)
+            margin = margin.with_allowance(kernel.name, failed)
+            continue
         rough = moments_by(kernel, rows)
         both = including(rough, known.null)
         scaling = column_scaling(both, options, output.eps)
         errors = _rounding_errors(both, scaling)
         units = _own_units(scaling)
         # The stream refuses variances that have overflowed.
-        if (errors * units <= known.errors).all() or not HOST.xp.isfinite(errors.sum()):
+        if (errors * units <= known.errors).all() or not np.isfinite(errors.sum()):
             return both, margin
         if kernel.eps < HOST.single.eps:
             allowed = _for_precise_products(both, scaling, options, bits, errors)

@@ -4,8 +4,9 @@ All but `TensorCores` centre the rows on a rough mean before any product, which 
 cancellation. `ladder.py` says which kernels serve which data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from .._backends import HOST, Array, ArraySpec, Buffer, spec_of, split, type_name
@@ -60,21 +61,33 @@ class Kernel:
             # The diagonal of a sparse matrix costs as little in float64.
             kernel = Kernel(products=spec.accumulation) if rows.is_sparse else self
             return kernel._result(rows, *rows.squares(kernel.products))
-        spans = rows.product_spans()
+        if rows.batch and rows.spec.mutable and rows.spec.hardware.on_host:
+            buffer = Buffer()
+            each = [
+                self._scatter(some, iter(some.product_spans()), buffer)
+                for some in rows.in_cache()
+            ]
+            products, sums = (_joined(parts) for parts in zip(*each, strict=True))
+        else:
+            work, spans = partial(self._scatter, rows), rows.product_spans()
+            products, sums = rows.reduce(spans, work, scatter_bytes(rows.d))
+        return self._result(rows, products, sums[..., 0, :])
 
-        def pairs(mine: Iterator[slice], buffer: Buffer | None) -> Iterator[Block]:
-            ones = spec.ones(spans[0].stop, 1)
-            for span in mine:
-                r = ones[: span.stop - span.start, :]
-                if rows.weights.sqrt is not None:
-                    r = spec.asarray(rows.sqrt_weights(span))
+    def _scatter(
+        self, rows: DataMatrix, spans: Iterator[slice], buffer: Buffer | None
+    ) -> list[Array]:
+        spec = self.products
+
+        def pairs() -> Iterator[Block]:
+            ones = None
+            for span in spans:
+                if rows.weights.sqrt is None:
+                    n = span.stop - span.start  # no later span is longer
+                    ones = spec.ones(n, 1) if ones is None else ones[:n, :]
+                r = spec.asarray(rows.sqrt_weights(span)) if ones is None else ones
                 yield spec.asarray(rows.block(span, None, buffer)), r
 
-        def work(mine: Iterator[slice], buffer: Buffer | None) -> list[Array]:
-            return rows.scatter(spec, pairs(mine, buffer))
-
-        products, sums = rows.reduce(spans, work, scatter_bytes(rows.d))
-        return self._result(rows, products, sums[..., 0, :])
+        return rows.scatter(spec, pairs())
 
     def _result(self, rows: DataMatrix, products: Array, sums: Array) -> Sums:
         assert rows.centring is not None
@@ -86,6 +99,10 @@ class Kernel:
             eps=self.eps,
             limits=self.limits,
         )
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return spec_of(parts[0]).xp.concat(parts) if parts[1:] else parts[0]
 
 
 class Whole(Kernel):

@@ -112,10 +112,17 @@ def compacted(moments: Moments, bits: int) -> Moments:
     return replace(moments, sketch=replace(square, lost=rows.lost))
 
 
+def check_single(stack: tuple[int, ...]) -> None:
+    """Raise for a stack, whose caller then takes its fits one by one."""
+    if stack:
+        raise ValueError("Only the moments of a single fit can be kept as rows.")
+
+
 def with_rows(moments: Moments) -> Moments:
     """Replace a covariance by d rows that have it, and note the error that it had."""
     if moments.sketch:
         return moments
+    check_single(moments.origin.shape[:-1])
     float64, weight = moments.spec, moments.weight
     variances = float64.copy(moments.variances)
     error = one_pass_error(moments.d) * moments.eps

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .._backends import ArraySpec, memory
 
 # A fraction or "kaiser" is planned as this many components, unless there is a forecast.
-_GUESSED_COUNT = 64
+GUESSED_COUNT = 64
 # The most passes that Krylov is expected to make over chunked data whose variances decay.
 PASSES = 6
 
@@ -50,7 +50,7 @@ class Shape:
     stored: int | None = None  # the number of stored entries, if sparse
     on_host: bool = True
     chunked: bool = False  # every product reads the data again
-    guessed_k: int = _GUESSED_COUNT
+    guessed_k: int = GUESSED_COUNT
     # The variances span so wide a range that Krylov needs float64 products for float32
     # results.
     steep: bool = False

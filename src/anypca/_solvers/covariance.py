@@ -125,14 +125,14 @@ def graded(problem: Problem, rough: Spectrum) -> Spectrum:
     root = graded_root(float64, matrix)
     # Add the mean as a row of the root: its square would swamp the covariance.
     if mean is not None:
-        row = mean[None, :] * scaling.ddof_factor**0.5
+        row = mean[..., None, :] * scaling.ddof_factor**0.5
         rows = pairs.with_rotations(float64, row) if scaling.is_complex else row
-        root = xp.concat([rows, root])
+        root = xp.concat([rows, root], axis=-2)
     # A stream's `error_bound_` relies on these digits, even for float32 results.
     eigen = squared_svd(float64, root, sharpen=float64.bits == 64)
     rounding_scale = variance_along(eigen.vectors, xp.linalg.diagonal(matrix))
     if mean is not None:
-        rounding_scale += eigen.values**0.5 * eigen.values[:1] ** 0.5
+        rounding_scale += eigen.values**0.5 * eigen.values[..., :1] ** 0.5
     errors = EIGH_ERROR * float64.eps * rounding_scale
     errors += _one_pass_errors(problem, eigen, mean_eps=0.0)
     errors += accuracy.svd_errors(float64, eigen.values, float64.eps)

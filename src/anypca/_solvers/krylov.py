@@ -7,7 +7,7 @@ that it did resolve are *locked*, and another search runs without their directio
 from dataclasses import dataclass, replace
 
 from .._backends import HOST, Array, ArraySpec, memory, threads
-from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, PROMISES, SVD_ERROR
+from .._core.accuracy import EIGH_ERROR, PRODUCT_ERROR, SVD_ERROR
 from .._core.eigen import Eigen, orthonormal, unit_rows
 from . import low_rank
 from .costs import PASSES
@@ -91,7 +91,7 @@ class _Deflated:
             spec=spec,
             shape=(shape.d,),
             needed=self.needed,
-            tol=options.tol or PROMISES[shape.bits].lanczos_residual,
+            tol=options.tol or problem.lanczos_residual,
             width=shape.width,
             first_check=(0 if shape.chunked else shape.k or 0) + 2 * shape.width,
             cost=shape.vector_cost,
@@ -123,7 +123,8 @@ class _Deflated:
 
     def needed(self, values: Array) -> int:
         everything = HOST.xp.concat([self.known, values * self.trace])
-        if not _within_memory(self.problem, self._fewest(everything)):
+        fewest = min(self._fewest(everything), self.problem.options.limit)
+        if not _within_memory(self.problem, fewest):
             return 0
         wanted = max(1, self.problem.needed(everything) - self.locked.count)
         resolved = self.resolved(values)

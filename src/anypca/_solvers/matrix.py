@@ -4,8 +4,15 @@ import math
 from dataclasses import dataclass, replace
 
 from .._backends import HOST, Array, ArraySpec, NDArray
-from .._core.accuracy import BIASED, EIGH_ERROR, FLOAT32_RANGE, PRODUCT_ERROR, PROMISES
+from .._core.accuracy import (
+    BIASED,
+    EIGH_ERROR,
+    FLOAT32_RANGE,
+    PRODUCT_ERROR,
+    ROUNDING_SHARE,
+)
 from .._core.eigen import Eigen, eigenpairs, safe_divisor
+from . import subspace
 from .absorption import Exposure
 from .costs import Shape, matrix_vector_cost
 from .forecast import forecast, rough_eigenpairs
@@ -65,9 +72,8 @@ class _Normalised:
 def decompose(problem: Problem, matrix: Array, eps: float) -> Decomposition:
     """Return the needed eigenpairs of a matrix whose products had precision `eps`."""
     float64, size = problem.moments.spec, matrix.shape[-1]
-    if size >= _SMALLEST_ON_HOST and _lanczos_pays(
-        shape := _lanczos_shape(problem), size
-    ):
+    is_large = size >= _SMALLEST_ON_HOST
+    if is_large and _lanczos_pays(shape := _lanczos_shape(problem), size):
         normalised = _normalised(problem, matrix)
         shape = _with_forecast(problem, normalised, shape)
         for spec in _lanczos_types(float64, shape, size, eps):
@@ -84,7 +90,30 @@ def decompose(problem: Problem, matrix: Array, eps: float) -> Decomposition:
                     ),
                     residual_sq_norm=normalised.sq_norm - squares,
                 )
+    elif is_large and (rough := _roughly(problem, matrix)):
+        return Decomposition(matrix=matrix, eps=eps, eigen=rough)
     return Decomposition(matrix=matrix, eps=eps, eigen=eigenpairs(float64, matrix))
+
+
+def _roughly(problem: Problem, matrix: Array) -> Eigen | None:
+    """Return pairs that are within `norm_tol`, if there is one and it saves time."""
+    options, float64, k = problem.options, problem.moments.spec, problem.options.count
+    if not (options.norm_tol and k and matrix.ndim == 2):
+        return None
+    total = problem.columns.total.item()
+    if not total or 2 * subspace.width_for(k) > matrix.shape[-1]:
+        return None
+    single, tol = float64.single.for_products(), options.norm_tol
+    will_do = (
+        problem.shape.bits == 32 and k * EIGH_ERROR * single.eps < ROUNDING_SHARE * tol
+    )
+    spec, tol = single if will_do else float64, (1 - 2 * ROUNDING_SHARE) * tol
+    eigen = subspace.leading(spec, spec.asarray(matrix / total), k, tol, options.guess)
+    if eigen is None:
+        return None
+    # The smallest values may be only the rounding of this iteration.
+    is_real = eigen.values > EIGH_ERROR * spec.eps * eigen.values[:1]
+    return replace(eigen, values=float64.xp.where(is_real, eigen.values * total, 0.0))
 
 
 def _lanczos_shape(problem: Problem) -> Shape:
@@ -128,7 +157,8 @@ def _with_forecast(problem: Problem, matrix: _Normalised, shape: Shape) -> Shape
         last = (1 - first) / (shape.k * math.log(size)) if shape.k > 1 else first
         return replace(shape, steep=first > FLOAT32_RANGE * last)
     if isinstance(asked := problem.options.n_components, float):
-        fewest = replace(shape, guessed_k=math.ceil((asked / first) ** 2))
+        least = min((asked / first) ** 2, problem.options.limit)
+        fewest = replace(shape, guessed_k=math.ceil(least))
         if not _lanczos_pays(fewest, size):
             return fewest
 
@@ -163,7 +193,7 @@ def _within_float32_range(problem: Problem, eigen: Eigen) -> bool:
 def _leading(
     problem: Problem, matrix: _Normalised, shape: Shape, spec: ArraySpec, eps: float
 ) -> Eigen | None:
-    size, tol = matrix.operand.shape[-1], PROMISES[shape.bits].lanczos_residual
+    size, tol = matrix.operand.shape[-1], problem.lanczos_residual
     rounded, gain = spec.asarray(matrix.operand), spec.asarray(1 / matrix.unit)
     if problem.has_only_covariance and shape.bits == 64:
         # A stream's `error_bound_` is finer than the usual tolerance.

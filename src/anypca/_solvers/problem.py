@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._backends import HOST, Array, ArraySpec, NDArray, lazy
-from .._core.accuracy import error_factors
+from .._backends import HOST, Array, ArraySpec, NDArray, highest, lazy
+from .._core.accuracy import PROMISES, ROUNDING_SHARE, error_factors
 from .._core.centring import Centring, split_mean
 from .._core.components import count_by_rule
 from .._data import DataMatrix
@@ -55,6 +55,11 @@ class Problem:
     def has_only_covariance(self) -> bool:
         return self.rows is None and not self.moments.is_diagonal
 
+    @property
+    def lanczos_residual(self) -> float:
+        usual = PROMISES[self.shape.bits].lanczos_residual
+        return max(usual, ROUNDING_SHARE * self.options.norm_tol)
+
     def error_factors(self, matrix: Array, eps: float) -> Array | float:
         """Return `accuracy.error_factors`, or 1 for products with digits to spare."""
         if eps < self.output.eps:
@@ -71,13 +76,14 @@ class Problem:
         return Rotated(z) if self.options.is_complex else z
 
     def needed(self, values: Array) -> int:
-        """Return how many eigenpairs are needed; `len(values) + 1` if more are needed."""
+        """Return how many eigenpairs any fit needs; `len(values) + 1` if it is more."""
         if self.shape.k:
             return self.shape.k
         asked, d = self.options.n_components, self.options.dimension(self.shape.d)
         count = count_by_rule(HOST.asarray(values), asked, self.columns.total, d)
         count += asked == "kaiser"  # only the next variance shows that it is the last
-        return self.options.whole(min(count, int(self.rank.item())))
+        most = highest(HOST.xp.minimum(count, self.rank))
+        return self.options.whole(min(most, self.options.limit))
 
     def count(self, values: Array) -> int:
         """Return `needed(values)`, capped at the number of values."""

@@ -139,7 +139,7 @@ def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     model, whitening = fitted._model(), fitted._whitening()
     # ZCA rotates the whitened scores back to the features, so draw them before that step.
     whitening = replace(whitening, kind=bool(whitening.kind))
-    found = fitted._map(partial(transform, model, whitening, "forward"), X, (model.k,))
+    found = fitted._map(partial(transform, whitening, "forward"), X, (model.k,))
     found, axis = fitted._as_one_array(found)
     index: list[Any] = [slice(None)] * found.ndim
     columns = []

@@ -117,7 +117,7 @@ class Plain:
             axes, whitening = of_attributes(self), Whitening(kind=bool(self.whiten))
             if not axes.k and (error := data.first_bad_value()):
                 raise error
-            return transform(axes, whitening, "forward", data)
+            return transform(whitening, "forward", axes, data)
 
     def _divisors(self: Any) -> Array:
         """Return the variances to whiten by: infinite for those that are only rounding."""

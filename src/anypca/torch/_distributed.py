@@ -59,7 +59,7 @@ def all_reduce(
         description = incremental._description(stream)
         if (found := ranks.reduced(stream, description, group)) is None:
             return incremental
-        stream, axis = found
+        stream, axes = found
         options = incremental._options(stream.names, is_complex=stream.is_complex)
         with stream.output.exact():
-            return incremental._take(stream.checked(options), axis)
+            return incremental._take(stream.checked(options), *axes)

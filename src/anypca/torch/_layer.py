@@ -8,13 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from .._backends import HOST, TorchSpec
+from .._core.affine import as_row, times
 from .._docs import documented
-from .._errors import NotFittedError
+from .._errors import NotFittedError, needs_single
 from .._io import older
 from .._model.maps import RowParts, row_parts
-from .._options import axis, count, flag
+from .._options import axes, axis, count, flag
+from .._shapes import Shape, as_tuple
 from . import _state
-from ._module import WideModule, along, buffer_type, check_tensor, is_readable
+from ._module import (
+    WideModule,
+    along,
+    along_stack,
+    buffer_type,
+    check_tensor,
+    is_readable,
+)
 
 
 @documented
@@ -23,7 +32,7 @@ class PCALayer(WideModule):
 
     Make one with `from_pca`. To load a checkpoint, build an empty layer of the same size
     and call `load_state_dict`, which also restores the whitening, the scaling and the
-    feature axis.
+    axes.
 
     Gradients pass to the input. The layer can be compiled and exported, and it does not
     check its input for NaN. `half()` and `bfloat16()` leave the buffers in float32.
@@ -37,9 +46,12 @@ class PCALayer(WideModule):
     feature_axis : int or None, default=None
         The axis of the input that holds the features. None takes the fit's
         `feature_axis`, or the last axis if the fit has none.
+    stack_shape : tuple of int, default=()
+        For a fit with a `stack_axis`, the shape of its stack.
     zca : bool, default=False
         Whether the empty buffers have the shapes for `whiten="zca"`. Only a loader that
-        compares shapes before it loads, such as Hugging Face's, needs this.
+        compares shapes before it loads, such as Hugging Face's, needs this or
+        `stack_shape`.
     $buffer_options
 
     Examples
@@ -65,6 +77,7 @@ class PCALayer(WideModule):
     inv_deviations: Tensor
     centring: Tensor
     settings: Tensor
+    stack_shape: Shape = ()
 
     def __init__(
         self,
@@ -72,6 +85,7 @@ class PCALayer(WideModule):
         n_components: int,
         *,
         feature_axis: int | None = None,
+        stack_shape: Shape = (),
         zca: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -80,9 +94,11 @@ class PCALayer(WideModule):
         self.n_features = d = count("n_features", n_features)
         self.n_components = k = count("n_components", n_components)
         self.feature_axis = axis(feature_axis)
+        lengths = as_tuple(axes(stack_shape or None, "stack_shape"))
+        self.stack_shape = stack = tuple(count("stack_shape", n) for n in lengths)
         # A copy of `settings` on the host, so that `forward` never waits for a device.
-        self._flags = dict.fromkeys(_state.SETTINGS, 0)
-        for name, shape in _state.shapes(d, k, flag("zca", zca)).items():
+        self._flags = dict.fromkeys(_state.setting_names(stack), 0)
+        for name, shape in _state.shapes(d, k, flag("zca", zca), stack).items():
             self._add_buffer(
                 name, torch.empty(shape, device=device, dtype=buffer_type(dtype))
             )
@@ -113,15 +129,15 @@ class PCALayer(WideModule):
         Raises
         ------
         ValueError
-            If the fit is complex, is a stack, has a tuple as `feature_axis`, or has a
-            feature that was missing in every sample.
+            If the fit is complex, has a tuple as `feature_axis`, or has a feature that
+            was missing in every sample.
         """
-        axes, settings = _state.opened(fitted)
-        spec = axes.spec
+        fit, settings = _state.opened(fitted)
+        spec = fit.spec
         # Buffers made under inference_mode could never take part in training.
         with torch.inference_mode(False):
-            layer = cls(axes.d, axes.k, device="cpu", dtype=torch.float64)
-            layer.load_state_dict(_state.state_of(axes, settings))
+            layer = cls(fit.d, fit.k, device="cpu", dtype=torch.float64)
+            layer.load_state_dict(_state.state_of(fit, settings))
             device = spec.device if isinstance(spec, TorchSpec) else "cpu"
             return layer.to(device, getattr(torch, f"float{spec.bits}"))
 
@@ -141,13 +157,15 @@ class PCALayer(WideModule):
         $layer_errors
         """
         shift = self.shift
-        # On a CPU, looking at the shift costs less than subtracting zeros.
-        looks = shift.is_cpu and not torch.compiler.is_compiling()
+        # On a CPU, looking at one fit's shift costs less than subtracting zeros.
+        looks = shift.is_cpu and not (self.stack_shape or torch.compiler.is_compiling())
         skip = looks and is_readable(shift) and not shift.any()
 
         def scores(z: Tensor) -> Any:
             matrix, bias = self.matrix.to(z.dtype), self.bias.to(z.dtype)
-            return TorchSpec.addmm(z if skip else z - shift, matrix, bias)
+            return TorchSpec.addmm(
+                z if skip else z - as_row(shift), matrix, as_row(bias)
+            )
 
         return self._run(scores, x, self.n_features, "features", "scores_fit_half")
 
@@ -170,9 +188,9 @@ class PCALayer(WideModule):
 
         def rows(z: Tensor) -> Any:
             matrix, mean = self.inverse_matrix.to(z.dtype), self.mean.to(z.dtype)
-            return TorchSpec.addmm(z, matrix, mean)
+            return TorchSpec.addmm(z, matrix, as_row(mean))
 
-        return self._run(rows, scores, self.bias.shape[0], "scores", "rows_fit_half")
+        return self._run(rows, scores, self.bias.shape[-1], "scores", "rows_fit_half")
 
     @documented
     def residual(self, x: Tensor, *, keep_mean: bool = False) -> Tensor:
@@ -191,8 +209,9 @@ class PCALayer(WideModule):
         keep_mean = flag("keep_mean", keep_mean)
 
         def rest(rows: RowParts) -> Tensor:
-            y: Tensor = rows.residuals / self.centring[2]
-            return y + self.centring[1] + self.centring[0] if keep_mean else y
+            mean, mean_lo, inv_scale = map(as_row, self.centring.unbind(-2))
+            y: Tensor = rows.residuals / inv_scale
+            return y + mean_lo + mean if keep_mean else y
 
         return self._of_parts(rest, x)
 
@@ -238,8 +257,15 @@ class PCALayer(WideModule):
         -------
         torch.nn.Linear
             A new module. It takes its features last, whatever `feature_axis` is.
+
+        Raises
+        ------
+        ValueError
+            If the layer holds a stack.
         """
         self._check_fitted()
+        if self.stack_shape:
+            raise needs_single("to_linear")
         matrix = self.matrix
         bias = HOST.asarray(self.bias) - HOST.asarray(self.shift) @ HOST.asarray(matrix)
         # On "meta" the constructor draws nothing from the global random state.
@@ -250,14 +276,17 @@ class PCALayer(WideModule):
         return linear
 
     def extra_repr(self) -> str:
-        return f"n_features={self.n_features}, n_components={self.n_components}"
+        stack = f", stack_shape={self.stack_shape}" if self.stack_shape else ""
+        return f"n_features={self.n_features}, n_components={self.n_components}{stack}"
 
     def _of_parts(self, function: Callable[[RowParts], Tensor], x: Tensor) -> Tensor:
         def result(z: Tensor) -> Tensor:
-            z = (z - self.centring[0] - self.centring[1]) * self.centring[2]
-            return function(
-                row_parts(z, self.components.to(z.dtype), self.inv_deviations)
+            mean, mean_lo, inv_scale = map(as_row, self.centring.unbind(-2))
+            z, components = (
+                (z - mean - mean_lo) * inv_scale,
+                self.components.to(z.dtype),
             )
+            return function(row_parts(z, components, as_row(self.inv_deviations)))
 
         self._check_fitted()
         if self._flags["format"] < 2:
@@ -282,9 +311,12 @@ class PCALayer(WideModule):
                 "This PCALayer's results can overflow float16. Pass bfloat16 or "
                 "float32, or fit on data in smaller units."
             )
-        return along(
-            self._axis, function, x, self.matrix.dtype, (width, "PCALayer", what)
-        )
+        dtype, expected = self.matrix.dtype, (width, "PCALayer", what)
+        if not self.stack_shape:
+            return along(self._axis, function, x, dtype, expected)
+        stack_axis = tuple(self._flags.values())[len(_state.SETTINGS) :]
+        stack = dict(zip(stack_axis, self.stack_shape, strict=True))
+        return along_stack(self._axis, stack, function, x, dtype, expected)
 
     @property
     def _axis(self) -> int | None:
@@ -306,7 +338,7 @@ class PCALayer(WideModule):
 
     def _read_settings(self) -> None:
         if is_readable(self.settings):
-            flags = _state.flags_of(self.settings, self.n_components)
+            flags = _state.flags_of(self.settings, self.n_components, self.stack_shape)
             # `to_empty` may leave anything in the settings.
             if (
                 not 0 < flags["format"] <= _state.FORMAT
@@ -362,7 +394,10 @@ class PCALayer(WideModule):
         names = [name for name in self._buffers if prefix + name in state_dict]
         state = {name: state_dict[prefix + name] for name in names}
         if whole:
-            _state.check(state, size)
+            stack = self.stack_shape or tuple(state.get("mean", self.mean).shape[:-1])
+            _state.check(state, size, stack)
+            if stack != self.stack_shape:
+                self._become_stack(stack)
         for name in {"matrix", "bias", "inverse_matrix"} & state.keys():
             known = self._shape(name), self._shape(name, zca=True)
             if getattr(self, name).shape != state[name].shape in known:
@@ -373,13 +408,20 @@ class PCALayer(WideModule):
         if settings is not None:
             self._read_settings()
 
+    def _become_stack(self, stack: Shape) -> None:
+        self.stack_shape = stack
+        for name in _state.BUFFERS:
+            setattr(self, name, getattr(self, name).new_zeros(self._shape(name)))
+        self.settings = self.settings.new_zeros(len(_state.setting_names(stack)))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         buffers, size = state["_buffers"], (state["n_features"], state["n_components"])
         older.complete_layer(buffers, _state.shapes(*size, False), buffers["mean"])
         super().__setstate__(state)
 
     def _shape(self, name: str, zca: bool = False) -> tuple[int, ...]:
-        return _state.shapes(self.n_features, self.n_components, zca)[name]
+        size = self.n_features, self.n_components
+        return _state.shapes(*size, zca, self.stack_shape)[name]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._undo_casts()
@@ -390,4 +432,4 @@ class PCALayer(WideModule):
     def _keep_digits(self, shift: Tensor, matrix: Tensor, bias: Tensor) -> None:
         """Let the bias take over the digits that a narrower shift has lost."""
         if self.shift.itemsize < shift.itemsize and not self.shift.is_meta:
-            self.bias = (bias - (shift - shift.float()) @ matrix).to(self.bias)
+            self.bias = (bias - times(shift - shift.float(), matrix)).to(self.bias)

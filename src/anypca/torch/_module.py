@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .._backends import TorchSpec, is_packed
 from .._errors import check_width
 from .._interop import frames
-from .._shapes import feature_position
+from .._shapes import Layout, Shape, check_stack, feature_position
 
 
 class _Unmade(Tensor):
@@ -194,17 +194,62 @@ def along(
 
     A vector for each sample is rounded to the type of `x`; a single number is not.
     """
-    if x.is_complex():
-        raise ValueError(f"Complex data not supported: the input is {x.dtype}.")
-    last, kind = x.ndim - 1, x.device.type  # ONNX's older exporter needs positive axes
+    last = x.ndim - 1  # ONNX's older exporter needs positive axes
     position = last and feature_position(tuple(x.shape), axis, fitting=False)
+    y = _of_rows(function, x.movedim(position, last), dtype, expected)
+    return y if y.ndim < x.ndim else _like(x, y.movedim(last, position))
+
+
+def along_stack(
+    axis: int | None,
+    stack: dict[int, int],
+    function: Callable[[Tensor], Tensor],
+    x: Tensor,
+    dtype: torch.dtype,
+    expected: tuple[int, str, str],
+) -> Tensor:
+    """Do the same with one matrix for each fit. `stack` has the length of each axis."""
+    count = len(stack)
+    # Working out the axes would take a fifth of the time of one decoding step.
+    orders = _orders if torch.compiler.is_compiling() else _remembered_orders
+    there, back, back_without_features = orders(x.ndim, tuple(stack), axis)
+    rows = x.permute(there)
+    shape = rows.shape[:-1]
     if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-        check_width(x.shape[position], *expected)
+        check_stack(tuple(shape[:count]), tuple(stack.values()), tuple(stack))
+    rows = rows.flatten(count, x.ndim - 2) if shape[count:] else rows.unsqueeze(count)
+    y = _of_rows(function, rows, dtype, expected)
+    if y.ndim < rows.ndim:
+        return y.reshape(shape).permute(back_without_features)
+    return _like(x, y.reshape(*shape, y.shape[-1]).permute(back))
+
+
+def _orders(
+    ndim: int, stack_axis: Shape, axis: int | None
+) -> tuple[Shape, Shape, Shape]:
+    layout = Layout.of(ndim, stack_axis, axis)
+    return layout.order(1), layout.back(1), layout.back(0)
+
+
+_remembered_orders = lru_cache(_orders)
+
+
+def _of_rows(
+    function: Callable[[Tensor], Tensor],
+    rows: Tensor,
+    dtype: torch.dtype,
+    expected: tuple[int, str, str],
+) -> Tensor:
+    if rows.is_complex():
+        raise ValueError(f"Complex data not supported: the input is {rows.dtype}.")
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        check_width(rows.shape[-1], *expected)
+    kind = rows.device.type
     lowered = kind != "meta" and torch.is_autocast_enabled(kind)
     with torch.autocast(kind, enabled=False) if lowered else nullcontext():
-        y = function(x.movedim(position, last).to(torch.promote_types(x.dtype, dtype)))
-    if y.ndim < x.ndim:
-        return y
-    y = y.movedim(last, position)
+        return function(rows.to(torch.promote_types(rows.dtype, dtype)))
+
+
+def _like(x: Tensor, y: Tensor) -> Tensor:
     y = y.contiguous() if x.is_contiguous() else y  # models go on to `view` it
     return y.to(x.dtype) if x.is_floating_point() else y

@@ -77,7 +77,7 @@ def _by_em(
     float64, sums = data.spec.factorization, data.spec.accumulation
     k = known_count(options, columns.counts, data.d)
     if options.n_components is None:  # the fills' uncertainty would add more
-        options = replace(options, n_components=k)
+        options = replace(options, n_components=k, max_components=None)
     frame = Frame(
         shift=float64.asarray(sums.asarray(columns.means)),
         deviations=float64.asarray(safe_divisor(HOST, columns.variances * used) ** 0.5),

@@ -62,7 +62,7 @@ def implied(model: Model) -> Array:
 
 def has_few_rows(model: Model) -> bool:
     """Say whether a regression on all the scores would fit much of their sampling error."""
-    return 0 < model.effective < _ROWS_EACH * count_real(model)
+    return bool(0 < model.effective < _ROWS_EACH * count_real(model))
 
 
 def _without_chance(model: Model, scores: _Scores, squares: Array) -> _Scores:

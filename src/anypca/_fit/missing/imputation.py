@@ -9,7 +9,7 @@ from ..._core.eigen import safe_divisor
 from ..._data import DataMatrix
 from ..._data.blocks import cut
 from ..._data.filled import Filled, observed_part
-from ..._model.apply import checked, projector
+from ..._model.apply import RowFunction, checked, projector
 from ..._model.likelihood import check_regular, squared_distance
 from ..._model.maps import row_parts
 from ..._model.model import Model
@@ -20,24 +20,20 @@ from .of_model import for_filling, for_likelihood, unit_of
 _ENTRIES = 2**24
 
 
-def filling(
-    model: Model, function: Callable[[DataMatrix], Array], data: DataMatrix
-) -> Array:
+def filling(function: RowFunction, model: Model, data: DataMatrix) -> Array:
     """Apply a function to rows with each missing value at its expected value."""
     whole = data.is_sparse and not any_missing(data.spec, data.x)
-    return function(data if whole else Filled(data, partial(_fill, model)))
+    return function(model, data if whole else Filled(data, partial(_fill, model)))
 
 
-def imputed(data: DataMatrix) -> Array:
+def imputed(_: Model, data: DataMatrix) -> Array:
     copies = data.map(lambda rows, span, *_: rows.spec.copy(rows.read(span)), data.d)
     return checked(data, copies)
 
 
-def blanking(
-    model: Model, function: Callable[[DataMatrix], Array], data: DataMatrix
-) -> Array:
+def blanking(function: RowFunction, model: Model, data: DataMatrix) -> Array:
     """Apply a function that gives rows, and put NaN in the columns that were never seen."""
-    return model.blanked(function(data))
+    return model.blanked(function(model, data))
 
 
 def log_density(model: Model, data: DataMatrix) -> Array:

@@ -17,12 +17,12 @@ def faded_batch(data: DataMatrix, half_life: float) -> DataMatrix:
     w = faded_weights(
         spec, spec.ones(data.n) if given is None else given[:, 0], half_life
     )
-    return data.weighted(spec.xp.reshape(w, data.shape[:-1]))
+    return data.weighted(spec.xp.reshape(w, data.shape[len(data.batch) : -1]))
 
 
 def faded_weights(spec: ArraySpec, w: Array, half_life: float) -> Array:
-    so_far = spec.xp.cumulative_sum(spec.asarray(w > 0))
-    return w * 0.5 ** ((so_far[-1] - so_far) / half_life)
+    so_far = spec.xp.cumulative_sum(spec.asarray(w > 0), axis=-1)
+    return w * 0.5 ** ((so_far[..., -1:] - so_far) / half_life)
 
 
 def faded(moments: Moments | None, share: float) -> Moments | None:

@@ -27,6 +27,12 @@ def from_bytes(content: bytes) -> Origins:
     return numbers
 
 
+def of_fit(group: Origins, number: int) -> Origins:
+    """Return the origins of the fit that has this number in a stack."""
+    own: Origins = np.sort(group + np.array(number, _NUMBER))
+    return own
+
+
 def union(a: Origins, b: Origins) -> Origins:
     """Return the origins of two sets of rows, or raise if they have any in common."""
     # This sort merges two sorted runs in one sweep.

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import replace
-from typing import cast
 
 from ..._backends import HOST, Array, ArraySpec, NDArray, spec_of
 from ..._core.accuracy import PROMISES, may_break_promise, variance_along
-from ..._core.eigen import padded
+from ..._core.eigen import padded, safe_divisor
 from ..._errors import warn
 from ..._model.model import Discarded, Model
 from ..._moments.moments import Moments
@@ -22,6 +21,11 @@ _PRODUCT_ROUNDINGS, _RESULT_ROUNDINGS = 64, 4
 # The error estimates are made to choose a safer method. In float64, the real errors on
 # copies of columns, flags and cycles reach only 1/7 of them, so a refusal needs more.
 _FLOAT64_PESSIMISM = 6
+# The error of float32 products seldom exceeds this share of its bound.
+_USUAL_SHARE = 1 / 8
+# Nor does it exceed this multiple of the most negative variance. The singular values that
+# it hides may come to this share of the sum of the others.
+_NOISE_MARGIN, _HIDDEN_SHARE = 2, 1e-3
 
 
 def solved(
@@ -40,6 +44,39 @@ def solved(
     elif moments.sketch.lossy:
         return _with_dropped_variance(fit.model, moments.sketch.size, options)
     return fit.model
+
+
+def whole_spectrum(moments: Moments, options: Options, output: ArraySpec) -> Model:
+    """Return all components, however precisely the batches were multiplied.
+
+    It serves a sum over the singular values, to which any number of small ones may add. So
+    the noise floor is the error that the products show, and not the bound on it.
+    """
+    if moments.sketch and moments.sketch.lossy:
+        raise ValueError(
+            "A sketch has not kept the whole spectrum. Feed the batches again without a "
+            "sketch_size."
+        )
+    if moments.sketch or moments.eps < HOST.single.eps**2:
+        return pipeline.fit(Measured(moments=moments), options, output).model
+    errors = None if moments.errors is None else moments.errors * _USUAL_SHARE
+    moments = replace(moments, eps=moments.eps * _USUAL_SHARE, errors=errors)
+    fit = pipeline.fit(Measured(moments=moments), options, output)
+    np, total = HOST.xp, safe_divisor(HOST, fit.model.totals)
+    raw = fit.raw_values / total
+    level = _NOISE_MARGIN * np.maximum(-HOST.row_min(raw), 0.0)
+    least = np.maximum(level, padded(HOST, fit.errors, raw.shape[-1], -1) / total)
+    faint = raw * (raw <= least)
+    # Rounding spreads null variances evenly about zero. Real ones would shift them up.
+    shift = np.maximum(HOST.row_sum(faint) - np.sqrt(HOST.row_sum(faint**2)) / 2, 0.0)
+    most_hidden = np.sqrt(shift * HOST.row_sum(faint != 0))
+    if (most_hidden > _HIDDEN_SHARE * HOST.row_sum(np.sqrt(raw - faint))).any():
+        raise ValueError(
+            "Many variances are as small as the rounding error of this stream's float32 "
+            "products. Feed the batches again with n_components=None."
+        )
+    floor = np.maximum(fit.model.spectrum.noise_floor, level * total)
+    return replace(fit.model, noise_floor=output.copy(floor))
 
 
 def error_bound(moments: Moments, model: Model) -> float:
@@ -67,7 +104,7 @@ def error_bound(moments: Moments, model: Model) -> float:
 
 def _check_sketch_serves(size: int, options: Options) -> None:
     asked = options.n_components
-    if asked and options.needs_all:
+    if isinstance(asked, str) and not options.by_share:
         raise ValueError(
             f"n_components={asked!r} needs the whole spectrum of variances, and a sketch "
             "keeps only the largest. Use an integer, a fraction or 'kaiser'."
@@ -81,7 +118,7 @@ def _with_dropped_variance(model: Model, size: int, options: Options) -> Model:
     asked, seen = options.n_components, model.discarded
     kept = float(model.spectrum.variances.sum())
     falls_short = isinstance(asked, float) and kept / (model.total or 1.0) < asked
-    if falls_short or model.k > size:
+    if (falls_short and model.k < options.limit) or model.k > size:
         raise _too_small(size, options)
     # The sketch knows the total variance, but not how the dropped part is distributed.
     rest = max(seen.variance, model.total - kept)
@@ -107,20 +144,25 @@ def _check_accuracy(
     """Refuse variances that are in doubt because the batches were not judged for them."""
     model, kept = fit.model, fit.model.spectrum
     # A rule that reads the whole spectrum depends on the discarded variances too.
-    count = len(fit.errors) if options.needs_all else model.k
-    count = min(int(fit.rank.item()), count, len(fit.errors))
-    values, errors = fit.values[:count], fit.errors[:count]
-    floor = padded(HOST, kept.noise_floor, count, -1)[:count]
-    is_signal = (values > floor - errors) & (HOST.xp.arange(count) < model.k)
+    errors, count = fit.errors, fit.errors.shape[-1]
+    values = fit.values[..., :count]
     if moments.sketch:  # its rows may have been made from a covariance
         inherited = _inherited_errors(model, moments.sketch.lost)
         errors = padded(HOST, inherited, count, -1)[:count]
     if moments.sketch or moments.eps <= 2 * HOST.eps:
         errors = errors / _FLOAT64_PESSIMISM
     doubtful = may_break_promise(values, errors, model.spec.bits)
-    doubtful &= is_signal | (not model.input_rounding)
+    if doubtful.any():
+        index = HOST.xp.arange(count)
+        floor = padded(HOST, kept.noise_floor, count, -1)[..., :count]
+        is_kept = index < model.counts
+        is_signal = (values > floor - fit.errors) & is_kept
+        doubtful &= (index < fit.rank) & (is_kept | (not options.by_share))
+        doubtful &= is_signal | (model.input_rounding == 0)
     if not doubtful.any():
         return
+    if model.stack:  # its caller then judges the fits one by one
+        raise ValueError("Some variances of the stack are in doubt.")
     n_sure = int(doubtful.argmax()) // model.parts
     tolerance = PROMISES[model.spec.bits].tolerance
     cause = (
@@ -142,18 +184,21 @@ def _check_accuracy(
 
 def judged(options: Options, *, for_all: bool) -> Options:
     """Return only the options that decide which kernel a batch needs."""
-    asked = None if for_all or options.needs_all else options.n_components
-    return replace(options, n_components=asked, center=True, ddof=0.0)
+    if for_all or options.needs_all:
+        options = replace(options, n_components=None, max_components=None)
+    return replace(options, center=True, ddof=0.0)
 
 
 def _serves(then: Options, now: Options) -> bool:
     """Say whether batches that were judged for some options serve others too."""
     if (then.standardize, then.feature_weight) != (now.standardize, now.feature_weight):
         return False
-    before = then.n_components
-    if isinstance(before, int | float) and type(before) is type(now.n_components):
-        return before >= cast(float, now.n_components)
-    return before in (None, now.n_components)
+    if then.limit < (math.inf if now.needs_all else now.limit):
+        return False
+    before, asked = then.n_components, now.n_components
+    if isinstance(before, float) and isinstance(asked, float):
+        return before >= asked
+    return not then.by_share or before == asked
 
 
 def _inherited_errors(model: Model, lost: Array) -> NDArray:

@@ -6,22 +6,30 @@ from dataclasses import dataclass, field, replace
 
 from ..._backends import HOST, Array, ArraySpec, memory, spec_of, threads
 from ..._backends.tracing import outside_trace
+from ..._core import pairs
 from ..._data import DataMatrix
 from ..._data.weights import RowCounts
 from ..._errors import check_enough, check_total, out_of_range
 from ..._model.model import Model
 from ..._moments import allowance
 from ..._moments.kernels import Kernel
-from ..._moments.merging import merged, merged_streams, with_rows
+from ..._moments.merging import (
+    check_single,
+    merged,
+    merged_streams,
+    with_covariance,
+    with_rows,
+)
 from ..._moments.moments import Moments, diagonal_of, unscaled
 from ..._moments.passes import moments_by
 from ..._moments.sketch import SLACK
 from ..._options import Names, Options
+from ..._shapes import Shape
 from ..._solvers.costs import MATRIX_BYTES
 from ..plan import known_count
 from . import fading, origins, sketching
 from .origins import Origins
-from .solving import solved
+from .solving import solved, whole_spectrum
 from .waiting import (
     Batch,
     Intake,
@@ -29,7 +37,6 @@ from .waiting import (
     batch_that_can_wait,
     checked_copy,
     is_short,
-    room_for,
 )
 
 # Values that are this many times smaller than the square root of the type's largest number
@@ -43,6 +50,7 @@ class Stream:
     d: int
     names: Names | None
     is_complex: bool = False  # if so, d is twice the number of features
+    stack: Shape = ()  # see `stacked.py`
     batches: int = 0
     sketch_size: int = 0  # 0 for an exact stream
     local: Moments | None = None
@@ -80,7 +88,7 @@ class Stream:
     def weight(self) -> float:
         """The rows that are waiting count in full, as they fade only when measured."""
         if self.is_final:
-            return next(iter(self.solved.values())).weight
+            return float(next(iter(self.solved.values())).weight)
         parts = self.local, self.shared, self.waiting
         return sum(part.weight for part in parts if part)
 
@@ -93,6 +101,11 @@ class Stream:
             counts = shared.counts.weight, shared.counts.nonzero
             rows = origins.fingerprint(shared.origin, shared.variances, *counts)
         return rows + self.shared_origins.tobytes()
+
+    def blank(self) -> "Stream":
+        """Return a stream that could take the same rows, and has none."""
+        empty = start(self.output, self.d, None, self.sketch_size, self.is_complex)
+        return replace(empty, stack=self.stack)
 
     def with_origin(self) -> "Stream":
         """Mark the first rows that a stream has been given itself."""
@@ -111,12 +124,12 @@ class Stream:
         if (
             0 < self.sketch_size < self.d
             or self.extreme
-            or (batch := batch_that_can_wait(data)) is None
+            or (batch := batch_that_can_wait(data, intake)) is None
         ):
             return stream.settled()._measuring(data, intake)
         if self.waiting and not self.waiting.accepts(data.spec, intake, batch.rows):
             stream = stream.settled()
-        waiting = stream.waiting or Waiting(data.spec, intake, room_for(self.d))
+        waiting = stream.waiting or Waiting(data.spec, intake, intake.room(self.d))
         stream = replace(stream, waiting=waiting.with_batch(batch, counts.weight))
         return (
             stream._flushed() if stream.waiting and stream.waiting.is_full else stream
@@ -128,7 +141,9 @@ class Stream:
         For a few rows, working out what kind of input it is would cost more than the rest.
         """
         waiting, (n, d) = self.waiting, x.shape
-        if not (waiting and n and d == self.d and is_short(n, d, x.itemsize)):
+        if not (
+            waiting and n and d == self.d and is_short(n, d, x.itemsize, waiting.intake)
+        ):
             return None
         if (copy := checked_copy(waiting.spec, x)) is None:
             return None
@@ -224,12 +239,38 @@ class Stream:
                     "covariance. Call fit again, or select to keep fewer components."
                 )
             with outside_trace(), self.output.exact():
-                model = solved(
-                    self.moments(), self.names, options, self.output, self.judged_for
-                )
+                model = self.solution(options)
             self.solved.clear()
             self.solved[options] = model
         return model
+
+    def solution(self, options: Options) -> Model:
+        return solved(self.moments(), self.names, options, self.output, self.judged_for)
+
+    def spectrum(self, options: Options) -> Model:
+        return whole_spectrum(self.moments(), options, self.output)
+
+    def mean_and_covariance(self, options: Options) -> list[Array]:
+        """Return those of a settled stream as users know them, in new arrays."""
+        n_rows = sum(part.counts.nonzero for part in (self.local, self.shared) if part)
+        check_enough(n_rows, self.weight, options.ddof)
+        moments, spec = self.moments(), self.output.accumulation
+        if moments.sketch and moments.sketch.lossy:
+            raise ValueError(
+                "A sketch has not kept the covariance. Feed the batches again without a "
+                "sketch_size."
+            )
+        memory.require_square(moments.spec, self.d, "Read the components instead.")
+        moments = with_covariance(moments)
+        mean, matrix = moments.origin + moments.offset, moments.covariance
+        if not options.center:
+            matrix = matrix + mean[..., :, None] * mean[..., None, :]
+            mean = moments.spec.xp.zeros_like(mean)
+        matrix = matrix * (moments.weight / (moments.weight - options.ddof))
+        if self.is_complex:
+            matrix = pairs.complex_covariance(moments.spec, matrix)
+        arrays = [spec.asarray(mean), spec.asarray(matrix)]
+        return list(map(spec.as_complex, arrays)) if self.is_complex else arrays
 
     def _flushed(self) -> "Stream":
         assert self.waiting is not None
@@ -279,6 +320,7 @@ class Stream:
             if both is not None:
                 return both, margin
             # Squaring loses the small variances. Rows keep them, as they do in an SVD.
+            check_single(self.stack)
             before = before and with_rows(before)
         size, standardize = self.sketch_size, options.standardize
         return sketching.with_batch(before, data, size, standardize, output), margin

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._backends import Array, ArraySpec, precision_of, type_name
-from ..._data import DataMatrix, matrix_of
+from ..._backends import Array, ArraySpec, precision_of, spec_of, type_name
+from ..._data import DataMatrix, Dense, matrix_of
 from ..._moments.kernels import Bytes
 from ..._moments.ladder import Ladder, ladder
 from ..._options import Options
@@ -13,7 +13,8 @@ from .solving import judged
 # The buffer is measured once it has this many rows, or this many batches.
 _ENOUGH_ROWS, _ENOUGH_BATCHES = 8192, 1024
 # With its buffer, a stream holds less than four times its covariance, or else this much.
-_COVARIANCES, _LEAST_BYTES = 3.75, 112 * 2**10
+# One of many streams holds less, though it then merges more often.
+_COVARIANCES, _COVARIANCES_IF_MANY, _LEAST_BYTES = 3.75, 1.5, 112 * 2**10
 # What Python needs for each copy, beside its entries.
 _ARRAY_BYTES = 200
 # A batch is buffered only if its sum of squares is `_FLOAT32_HEADROOM` times below
@@ -32,6 +33,12 @@ class Intake:
     # `n_components`.
     bits: int | None
     half_life: float | None = None
+    is_one_of_many: bool = False
+
+    def room(self, d: int) -> float:
+        """Return the bytes that may wait beside each covariance of d columns."""
+        most = _COVARIANCES_IF_MANY if self.is_one_of_many else _COVARIANCES
+        return max(most * 8 * d * d, _LEAST_BYTES) - 8 * d * d
 
     @property
     def judged_for(self) -> Options:
@@ -40,7 +47,8 @@ class Intake:
 
     def kernels(self, data: DataMatrix) -> Ladder:
         kernels = ladder(data, covariance=True)
-        return kernels[-1:] if self.bits == 64 else kernels
+        # Some fit of a stack nearly always needs the last kernel.
+        return kernels[-1:] if self.bits == 64 or data.batch else kernels
 
 
 class Batch(NamedTuple):
@@ -68,7 +76,7 @@ class Waiting(NamedTuple):
         return is_alike and intake == self.intake
 
     def with_batch(self, batch: Batch, weight: float) -> "Waiting":
-        n, d = batch.rows.shape
+        n, d = batch.rows.shape[-2:]
         size = n * d * getattr(batch.rows, "itemsize", 8) + _ARRAY_BYTES
         size += 0 if batch.weights is None else 8 * n + _ARRAY_BYTES
         return Waiting(
@@ -82,30 +90,28 @@ class Waiting(NamedTuple):
 
     def rows(self) -> DataMatrix:
         xp = self.spec.xp
-        joined = xp.concat([batch.rows for batch in self.batches])
-        data = matrix_of(joined, None, fitting=True)
+        joined = xp.concat([batch.rows for batch in self.batches], axis=-2)
+        if joined.ndim > 2:
+            data: DataMatrix = Dense.stack(joined, spec_of(joined))
+        else:
+            data = matrix_of(joined, None, fitting=True)
         if all(batch.weights is None for batch in self.batches):
             return data
         weights = [
-            self.spec.accumulation.ones(x.shape[0], 1) if w is None else w
+            self.spec.accumulation.ones(x.shape[-2], 1) if w is None else w
             for x, w in self.batches
         ]
         return data.weighted(xp.concat(weights)[:, 0])
 
 
-def room_for(d: int) -> float:
-    """Return the bytes that may wait beside the covariance of d columns."""
-    return max(_COVARIANCES * 8 * d * d, _LEAST_BYTES) - 8 * d * d
-
-
-def is_short(n: int, d: int, itemsize: int) -> bool:
+def is_short(n: int, d: int, itemsize: int, intake: Intake) -> bool:
     """Say whether a batch has so few rows that a pass of its own would be wasteful."""
-    return 2 * n < _ENOUGH_ROWS and 2 * n * d * itemsize < room_for(d)
+    return 2 * n < _ENOUGH_ROWS and 2 * n * d * itemsize < intake.room(d)
 
 
-def batch_that_can_wait(data: DataMatrix) -> Batch | None:
+def batch_that_can_wait(data: DataMatrix, intake: Intake) -> Batch | None:
     """Return a copy of a short batch, unless something in it might have to be refused."""
-    if not is_short(data.n, data.d, data.itemsize):
+    if not is_short(data.n, data.d, data.itemsize, intake):
         return None
     spec, x, given = data.spec, data.read(slice(0, data.n)), data.weights.given
     # Bytes are always finite, and are multiplied fastest unconverted.
