@@ -199,6 +199,10 @@ def models(session: nox.Session) -> None:
         "init_lora",
         "anomaly_scores",
         "zca_images",
+        "compress_model",
+        "key_value_cache",
+        "padim",
+        "steering",
     ):
         session.run("python", f"docs/examples/{recipe}.py")
 

@@ -22,6 +22,7 @@ SUITES = (
     "cluster",
     "deep",
     "models",
+    "whole_model",
     "counts",
 )
 PACKAGES = (
