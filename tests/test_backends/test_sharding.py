@@ -1,5 +1,6 @@
 """JAX arrays that are spread over several devices."""
 
+import itertools
 import os
 
 import numpy as np
@@ -57,6 +58,12 @@ def fit_on_four_devices():
         assert_close_to_scale(
             np.asarray(pca(tokens, 2).scores)[3], reference(rows[150:]).scores(2), 1e-4
         )
+        for estimator, axis in itertools.product((PCA, IncrementalPCA), (0, 1)):
+            scores = estimator(2, stack_axis=axis).fit_transform(tokens)
+            own = rows.reshape(4, 50, 6).take(3, axis)
+            assert_close_to_scale(
+                np.asarray(scores).take(3, axis), reference(own).scores(2), 1e-3
+            )
         with pytest.raises(ValueError, match="NaN.*row 0"):
             fitted.transform(x * np.nan)
     holed = np.where(np.arange(200)[:, None] % 40 == np.arange(6), np.nan, rows)

@@ -75,9 +75,16 @@ class Stack:
             return blocks.cut_evenly(self.count, most)
         return blocks.cut(self.count, max(1, _DEVICE_CHUNK // entries))
 
+    def matrix(self, at: int) -> Array:
+        """Return a view of a matrix, with its own axes of samples and of features."""
+        x = self.x
+        for index in index_in(self.shape, at):
+            x = self.spec.rows(x, index, index + 1)[0, ...]
+        return x
+
     def one(self, at: int) -> DataMatrix:
         """Return a matrix as an ordinary fit would read it, with no copy."""
-        x, w = self.x[*index_in(self.shape, at), ...], self.weights
+        x, w = self.matrix(at), self.weights
         x = x if self.samples else x[None, ...]
         axis = last_axes(len(self.features)) if self.features[1:] else -1
         data = matrix_of(x, axis, self.names, fitting=False, as_complex=self.is_complex)
@@ -91,7 +98,7 @@ class Stack:
         spec, xp, rows = self.spec, self.spec.xp, rows or slice(0, self.n)
         shape, parts = (rows.stop - rows.start, math.prod(self.features)), []
         kept = self.x.ndim - len(self.shape)
-        for x in _boxes(self.x, matrices.start, matrices.stop, kept):
+        for x in _boxes(spec, self.x, matrices.start, matrices.stop, kept):
             front = tuple(range(x.ndim - kept))
             count = math.prod(x.shape[: len(front)])
             if shape[0] < self.n:
@@ -151,17 +158,21 @@ class _Slab(DataMatrix):
         return super().itemsize // (1 + is_complex(self.x))
 
 
-def _boxes(x: Array, start: int, stop: int, kept: int) -> Iterator[Array]:
+def _boxes(
+    spec: ArraySpec, x: Array, start: int, stop: int, kept: int
+) -> Iterator[Array]:
     """Cover a span of the flattened leading axes with views, which keep the last axes."""
     inner = math.prod(x.shape[1 : x.ndim - kept])
     while start < stop:
         index, skip = divmod(start, inner)
         if whole := 0 if skip else (stop - start) // inner:
-            yield x[index : index + whole, ...]
+            yield spec.rows(x, index, index + whole)
             start += whole * inner
         else:
             end = min(inner, skip + stop - start)
-            yield from _boxes(x[index, ...], skip, end, kept)
+            yield from _boxes(
+                spec, spec.rows(x, index, index + 1)[0, ...], skip, end, kept
+            )
             start += end - skip
 
 

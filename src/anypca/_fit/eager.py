@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .._backends import HOST, Array, float_type, spec_of, threads
 from .._core.accuracy import PROMISES
 from .._data import DataMatrix, matrix_of
-from .._data.stack import Stack, index_in
+from .._data.stack import Stack
 from .._errors import check_enough
 from .._model import stacks
 from .._model.apply import count_silent, transform
@@ -69,8 +69,7 @@ def _of_stack(x: Array, w: Array | None, job: Job) -> Outcome:
     stack = whole if w is not None else replace(whole, x=output.fastest_view(x))
 
     def alone(at: int) -> Outcome:
-        rows = x[*index_in(stack.shape, at), ...]
-        return fit_values(rows, None if w is None else w[at, :], job)
+        return fit_values(whole.matrix(at), None if w is None else w[at, :], job)
 
     def together(span: slice) -> Outcome:
         if w is None:

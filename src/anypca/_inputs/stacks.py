@@ -72,7 +72,7 @@ def read_stack_to_fit(
     others = [each for each in others if each is not None and sample_weight is None]
     if others or count > 1:
         # A mask in the place of `y` may have the axes of the stack, or lack them.
-        first = stack.x[*[0] * len(stack.shape), ...]
+        first = stack.matrix(0)
         axis: Axis = last_axes(count) if count > 1 else -1
         stack = replace(
             stack, names=read_to_fit(first, axis, fitted, None, others).labels
