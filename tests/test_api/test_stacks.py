@@ -574,3 +574,18 @@ def test_labels_are_not_ignored():
     xarray = pytest.importorskip("xarray")
     with pytest.raises(TypeError, match="labels could not be matched"):
         PCA(2, **HEADS).fit(xarray.DataArray(X))
+
+
+def test_input_that_is_not_a_plain_array():
+    sparse, lazy = map(pytest.importorskip, ("scipy.sparse", "dask.array"))
+    for x, words in [(sparse.eye(3), "sparse"), (lazy.from_array(X), "in slices")]:
+        with pytest.raises(TypeError, match=f"With stack_axis.*{words}"):
+            PCA(2, stack_axis=0).fit(x)
+    scores = PCA(2, stack_axis=0).fit_transform(rows_of(X))
+    assert_close_to_scale(scores[3], reference(rows_of(X)[3]).scores(2), 1e-4)
+
+
+@both_estimators
+def test_progress(estimator, terminal):
+    estimator(2, verbose=True, **HEADS).fit(X)
+    assert "5/5" in terminal.readouterr().err

@@ -206,3 +206,12 @@ def test_refusals_of_tol_and_init():
     x[1, 4] = np.nan
     with pytest.raises(ValueError, match="row 1, column 4"):
         svd(x, 2, tol=0.1)
+
+
+@pytest.mark.only("numpy", "torch", "cupy")
+def test_tol_with_a_sparse_matrix(backend):
+    x = (
+        normal_rows(300, 200) * (normal_rows(300, 200, 1) > 1) / np.arange(1, 201)
+    ).astype(f4)
+    for each in (x, x.T):
+        check_within(svd(sparse_maker(backend)(each), 40, tol=0.01), each, 40, 0.01)
