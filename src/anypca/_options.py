@@ -118,9 +118,8 @@ class Options:
     ) -> "Options":
         asked, most = _n_components(n_components), max_components
         most = None if most is None else count("max_components", most)
-        if most and isinstance(
-            asked, int
-        ):  # above the limit, it asks for as many as can be
+        # An integer above the limit asks for as many as there may be, as None does.
+        if most and isinstance(asked, int):
             asked, most = (asked, None) if asked <= most else (None, most)
         return cls(
             n_components=asked,

@@ -8,7 +8,7 @@ from .._errors import NotFittedError, needs_single
 from .._interop import frames, xarray
 from .._interop.sklearn import Protocol
 from .._labels import Dimension, Labels
-from .._model.model import Model, PerFit
+from .._model.model import Model, PerFit, per_fit_in
 
 if TYPE_CHECKING:
     fitted = property
@@ -51,7 +51,7 @@ class Attributes(Protocol):
 
         def roots(m: Model, float64: ArraySpec) -> Array:
             deviations = float64.asarray(m.per_pair(m.variances)) ** 0.5
-            return deviations * _beside(float64, (m.weight - m.ddof) ** 0.5)
+            return deviations * per_fit_in(float64, (m.weight - m.ddof) ** 0.5)
 
         return self._derived(roots)
 
@@ -74,7 +74,7 @@ class Attributes(Protocol):
         def variances(m: Model, float64: ArraySpec) -> Array:
             scale = 1.0 if m.scale is None else float64.asarray(m.scale)
             squares = (float64.asarray(m.feature_deviations) * scale) ** 2
-            squares = m.per_pair(squares) * _beside(float64, 1 - m.ddof / m.weight)
+            squares = m.per_pair(squares) * per_fit_in(float64, 1 - m.ddof / m.weight)
             return m.blanked(m.spec.asarray(squares))
 
         return self._derived(variances)
@@ -189,8 +189,3 @@ class Attributes(Protocol):
 
 def _by_fit(x: PerFit, stack: tuple[int, ...]) -> Any:
     return (x + HOST.zeros(*stack, 1))[..., 0] if stack else x
-
-
-def _beside(spec: ArraySpec, x: PerFit) -> Array:
-    """Return a number for each fit in a form that meets arrays of `spec`."""
-    return spec.asarray(x) if getattr(x, "ndim", 0) else x

@@ -283,11 +283,11 @@ def applied(projection: Projection, X: Any, task: frozen.Task) -> Array:
     return frozen.applied((_stored(projection), task, labels), X, _listed(projection))
 
 
-def components_of(fitted: Any, labels: Labels | None, name: str = "reference") -> Array:
+def components_of(fitted: Any, labels: Labels | None) -> Array:
     """Return the components of any kind of fit, or an array, in the order of `labels`."""
     if isinstance(fitted, Projection):
         return labelled.in_order(
-            fitted.components, feature_labels(fitted), labels, name
+            fitted.components, feature_labels(fitted), labels, "reference"
         )
     if is_array(fitted) and not labels:  # a compiler is spared the reader
         return fitted
@@ -297,7 +297,7 @@ def components_of(fitted: Any, labels: Labels | None, name: str = "reference") -
     model = fitted._model()
     with model.spec.exact():
         x = model.as_given(model.directions)
-        return labelled.in_order(x, fitted._labels, labels, name)
+        return labelled.in_order(x, fitted._labels, labels, "reference")
 
 
 def feature_labels(projection: Projection) -> Labels | None:

@@ -1,6 +1,7 @@
 """A dense array with its features last, or a stack of such matrices."""
 
 import math
+from collections.abc import Iterator
 from typing import Self
 
 from .._backends import Array, ArraySpec, NDArray
@@ -93,19 +94,27 @@ def flat_slice(
     """
     if x.ndim == kept + 1:
         return spec.rows(x, start, stop)
+    parts = [
+        spec.xp.reshape(box, (math.prod(box.shape[:-kept]), *x.shape[-kept:]))
+        for box in boxes(spec, x, start, stop, kept)
+    ]
+    return parts[0] if len(parts) == 1 else spec.xp.concat(parts)
+
+
+def boxes(
+    spec: ArraySpec, x: Array, start: int, stop: int, kept: int
+) -> Iterator[Array]:
+    """Cover a span of the flattened leading axes with views, which keep the last axes."""
     inner = math.prod(x.shape[1:-kept])
-    parts: list[Array] = []
     while start < stop:
         index, skip = divmod(start, inner)
         if whole := 0 if skip else (stop - start) // inner:
-            shape = whole * inner, *x.shape[-kept:]
-            part = spec.xp.reshape(spec.rows(x, index, index + whole), shape)
+            yield spec.rows(x, index, index + whole)
+            start += whole * inner
         else:
             one, end = spec.rows(x, index, index + 1), min(inner, skip + stop - start)
-            part = flat_slice(spec, one[0, ...], skip, end, kept)
-        parts.append(part)
-        start += part.shape[0]
-    return parts[0] if len(parts) == 1 else spec.xp.concat(parts)
+            yield from boxes(spec, one[0, ...], skip, end, kept)
+            start += end - skip
 
 
 def joined(x: Array, count: int, spec: ArraySpec, names: Names | None) -> DataMatrix:

@@ -1,14 +1,14 @@
 """An array as a stack of matrices, which are read alone or a chunk at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from .._backends import HOST, Array, ArraySpec, is_complex, lazy, spec_of, threads
 from .._shapes import Shape, last_axes
 from . import blocks, matrix_of
-from .dense import Dense, flat_slice
+from .dense import Dense, boxes, flat_slice
 from .matrix import THREADED, DataMatrix
 from .weights import Weights
 
@@ -98,7 +98,7 @@ class Stack:
         spec, xp, rows = self.spec, self.spec.xp, rows or slice(0, self.n)
         shape, parts = (rows.stop - rows.start, math.prod(self.features)), []
         kept = self.x.ndim - len(self.shape)
-        for x in _boxes(spec, self.x, matrices.start, matrices.stop, kept):
+        for x in boxes(spec, self.x, matrices.start, matrices.stop, kept):
             front = tuple(range(x.ndim - kept))
             count = math.prod(x.shape[: len(front)])
             if shape[0] < self.n:
@@ -156,24 +156,6 @@ class _Slab(DataMatrix):
     @property
     def itemsize(self) -> int:
         return super().itemsize // (1 + is_complex(self.x))
-
-
-def _boxes(
-    spec: ArraySpec, x: Array, start: int, stop: int, kept: int
-) -> Iterator[Array]:
-    """Cover a span of the flattened leading axes with views, which keep the last axes."""
-    inner = math.prod(x.shape[1 : x.ndim - kept])
-    while start < stop:
-        index, skip = divmod(start, inner)
-        if whole := 0 if skip else (stop - start) // inner:
-            yield spec.rows(x, index, index + whole)
-            start += whole * inner
-        else:
-            end = min(inner, skip + stop - start)
-            yield from _boxes(
-                spec, spec.rows(x, index, index + 1)[0, ...], skip, end, kept
-            )
-            start += end - skip
 
 
 def chunk_workers(spec: ArraySpec, tasks: int, entries: int) -> int:

@@ -16,7 +16,7 @@ from .._core.eigen import safe_divisor
 
 Value = TypeVar("Value")
 # The axis along which each of these arrays has an entry for each component.
-COMPONENT_AXES = {
+_COMPONENT_AXES = {
     "components": -2, "variances": -1, "noise_floor": -1, "basis": -2, "coupling": -1,
     "ratios": -1, "thresholds": -1,
 }  # fmt: skip
@@ -132,20 +132,24 @@ class Axes:
             return spec.xp.where(is_real, variances, math.inf) ** -power
         return spec.xp.where(is_real, safe_divisor(spec, variances) ** -power, 0.0)
 
-    def selected(self, indices: tuple[int, ...]) -> Self:
-        """Return axes with only these components, in this order."""
-        spec = self.spec
-        at = pairs.both_parts(indices) if self.is_complex else indices
-        arrays = self.arrays()
+    def taken(self, at: tuple[int, ...]) -> dict[str, Array]:
+        """Return the arrays that have an entry for each real component, at these."""
+        spec, arrays = self.spec, self.arrays()
         taken = {
             name: spec.take(arrays[name], at, axis)
-            for name, axis in COMPONENT_AXES.items()
+            for name, axis in _COMPONENT_AXES.items()
             if name in arrays
         }
+        if self.coupling is not None:
+            taken["coupling"] = spec.take(taken["coupling"], at, -2)
+        return taken
+
+    def selected(self, indices: tuple[int, ...]) -> Self:
+        """Return axes with only these components, in this order."""
+        at = pairs.both_parts(indices) if self.is_complex else indices
+        taken = self.taken(at)
         if len(at) < self.k:  # a smaller span takes its derivatives from its components
             taken |= {"spans_rows": None, "basis": None, "coupling": None}
-        elif self.coupling is not None:
-            taken["coupling"] = spec.take(taken["coupling"], at, -2)
         return self.with_arrays(taken)
 
     def aligned(self, overlaps: Array) -> Self:

@@ -5,12 +5,12 @@ M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 
 import math
 
-from .._backends import HOST, Array, ArraySpec, NDArray, memory
+from .._backends import HOST, Array, ArraySpec, memory
 from .._data import DataMatrix
 from .._errors import out_of_range
 from .apply import map_parts
 from .maps import RowParts, squared_length
-from .model import Model, PerFit, per_fit
+from .model import Model, PerFit, per_fit, per_fit_in
 
 np = HOST.xp
 
@@ -49,7 +49,9 @@ def covariance(model: Model, power: int = 1) -> Array:
 def log_density(model: Model, data: DataMatrix) -> Array:
     """Return each row's log-likelihood, in the units of the data."""
     spec = data.spec
-    constant = model.cached(spec, "constant", lambda: _for(spec, _log_constant(model)))
+    constant = model.cached(
+        spec, "constant", lambda: per_fit_in(spec, _log_constant(model))
+    )
 
     def of_parts(parts: RowParts) -> Array:
         return constant - squared_distance(model, spec, parts) / 2
@@ -61,14 +63,11 @@ def squared_distance(model: Model, spec: ArraySpec, parts: RowParts) -> Array:
     """Return each row's squared Mahalanobis distance from the mean."""
     distance = squared_length(parts.whitened)
     if model.may_be_padded or model.k < model.dimension:
-        gain = model.cached(spec, "noise gain", lambda: _for(spec, _noise_gain(model)))
+        gain = model.cached(
+            spec, "noise gain", lambda: per_fit_in(spec, _noise_gain(model))
+        )
         distance = distance + squared_length(parts.residuals * gain)
     return distance
-
-
-def _for(spec: ArraySpec, x: NDArray) -> Array:
-    """Return a value for each fit in a form that meets arrays of `spec`."""
-    return x.item() if x.size == 1 else spec.copy(x)
 
 
 def _noise_gain(model: Model) -> Array:

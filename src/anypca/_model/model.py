@@ -21,6 +21,12 @@ def per_fit(x: NDArray) -> PerFit:
     return x.item() if x.ndim == 1 else x
 
 
+def per_fit_in(spec: ArraySpec, x: PerFit) -> Array:
+    """Return a number for each fit in a form that meets arrays of `spec`."""
+    x = HOST.xp.asarray(x)
+    return x.item() if x.size == 1 else spec.copy(x)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Discarded:
     """The variances past the kept ones."""

@@ -9,7 +9,7 @@ from .._backends import HOST, Array, NDArray, spec_of
 from .._core.eigen import padded
 from .._data.stack import matrix_name
 from .._shapes import Shape
-from .axes import COMPONENT_AXES, Axes
+from .axes import Axes
 from .model import ON_HOST, Discarded, Model, per_fit
 
 AxesT = TypeVar("AxesT", bound=Axes)
@@ -79,10 +79,8 @@ def _trimmed(axes: AxesT, is_kept: NDArray) -> AxesT:
     spec, at = axes.spec, tuple(HOST.true_indices(is_kept).tolist())
     # Multiplying makes a copy that keeps any gradient.
     arrays = {name: 1 * x for name, x in axes.arrays().items()}
-    for name in () if is_kept.all() else arrays.keys() & COMPONENT_AXES.keys():
-        arrays[name] = spec.take(arrays[name], at, COMPONENT_AXES[name])
-        if name == "coupling":
-            arrays[name] = spec.take(arrays[name], at, -2)
+    if not is_kept.all():
+        arrays |= axes.taken(at)
     if not isinstance(axes, Model):
         return axes.with_arrays(arrays)
     if axes.spans_rows is not None and not spec.xp.any(axes.spans_rows > 0):
