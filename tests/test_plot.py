@@ -113,14 +113,6 @@ def test_names_stay_text(plt):
     assert legend(plot.biplot(fitted, table, names[:2] * 45)) == names[:2]
 
 
-def test_thirty_labels_do_not_overlap(plt):
-    x = normal_rows(200, 2) @ abs(normal_rows(2, 30)) + 0.1 * normal_rows(200, 30)
-    ax = drawn(plot.biplot(PCA(2).fit(x), x))
-    window = plt.matplotlib.text.Text.get_window_extent  # the text without its line
-    boxes = [window(text) for text in ax.texts if text.get_text()]
-    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 30
-
-
 def test_a_million_rows_keep_outliers_and_rare_groups(plt):
     x, groups = normal_rows(10**6, 2) * [2, 1], np.zeros(10**6, int)
     x[123, 0], groups[456] = 99, 1
@@ -209,37 +201,6 @@ def test_a_rare_group_is_drawn_on_top_of_a_crowd(plt):
     colours, sizes = ax.collections[0].get_facecolors(), ax.collections[0].get_sizes()
     assert (colours[-3:, :3] != colours[0, :3]).all()
     assert sizes[-3:].min() > 4 * sizes[0]
-
-
-def label_boxes(ax, plt):
-    window = plt.matplotlib.text.Text.get_window_extent  # the text without its line
-    return [window(text) for text in drawn(ax).texts if text.get_text()]
-
-
-@pytest.mark.parametrize("own_axes", [False, True], ids=["new axes", "small axes"])
-@pytest.mark.parametrize("standardize", [False, True])
-@pytest.mark.parametrize("name", ["breast_cancer", "wine", "iris", "diabetes"])
-def test_a_biplot_is_filled_and_its_labels_cover_nothing(
-    plt, name, standardize, own_axes
-):
-    pytest.importorskip("pandas")
-    data = getattr(pytest.importorskip("sklearn.datasets"), f"load_{name}")(
-        as_frame=True
-    )
-    fitted = PCA(2, standardize=standardize).fit(data.data)
-    ax = plt.subplots()[1] if own_axes else None
-    ax = plot.biplot(fitted, data.data, data.target, ax=ax)
-    boxes, frame = label_boxes(ax, plt), ax.bbox
-    points = ax.transData.transform(ax.collections[0].get_offsets())
-    assert len(boxes) == data.data.shape[1]
-    assert all(frame.contains(*point) for point in points)
-    assert not any(box.padded(3).count_contains(points) for box in boxes)
-    assert all(frame.count_contains(box.corners()) == 4 for box in boxes)
-    if ax.get_legend():
-        boxes.append(ax.get_legend().get_window_extent())
-    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
-    used = np.concatenate([points[:, 0], *(box.intervalx for box in boxes)])
-    assert max(used.min() - frame.x0, frame.x1 - used.max()) < 0.1 * frame.width
 
 
 @pytest.mark.parametrize(
@@ -381,13 +342,6 @@ def test_the_example_in_the_docstring(plt, name):
     assert not failed
 
 
-def test_a_note_says_that_arrows_are_left_out(plt):
-    for d, note in ((30, ""), (31, "30 longest of 31 arrows")):
-        fitted = PCA(2).fit(x := normal_rows(50, d))
-        for ax in (plot.biplot(fitted, x), plot.circle(fitted)):
-            assert ax.get_title("left") == note
-
-
 def test_selected_components_keep_their_numbers(plt):
     x = np.random.default_rng(0).random((30, 5))
     chosen = PCA(4).fit(x).select([3, 1])
@@ -397,3 +351,22 @@ def test_selected_components_keep_their_numbers(plt):
         (plot.scree(chosen), ["4", "2"]),
     ):
         assert [each.get_text() for each in ax.get_xticklabels()] == right
+
+
+@pytest.mark.parametrize(
+    ("rule", "level"), [(0.9, 90), (np.float32(0.5), 50), ("kaiser", 5)]
+)
+def test_the_scree_plot_marks_the_threshold(backend, plt, rule, level):
+    ax = drawn(plot.scree(PCA(rule).fit(backend(THREE))))
+    cumulative, line = ax.lines
+    assert list(line.get_ydata()) == [level, level]
+    assert line.get_label() in legend(ax)
+    if rule == "kaiser":
+        assert min(bar.get_height() for bar in ax.patches) > level
+    else:
+        assert list(cumulative.get_ydata()[-2:] > level) == [False, True]
+
+
+def test_a_count_of_components_has_no_threshold(plt):
+    for fitted in PCA(1).fit(THREE), PCA(0.9).fit(THREE).select(2):
+        assert len(plot.scree(fitted).lines) == 1

@@ -11,9 +11,10 @@ from .._backends import HOST, Array
 from .._docs import documented
 from .._interop import frames
 from .._model.summary import feature_labels, strongest
-from ._arrows import draw_arrows
-from ._canvas import axes
-from ._scatter import check_components, name_axes, scores
+from ._arrows import Arrow, draw_arrows
+from ._canvas import axes, note_above
+from ._labels import name_points
+from ._scatter import check_components, name_axes, scatter
 
 _ARROWS = 30
 _ARROW_REACH = 0.9  # as a fraction of the largest score
@@ -27,14 +28,16 @@ def biplot(
     color: Any = None,
     *,
     components: Sequence[int] = (0, 1),
+    features: Sequence[Any] | None = None,
+    ellipses: bool | float = False,
+    labels: Any = None,
     ax: Any = None,
 ) -> Any:
     """Draw the samples as points and the features as arrows, on two components.
 
     Each arrow shows the loadings of one feature, and points to where that feature is
     large. All arrows are multiplied by one factor to match the spread of the
-    points, so compare them with each other and not with the ticks. Only the 30 longest
-    are drawn. Their labels stand beside the data, and get smaller on small axes.
+    points, so compare them with each other and not with the ticks.
 
     Parameters
     ----------
@@ -44,6 +47,9 @@ def biplot(
     color : array-like of shape (n_samples,), optional
         A group, number or time for each sample, as in `scores`.
     $plane
+    $features
+    $ellipses
+    $point_labels
     $ax
 
     $returns_axes
@@ -52,9 +58,9 @@ def biplot(
     ------
     ValueError
         If the estimator is not fitted or is complex, if `components` does not name two
-        of its components, or if `X` or `color` has the wrong shape.
+        of its components, if a feature is unknown, or if `scores` would refuse the samples.
     TypeError
-        If `fitted` is not an anypca estimator, or if `color` is a single string.
+        If `fitted` is not an anypca estimator, or if `color` or `labels` is one string.
     $needs_matplotlib
 
     Examples
@@ -68,14 +74,13 @@ def biplot(
     """
     check_components(fitted, components, (2,))
     loadings = HOST.asarray(fitted.loadings_)[:, list(components)]
-    names, rows = feature_labels(fitted._model()), strongest(loadings, _ARROWS)
-    is_new = ax is None
-    ax = scores(fitted, X, color, components=components, ax=axes(ax, (9.5, 6.0)))
-    tips = _stretched(loadings[rows], np.asarray(ax.collections[-1].get_offsets()))
-    names, colours = [names[row] for row in rows], [_RED] * len(rows)
-    _note_omitted(ax, fitted)
-    draw_arrows(ax, tips, names, colours, shrink_figure=is_new)
-    return ax
+    rows = _chosen(fitted, features, loadings)
+    drawn = scatter(fitted, X, color, components, ellipses, labels, ax, (8.0, 5.6))
+    tips = _stretched(loadings[rows], drawn.points)
+    _draw_features(drawn.ax, fitted, rows, tips, features is not None)
+    if drawn.n_names:
+        name_points(*drawn)
+    return drawn.ax
 
 
 @documented
@@ -85,13 +90,14 @@ def circle(
     supplementary: Any = None,
     *,
     components: Sequence[int] = (0, 1),
+    features: Sequence[Any] | None = None,
     ax: Any = None,
 ) -> Any:
     """Draw the correlation circle of two components.
 
     Each feature is an arrow, whose coordinates are the feature's correlations with the
     scores of the two components. An arrow that reaches the unit circle belongs to a
-    feature that these components explain completely. Only the 30 longest are drawn.
+    feature that these components explain completely.
 
     Parameters
     ----------
@@ -102,6 +108,7 @@ def circle(
         Numeric columns that were not part of the fit, to add as blue arrows. A single
         column may have the shape (n_samples,).
     $plane
+    $features
     $ax
 
     $returns_axes
@@ -110,8 +117,8 @@ def circle(
     ------
     ValueError
         If the estimator is not fitted or is complex, if `components` does not name two
-        of its components, if only one of `X` and `supplementary` is given, or if their
-        numbers of rows differ.
+        of its components, if a feature is unknown, if only one of `X` and `supplementary`
+        is given, or if their numbers of rows differ.
     TypeError
         If `fitted` is not an anypca estimator.
     $needs_matplotlib
@@ -127,8 +134,7 @@ def circle(
     """
     check_components(fitted, components, (2,))
     tips = HOST.asarray(stats.correlations(fitted))[:, list(components)]
-    names, rows = feature_labels(fitted._model()), strongest(tips, _ARROWS)
-    tips, names, colours = tips[rows], [names[row] for row in rows], [_RED] * len(rows)
+    rows, extra = _chosen(fitted, features, tips), []
     if (X is None) != (supplementary is None):
         raise ValueError(
             "Pass both X and supplementary, or neither: supplementary columns need the "
@@ -139,20 +145,54 @@ def circle(
         given = frames.read(supplementary)[1] or [
             getattr(supplementary, "name", None) or f"s{j}" for j in range(len(more))
         ]
-        tips, names = np.r_[tips, more[:, list(components)]], [*names, *map(str, given)]
-        colours += ["C0"] * len(more)
-    is_new = ax is None
-    ax, turn = axes(ax, (9.5, 5.6)), np.linspace(0, 2 * np.pi, 200)
+        extra = [
+            Arrow(tip=tip, name=str(name), colour="C0", is_asked_for=True)
+            for tip, name in zip(more[:, list(components)], given, strict=True)
+        ]
+    ax, turn = axes(ax, (7.2, 5.6)), np.linspace(0, 2 * np.pi, 200)
     ax.plot(np.cos(turn), np.sin(turn), color="0.6", lw=0.8)
     name_axes(ax, fitted, components)
-    _note_omitted(ax, fitted)
-    draw_arrows(ax, tips, names, colours, shrink_figure=is_new)
+    _draw_features(ax, fitted, rows, tips[rows], features is not None, extra)
     return ax
 
 
-def _note_omitted(ax: Any, fitted: Estimator) -> None:
-    if (d := fitted._model().d) > _ARROWS:
-        ax.set_title(f"{_ARROWS} longest of {d:,} arrows", loc="left", size="small")
+def _chosen(fitted: Estimator, features: Any, tips: Array) -> list[int]:
+    """Return the positions of the features to draw."""
+    if features is None:
+        return strongest(tips, _ARROWS)
+    known = feature_labels(fitted._model())
+    places = {name: i for i, name in enumerate(known)}
+    if not fitted._model().names:
+        places |= {str(i): i for i in places.values()}
+    names = [features] if isinstance(features, str) else list(map(str, features))
+    if not names or (unknown := [name for name in names if name not in places]):
+        raise ValueError(
+            f"features must name some of the fit's features, such as {known[0]!r}; got "
+            f"{unknown[0] if names else features!r}."
+        )
+    return [places[name] for name in names]
+
+
+def _draw_features(
+    ax: Any,
+    fitted: Estimator,
+    rows: list[int],
+    tips: Array,
+    are_asked_for: bool,
+    extra: Sequence[Arrow] = (),
+) -> None:
+    names = feature_labels(fitted._model())
+    arrows = [
+        Arrow(tip=tip, name=names[row], colour=_RED, is_asked_for=are_asked_for)
+        for row, tip in zip(rows, tips, strict=True)
+    ]
+    note = note_above(ax, "left")
+    n_named = draw_arrows(ax, [*arrows, *extra]) - len(extra)
+    drawn = f"{len(rows)} arrows"
+    if len(rows) < len(names):
+        drawn = f"the {len(rows)} longest of {len(names):,} arrows"
+    if not are_asked_for and n_named < len(names):
+        note.set_text(f"Labels on {n_named} of {drawn}")
 
 
 def _stretched(loadings: Array, points: Array) -> Array:

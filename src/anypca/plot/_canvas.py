@@ -29,5 +29,17 @@ def axes(ax: Any, size: tuple[float, float], *, is_3d: bool = False) -> Any:
     return figure.add_subplot(projection="3d" if is_3d else None)
 
 
+def lay_out(ax: Any) -> None:
+    """Give the axes the place in the figure that they will have when they are drawn."""
+    if engine := ax.figure.get_layout_engine():
+        engine.execute(ax.figure.figure)  # the whole figure, if this is a subfigure
+    ax.apply_aspect()
+
+
+def note_above(ax: Any, side: str) -> Any:
+    """Return the small title on one side. Even a blank one keeps its room in the layout."""
+    return ax.set_title(ax.get_title(side) or " ", loc=side, size="small")
+
+
 def label(name: object) -> str:
     return short_label(str(name), 28)

@@ -21,9 +21,10 @@ _HEADROOM = 1.1  # the end of an axis that is fitted to the bars, over the talle
 def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     """Draw the explained variance ratio of each component, and the cumulative sum.
 
-    After a fit with ``n_components="parallel"``, the plot also shows the threshold that
-    each component had to exceed, and the first five discarded components in grey. The
-    cumulative sum then has its own axis on the right.
+    A dashed line marks the threshold that chose the components: the fraction that their
+    sum had to exceed, or the variance that each had to exceed for ``"kaiser"`` or
+    ``"parallel"``. These two rules give the cumulative sum its own axis on the right.
+    ``"parallel"`` also shows the first five discarded components, in grey.
 
     Parameters
     ----------
@@ -62,14 +63,20 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     style = ".-" if few else "-"
     (cumulative,) = ax.plot(at, ratios.cumsum(), style, color="C1", label="cumulative")
     drawn.append(cumulative)
-    top = _TOP
+    top, rule = _TOP, fitted.n_components
     if len(thresholds):
         name = "parallel analysis, 95%"
         drawn += ax.plot(at, thresholds, f"{style}-", color="C3", label=name)
+    elif rule == "kaiser":
+        thresholds = np.array([100 / model.dimension])
+        drawn.append(_level(ax, thresholds[0], "mean variance (Kaiser)"))
+    elif isinstance(rule, float | np.floating) and rule < 1:
+        drawn.append(_level(ax, 100 * rule, f"{100 * rule:.6g}% of the variance"))
+    if len(thresholds):
         # On a scale up to 100%, the crossing would often be too small to see.
         top = _HEADROOM * max(ratios.max(), thresholds.max())
         _move_to_right_axis(ax, cumulative, top / _TOP)
-    ax.set(xlabel="Component", ylabel="Explained variance (%)", ylim=(0, top))
+    ax.set(xlabel="Principal component", ylabel="Explained variance (%)", ylim=(0, top))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     if model.selection:  # the positions are not these components' numbers
         step = -(-k // _TICKS)
@@ -97,6 +104,10 @@ def _parallel_analysis(model: Model) -> tuple[Array, Array]:
         discarded, thresholds = HOST.asarray(model.first_discarded)
     thresholds = np.r_[HOST.asarray(model.thresholds), thresholds]
     return 100 * discarded / model.total, 100 * thresholds / model.total
+
+
+def _level(ax: Any, height: float, name: str) -> Any:
+    return ax.axhline(height, linestyle="--", linewidth=1, color="C3", label=name)
 
 
 def _bars(ax: Any, at: Array, heights: Array, few: bool, **style: Any) -> Any:

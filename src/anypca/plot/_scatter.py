@@ -3,24 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import is_array_api_obj
 
 from .._api.estimator import Estimator, checked_model
-from .._backends import HOST, Array, is_dask, to_numpy
+from .._backends import HOST, Array
 from .._docs import documented
 from .._interop import labelled
 from .._model.apply import transform
 from .._options import is_integer
-from ._canvas import PLAIN, axes, label
+from ._canvas import axes, note_above
+from ._ellipses import coverage_of, draw_ellipse
+from ._groups import Colours, add_legend, colours, on_host, palette, point_names
+from ._labels import name_points
 from ._times import time_scale
 
-_POINTS, _GROUPS = 20_000, 20
+_POINTS = 20_000
 # A plot of a random subset still shows this many samples from each end of each axis, and
 # from each group.
 _RARE = 25
+
+
+class Scatter(NamedTuple):
+    ax: Any
+    points: Array  # those that were drawn
+    names: list[str]  # their labels, which are still to be drawn
+    n_names: int  # how many labels were given, also for points that were not drawn
 
 
 @documented
@@ -30,6 +39,8 @@ def scores(
     color: Any = None,
     *,
     components: Sequence[int] = (0, 1),
+    ellipses: bool | float = False,
+    labels: Any = None,
     ax: Any = None,
 ) -> Any:
     """Draw the samples as a scatter plot of their scores on two or three components.
@@ -48,7 +59,10 @@ def scores(
         entry. Other numbers, dates, periods of one frequency and time spans get a colour
         bar, and their missing values are grey.
     components : sequence of 2 or 3 ints, default (0, 1)
-        The components on the axes, counted from 0. Three give a 3-D plot.
+        The components on the axes, counted from 0. Three give a 3-D plot, which has
+        no ellipses or labels.
+    $ellipses
+    $point_labels
     $ax
         Three components need axes made with ``projection="3d"``.
 
@@ -58,10 +72,10 @@ def scores(
     ------
     ValueError
         If the estimator is not fitted or is complex, if `components` does not name two
-        or three of its components, if `X` or `color` has the wrong shape, or if `ax`
-        has the wrong number of dimensions.
+        or three of its components, if `X`, `color` or `labels` has the wrong shape, if
+        `ax` has the wrong number of dimensions, or if ellipses have no groups.
     TypeError
-        If `fitted` is not an anypca estimator, or if `color` is a single string.
+        If `fitted` is not an anypca estimator, or if `color` or `labels` is one string.
     $needs_matplotlib
 
     Examples
@@ -74,48 +88,88 @@ def scores(
     ['high', 'low']
     """
     check_components(fitted, components, (2, 3))
+    drawn = scatter(fitted, X, color, components, ellipses, labels, ax, (6.8, 5.2))
+    if drawn.n_names:
+        name_points(*drawn)
+    return drawn.ax
+
+
+def scatter(
+    fitted: Estimator,
+    X: Any,
+    color: Any,
+    components: Sequence[int],
+    ellipses: Any,
+    labels: Any,
+    ax: Any,
+    size: tuple[float, float],
+) -> Scatter:
+    """Draw all of a scores plot but the labels, which must wait for its final limits."""
+    is_3d, coverage = len(components) == 3, coverage_of(ellipses)
+    has_labels = labels is not None and labels is not False
+    if is_3d and (coverage or has_labels):
+        raise ValueError(
+            "ellipses and labels need a plot of two components, not three."
+        )
     points = _points(fitted, X, components)
-    is_3d = len(components) == 3
-    color = labelled.for_rows(color, X, fitted._labels, fitted._axis, "color")
-    times = None if color is None else time_scale(_on_host(color).ravel())
-    values, names = _colours(
-        times.numbers if times else color, len(points), bool(times)
+
+    def for_rows(values: Any, what: str) -> Any:
+        return labelled.for_rows(values, X, fitted._labels, fitted._axis, what)
+
+    color = for_rows(color, "color")
+    times = None if color is None else time_scale(on_host(color).ravel())
+    groups = colours(times.numbers if times else color, len(points), bool(times))
+    if coverage and groups.values is not None and not groups.names:
+        raise ValueError(
+            "ellipses need groups, but color holds numbers or times on a scale. Pass a "
+            "group for each sample, or no color."
+        )
+    names = (
+        point_names(for_rows(labels, "labels"), X, len(points)) if has_labels else []
     )
-    ax = axes(ax, (6.8, 5.2), is_3d=is_3d)
-    shown = _thinned(points, values if names else None)
-    crowd = max(1.0, len(shown) / 500)
-    style: dict[str, Any] = {
-        "s": 18 / crowd**0.5,
-        "alpha": 0.8 / crowd**0.15,
-        "linewidths": 0,
-    }
-    if is_3d:
-        style["depthshade"] = False
-        ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
-        ax.locator_params(nbins=5)  # more ticks would run into each other
-    if names and values is not None:
-        rare = (np.bincount(values) <= _RARE) & (crowd > 4)
-        shown = shown[
-            np.argsort(rare[values[shown]], stable=True)
-        ]  # rare groups on top
-        style["c"] = _palette(len(names))[values[shown]]
-        style["s"] = np.where(rare[values[shown]], 18, style["s"])
-    elif values is not None:
-        style |= {"c": values[shown], "plotnonfinite": True}
-    dots = ax.scatter(*points[shown].T, rasterized=crowd > 10, **style)
-    if names:
-        _legend(ax, names)
-    elif values is not None:
+    shown = _thinned(points, groups.values if groups.names else None, names)
+
+    ax = axes(ax, size, is_3d=is_3d)
+    dots = _draw_dots(ax, points, groups, shown)
+    if groups.names:
+        add_legend(ax, groups.names)
+    elif groups.values is not None:
         dots.set_cmap(dots.get_cmap().with_extremes(bad="0.7"))
         bar = ax.figure.colorbar(dots, ax=ax, shrink=0.8)
         bar.solids.set_alpha(1)
         if times:
             times.label_bar(bar)
+    if coverage and not groups.names:
+        draw_ellipse(ax, points, coverage, "0.4")
+    elif coverage:
+        for group, colour in enumerate(palette(groups.n_groups)):
+            draw_ellipse(ax, points[groups.values == group], coverage, colour)
     name_axes(ax, fitted, components)
     if len(shown) < len(points):
-        note = f"{len(shown):,} of {len(points):,} samples"
-        ax.set_title(note, loc="right", size="small")
-    return ax
+        note_above(ax, "right").set_text(f"{len(shown):,} of {len(points):,} samples")
+    shown_names = [names[i] for i in shown] if names else []
+    return Scatter(ax, points[shown], shown_names, sum(map(bool, names)))
+
+
+def _draw_dots(ax: Any, points: Array, groups: Colours, shown: Array) -> Any:
+    values, crowd = groups.values, max(1.0, len(shown) / 500)
+    style: dict[str, Any] = {
+        "s": 18 / crowd**0.5,
+        "alpha": 0.8 / crowd**0.15,
+        "linewidths": 0,
+    }
+    if points.shape[1] == 3:
+        style["depthshade"] = False
+        ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
+        ax.locator_params(nbins=5)  # more ticks would run into each other
+    if groups.names and values is not None:
+        rare = (np.bincount(values) <= _RARE) & (crowd > 4)
+        shown = shown[np.argsort(rare[values[shown]], stable=True)]  # rare ones on top
+        style["c"] = palette(len(groups.names))[values[shown]]
+        style["s"] = np.where(rare[values[shown]], 18, style["s"])
+    elif values is not None:
+        style |= {"c": values[shown], "plotnonfinite": True}
+    return ax.scatter(*points[shown].T, rasterized=crowd > 10, **style)
 
 
 def name_axes(ax: Any, fitted: Estimator, components: Sequence[int]) -> None:
@@ -145,59 +199,11 @@ def _points(fitted: Estimator, X: Any, components: Sequence[int]) -> Array:
     columns = []
     for i in components:
         index[axis] = int(i)
-        columns.append(_on_host(found[tuple(index)]).ravel())
+        columns.append(on_host(found[tuple(index)]).ravel())
     return np.stack(columns, axis=1).astype(float)
 
 
-def _on_host(x: Any) -> Array:
-    return to_numpy(x) if is_array_api_obj(x) and not is_dask(x) else np.asarray(x)
-
-
-def _order(color: Any) -> list[str]:
-    """Return the categories of an ordered column, as text."""
-    kind = getattr(color, "dtype", None)
-    ordered = getattr(kind, "ordered", type(kind).__name__ == "Enum")  # pandas, polars
-    return [str(each) for each in getattr(kind, "categories", ())] if ordered else []
-
-
-def _colours(color: Any, n: int, continuous: bool) -> tuple[Array | None, list[str]]:
-    """Return a number for each sample, and the names of the groups if there are groups.
-
-    With `continuous`, whole numbers are never taken as groups.
-    """
-    if color is None:
-        return None, []
-    if isinstance(color, str):
-        raise TypeError(
-            f"color takes one entry per sample, not a name. Pass the column itself, "
-            f"such as table[{color!r}]."
-        )
-    values = _on_host(color).ravel()
-    if len(values) != n:
-        raise ValueError(f"color has {len(values)} entries, but X has {n} samples.")
-    order = {name: at for at, name in enumerate(_order(color))}
-    numeric = values.dtype.kind in "iuf" and not order
-    labels = values if numeric else values.astype(str)
-    groups, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    if order:
-        places = [order.get(group, len(order)) for group in groups]
-        ranks = np.argsort(places, stable=True)
-        groups, codes, sizes = groups[ranks], np.argsort(ranks)[codes], sizes[ranks]
-    if numeric and (
-        continuous or len(groups) > _GROUPS or (groups != groups.round()).any()
-    ):
-        return values, []
-    names = [label(int(group) if numeric else group) for group in groups]
-    if len(groups) <= _GROUPS:
-        return codes, names
-    common = np.sort(np.argsort(-sizes, stable=True)[: _GROUPS - 1])
-    renumbered = np.full(len(groups), _GROUPS - 1)
-    renumbered[common] = range(_GROUPS - 1)
-    others = f"{len(groups) - len(common):,} others"
-    return renumbered[codes], [*(names[i] for i in common), others]
-
-
-def _thinned(points: Array, codes: Array | None) -> Array:
+def _thinned(points: Array, codes: Array | None, names: list[str]) -> Array:
     """Return the rows to draw, shuffled so that no group hides another."""
     order = np.random.default_rng(0).permutation(len(points))
     keep = np.arange(len(order)) < _POINTS
@@ -208,25 +214,6 @@ def _thinned(points: Array, codes: Array | None) -> Array:
             codes = codes[order]
             for group in range(codes.max() + 1):
                 keep[np.flatnonzero(codes == group)[:_RARE]] = True
+        if len(named := np.flatnonzero(np.array(names, object))) <= _POINTS:
+            keep |= np.isin(order, named)
     return order[keep]
-
-
-def _palette(count: int) -> Array:
-    from matplotlib import colormaps
-
-    paired = colormaps["tab20"](range(_GROUPS))
-    return np.concatenate([paired[::2], paired[1::2]])[:count]
-
-
-def _legend(ax: Any, names: list[str]) -> None:
-    from matplotlib.lines import Line2D
-
-    dots = [Line2D([], [], marker="o", ls="", color=c) for c in _palette(len(names))]
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-    # Only a layout engine makes room beside the axes.
-    where = beside if ax.figure.get_layout_engine() else {"loc": "upper right"}
-    blanks = ["?"] * len(names)
-    legend = ax.legend(dots, blanks, fontsize="small", handletextpad=0.1, **where)
-    # Set afterwards, because a legend drops labels that start with an underscore.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, **PLAIN)
