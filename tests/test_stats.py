@@ -121,9 +121,9 @@ def test_tables():
     )
     fitted, right = PCA(2).fit(table), reference(table)
     assert_each_close(
-        stats.table(fitted, "components").loc["pca1", "c"], right.components[1, 2], 1e-9
+        stats.table(fitted, "components").loc["PC2", "c"], right.components[1, 2], 1e-9
     )
-    found = stats.table(fitted, "correlations").loc["b", "pca0"]
+    found = stats.table(fitted, "correlations").loc["b", "PC1"]
     assert_each_close(found, np.corrcoef(table["b"], right.scores(1)[:, 0])[0, 1], 1e-9)
     assert_close_to_scale(stats.table(fitted, "contributions").sum(), [100, 100], 1e-9)
     with pytest.raises(ValueError, match="what='scores'"):

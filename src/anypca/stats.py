@@ -353,8 +353,8 @@ def table(
     Returns
     -------
     pandas.DataFrame of shape (n_features, n_components)
-        The values, labelled by feature and by component. For `"components"` the frame
-        is transposed, so that it has the shape of `components_`.
+        The values, labelled by feature and by component: `PC1`, `PC2` and so on. For
+        `"components"` the frame is transposed, so that it has the shape of `components_`.
 
     Raises
     ------
@@ -367,9 +367,9 @@ def table(
     >>> from anypca import PCA, stats
     >>> sizes = pd.DataFrame({"width": [0, 3, 6], "height": [0, 4, 8]})
     >>> stats.table(PCA(1).fit(sizes), "loadings")
-            pca0
-    width    3.0
-    height   4.0
+            PC1
+    width   3.0
+    height  4.0
     """
     import pandas
 
@@ -383,7 +383,7 @@ def table(
     }
     values = HOST.copy(makers[one_of("what", what, tuple(makers))](fitted))
     labels = fitted._columns().flat.to_pandas()
-    frame = pandas.DataFrame(values, labels, fitted._score_names())
+    frame = pandas.DataFrame(values, labels, model.titles)
     return frame.T if what == "components" else frame
 
 

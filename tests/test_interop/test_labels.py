@@ -3,6 +3,7 @@
 import datetime as dt
 import enum
 import pickle
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -417,6 +418,41 @@ def test_a_labelled_mask_of_components_is_matched(index):
         assert_close_to_scale(found, fitted.components_[::2], 0)
     with pytest.raises(ValueError, match="do not number the components"):
         fitted.select(mask.set_axis(list("abcd")))
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_components_have_one_numbering(estimator):
+    fitted = estimator(4).fit(X).select([2, 0]).set_output(transform="xarray")
+    assert list(stats.table(fitted, "loadings")) == ["PC3", "PC1"]
+    assert re.findall(r"PC\d", str(fitted.summary())) == ["PC3", "PC1"] * 2
+    for labelled in fitted.components_, fitted.transform(X):
+        assert list(labelled.component) == ["PC3", "PC1"]
+    assert [name[-4:] for name in fitted.get_feature_names_out()] == ["pca0", "pca1"]
+
+
+def test_numbered_components_are_matched_after_select():
+    whole = PCA().fit(X)
+    swapped = whole.select([1, 0]).set_output(transform="xarray")
+    is_first = stats.table(swapped, "loadings").pow(2).sum().rank() == 2
+    assert_close_to_scale(
+        swapped.select(is_first).components_, whole.components_[:1], 0
+    )
+    scores = swapped.transform(X)
+    right = whole.select(2).inverse_transform(SCORES)
+    as_in_a_frame = scores.assign_coords(component=["pca0", "pca1"])
+    for each in scores, scores.sortby("component"), as_in_a_frame[:, ::-1]:
+        assert_close_to_scale(swapped.inverse_transform(each), right, 1e-9)
+    with pytest.raises(ValueError, match="same order"):
+        swapped.inverse_transform(scores.sortby("component").to_pandas())
+    with pytest.raises(ValueError, match="do not number the components"):
+        whole.select([2, 3]).select(is_first)
+
+    frozen = whole.select(2).to_projection()
+    assert_close_to_scale(frozen.inverse_transform(scores[:, ::-1]), right, 1e-9)
+    assert frozen.select(is_first[::-1]).components.shape == (1, 4)
+    for call, labelled in (frozen.select, is_first), (frozen.inverse_transform, scores):
+        with pytest.raises(ValueError, match="out of order"):
+            call(labelled)
 
 
 def test_an_unnamed_batch_goes_by_position():

@@ -177,13 +177,14 @@ class Attributes(Protocol):
         if y.ndim == 1:
             return xarray.write(y, self._features(), None, (), None)
         maps = xarray.write(y, self._features().unnamed(), None, (), None)
-        names = self._score_names()
+        names = self._model().titles
         return maps.rename({maps.dims[0]: "component"}).assign_coords(component=names)
 
     def _scores(self) -> Labels:
-        return Labels.of(self._score_names(), "component")
+        return Labels.of(self._model().titles, "component")
 
     def _score_names(self) -> list[str]:
+        """Return scikit-learn's names for the scores, which its pipelines expect."""
         return [f"{self._name.lower()}{i}" for i in range(self._model().n_components)]
 
 

@@ -356,8 +356,8 @@ class Estimator(Saving, NoPytree):
         Returns
         -------
         numpy.ndarray of shape (n_components,)
-            The class's name in lower case with a number, as in `pca0`, `pca1`. With
-            `whiten="zca"`, the names of the features.
+            As in scikit-learn, the class's name in lower case with a number from 0, so
+            that `pca0` is PC1. With `whiten="zca"`, the names of the features.
 
         Raises
         ------
@@ -493,7 +493,7 @@ class Estimator(Saving, NoPytree):
     def _selected(self, components: Any) -> Any:
         model = self._model()
         indices = component_indices(
-            labelled.for_components(components), model.n_components
+            labelled.for_components(components, model.titles), model.n_components
         )
         with model.spec.exact():
             other = self._holding(model.selected(indices))
@@ -600,8 +600,12 @@ class Estimator(Saving, NoPytree):
 
     def _expected_scores(self, X: Any, whitening: Whitening) -> Labels | None:
         if whitening.kind != "zca":
-            is_labelled = frames.is_frame(X) or xarray.is_labelled(X)
-            return labelled.expected_scores(X, self._scores()) if is_labelled else None
+            if not (frames.is_frame(X) or xarray.is_labelled(X)):
+                return None
+            # Scores may have come from a frame or from an xarray, whose names differ.
+            names = Labels.of(self._score_names(), "component")
+            is_named = not set(names).isdisjoint(labelled.of_scores(X) or ())
+            return labelled.expected_scores(X, names if is_named else self._scores())
         if not frames.is_frame(X):
             return self._labels
         made_up = Labels.of(self.get_feature_names_out().tolist())

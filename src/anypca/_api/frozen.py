@@ -10,7 +10,7 @@ from .._backends.tracing import one_op
 from .._core import affine
 from .._errors import no_stack
 from .._inputs import read
-from .._interop import labelled, xarray
+from .._interop import labelled
 from .._interop.stores import in_memory
 from .._io.labels import from_text
 from .._labels import Labels
@@ -232,10 +232,10 @@ def _expected(
         return features
     if settings.whitening.kind == "zca":
         return None if features is None else labelled.expected_scores(X, features)
+    found = labelled.of_scores(X)
+    if found and labelled.are_titles(found):
+        labelled.check_titles_rise(found)
+        return None
     # The names of scores start with that of the estimator's class, which is not kept.
-    has_scores = xarray.is_labelled(X) and "component" in X.dims
-    found = (
-        xarray.labels_along(X, ["component"]) if has_scores else labelled.own_labels(X)
-    )
     named = re.fullmatch(r"(\w*pca)\d+", str(found[0])) if found else None
     return named and Labels.of([f"{named[1]}{i}" for i in range(k)], "component")

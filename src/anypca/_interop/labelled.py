@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -123,25 +124,55 @@ def with_labels(values: Any, labels: Labels) -> Any:
     return values
 
 
-def for_components(mask: Any) -> Any:
-    """Put a labelled mask of components in their order, by the number in each label."""
+def of_scores(X: Any) -> Labels | None:
+    """Return the labels that some scores have for their components."""
+    if xarray.is_labelled(X) and "component" in X.dims:
+        return xarray.labels_along(X, ["component"])
+    return own_labels(X)
+
+
+def are_titles(labels: Iterable[Any]) -> bool:
+    return all(re.fullmatch(r"PC\d+", str(label)) for label in labels)
+
+
+def check_titles_rise(titles: Iterable[Any]) -> None:
+    """Refuse titles that a `Projection` can take neither by number nor by position."""
+    numbers = [int(title.removeprefix("PC")) for title in titles]
+    if numbers != sorted(numbers):
+        raise ValueError(
+            "The labels PC1, PC2, ... are out of order, and a Projection does not know "
+            "whether select has reordered its components. Pass a plain array."
+        )
+
+
+def for_components(mask: Any, titles: list[str] | None = None) -> Any:
+    """Put a labelled mask of components in their order, by title or else by number."""
     if frames.is_pandas(mask) and mask.ndim == 1:
         labels = mask.index.tolist()
     elif xarray.is_labelled(mask) and mask.ndim == 1:
         labels = mask[mask.dims[0]].values.tolist()
     else:
         return mask
-    if not all(isinstance(value, bool) for value in mask.values.tolist()):
-        return mask.values.tolist()
-    found = [re.fullmatch(r"\D*(\d+)", str(label)) for label in labels]
-    numbers = [int(each[1]) for each in found if each]
-    first = min(numbers, default=0)
-    if first > 1 or sorted(numbers) != list(range(first, first + len(labels))):
+    values = mask.values.tolist()
+    if not all(isinstance(value, bool) for value in values):
+        return values
+    places: list[Any]
+    if not are_titles(labels):
+        found = [re.fullmatch(r"\D*(\d+)", str(label)) for label in labels]
+        numbers = [int(each[1]) for each in found if each]
+        first = min([1, *numbers])
+        places = [number - first for number in numbers]
+    elif titles is None:
+        check_titles_rise(labels)
+        return values
+    else:
+        places = [titles.index(label) for label in labels if label in titles]
+    if sorted(places) != list(range(len(labels))):
         raise ValueError(
             f"The labels of the mask, such as {labels[0]!r}, do not number the components. "
-            "Label it 0, 1, ... or pca0, pca1, ..., or pass a plain array."
+            "Label it as stats.table does, or 0, 1, ..., or pass a plain array."
         )
-    return mask.values[HOST.xp.argsort(numbers)].tolist()
+    return [values[at] for at in HOST.xp.argsort(places)]
 
 
 def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:
