@@ -179,6 +179,16 @@ def docs(session: nox.Session) -> None:
 
 
 @nox.session
+def pictures(session: nox.Session) -> None:
+    """Run the manual's code, and keep the pictures that it saves."""
+    prepare(session, "test", "demo", "torch")
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("pytest", "tests/test_docs.py::test_page", f"--basetemp={folder}")
+        for picture in Path(folder).glob("*/*.png"):
+            shutil.copy(picture, "docs/pictures")
+
+
+@nox.session
 def demo(session: nox.Session) -> None:
     """Run the examples that need no torch; pictures go to build/demo."""
     prepare(session, "demo")

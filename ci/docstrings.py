@@ -32,7 +32,7 @@ This page describes the public functions and classes, with the same text as `hel
 Modules and names that start with an underscore are private. If you do not know which
 one you need, start with [the guide to choosing](choosing.md).
 
-An "array" is an array of any [supported library](support.md), such as NumPy, PyTorch,
+An "array" is an array of any [supported library](limits.md), such as NumPy, PyTorch,
 CuPy or JAX. In a shape, `...` stands for any number of leading axes.
 """
 

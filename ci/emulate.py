@@ -3,7 +3,7 @@
     python ci/emulate.py cupy t4 script.py
     python ci/emulate.py torch h100 -m pytest tests --backends torch-cuda -k torch-cuda
 
-The first run builds what it needs in build/emulator. docs/emulator.md says more.
+The first run builds what it needs in build/emulator. See docs/contributing/emulator.md.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 A `text` block directly after a `python` block is the output of that code.
 """
 
+import ast
 import io
 import re
 import runpy
@@ -16,12 +17,14 @@ import pytest
 from torch_releases import needs_torch
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    *sorted((ROOT / "docs").glob("*.md")),
-    *sorted((ROOT / "docs" / "recipes").glob("*.md")),
-]
+DOCS = ROOT / "docs"
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
+    for page in [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+}
 BLOCK = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.S)
+PICTURE = r"!\[[^\]]*\]\(pictures/(.*?)\)"
+ON_A_GPU = "docs/gpu.md"
 
 
 class Example(NamedTuple):
@@ -34,8 +37,8 @@ class Example(NamedTuple):
 
 
 EXAMPLES = {
-    page.name: [Example(*block) for block in BLOCK.findall(page.read_text("utf-8"))]
-    for page in PAGES
+    page: [Example(*block) for block in BLOCK.findall(text)]
+    for page, text in PAGES.items()
 }
 
 
@@ -53,25 +56,55 @@ def run(page, examples):
             assert printed.getvalue().split() == example.shown_output.split()
 
 
-@pytest.mark.parametrize("page", [page for page, found in EXAMPLES.items() if found])
+@pytest.mark.parametrize(
+    "page", [page for page, found in EXAMPLES.items() if found and page != ON_A_GPU]
+)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # CuPy needs a device, and skipping at its block would skip the rest of the page.
-    run(page, [e for e in EXAMPLES[page] if "cupy" not in e.libraries])
+    try:
+        run(page, EXAMPLES[page])
+    finally:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
+    saved = {picture.name for picture in tmp_path.glob("*.png")}
+    assert saved == set(re.findall(PICTURE, PAGES[page])) - {"patches.png"}
 
 
 @pytest.mark.only("cupy")
-def test_tutorial_on_cupy(backend):
-    makes_the_data, *others = EXAMPLES["tutorial.md"]
-    (on_cupy,) = (e for e in others if "cupy" in e.libraries)
-    run("tutorial.md", [makes_the_data, on_cupy])
+def test_the_page_on_a_gpu(backend):
+    run(ON_A_GPU, EXAMPLES[ON_A_GPU])
+
+
+def test_each_picture_follows_the_code_that_draws_it():
+    manual = "".join(PAGES.values())
+    pairs = re.findall(rf"```py(?:thon)?\n([^`]*)```\n\n{PICTURE}", manual)
+    code_of = {name: code for code, name in pairs}
+    assert set(code_of) == {picture.name for picture in (DOCS / "pictures").iterdir()}
+    # This one needs a model, so the page quotes its script.
+    script = (DOCS / "examples" / "patches.py").read_text("utf-8")
+    assert all(line in script for line in code_of.pop("patches.png").splitlines())
+    assert all(f'savefig("{name}")' in code for name, code in code_of.items())
+
+
+def test_every_warning_is_explained():
+    messages = [
+        ast.unparse(node.args[0])
+        for file in (ROOT / "src").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "warn"
+    ]
+    quotes = re.findall(r'^\| "(.*?)" \|', PAGES["docs/warnings.md"], re.M)
+    assert len(quotes) == len(messages)
+    assert not [text for text in messages if not any(quote in text for quote in quotes)]
 
 
 def test_the_tests_in_the_cpu_only_ci_recipe_pass(tmp_path):
     for library in ("torch", "array_api_strict"):
         pytest.importorskip(library)
     needs_torch("2.9")
-    code = "\n".join(example.code for example in EXAMPLES["cpu-only-ci.md"])
+    code = "\n".join(
+        example.code for example in EXAMPLES["docs/recipes/cpu-only-ci.md"]
+    )
     (tmp_path / "test_recipe.py").write_text(code, "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", "-W", "error"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

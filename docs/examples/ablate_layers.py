@@ -61,7 +61,7 @@ with tempfile.TemporaryDirectory() as folder:
         feed(fits, batches[3:])
 
 tokens = sum(batch.attention_mask.sum().item() for batch in batches)
-print(f"Explained variance ratio of components 0, 1 and 2, on {tokens:,} tokens")
+print(f"Explained variance ratio of PC1, PC2 and PC3, on {tokens:,} tokens")
 for name in blocks:
     print(f"  {name}", *(f"{r:7.2%}" for r in fits[name].explained_variance_ratio_[:3]))
     assert fits[name].n_samples_seen_ == tokens
@@ -76,5 +76,5 @@ print(f"Loss on unseen sentences: {intact:.3f}. After ablation in {block}:")
 for component in (0, 1):
     direction = fits[block].select([component])
     kept, lost = (ablated_loss(block, direction, keep) for keep in (True, False))
-    print(f"  component {component}: {kept:.3f} with keep_mean, {lost:.3f} without")
+    print(f"  PC{component + 1}: {kept:.3f} with keep_mean, {lost:.3f} without")
     assert intact < kept < lost

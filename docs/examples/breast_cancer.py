@@ -60,8 +60,8 @@ for k in (2, 3, 30):
     print(f"  {k:2} components  {cross_val_score(model, table, diagnosis).mean():.1%}")
 
 pictures = {
-    "scree": plot.scree(fitted),
-    "scores": plot.scores(fitted, table, diagnosis),
+    "scree": plot.scree(PCA(0.95, standardize=True).fit(table)),
+    "scores": plot.scores(fitted, table, diagnosis, ellipses=True),
     "scores-3d": plot.scores(fitted, table, diagnosis, components=(0, 1, 2)),
     "biplot": plot.biplot(fitted, table, diagnosis),
     "loadings": plot.loadings(PCA(8, standardize=True).fit(table)),

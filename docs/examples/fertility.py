@@ -1,21 +1,17 @@
-"""Fifty years of births per woman, with missing values, from a file to plots.
+"""Fifty years of births per woman, with missing values.
 
 The data is the World Bank's World Development Indicator SP.DYN.TFRT.IN, under its terms of
-use, as statsmodels ships it. Usage: python fertility.py [folder for the pictures]
+use, as statsmodels ships it.
 """
 
-import sys
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from statsmodels.multivariate.pca import PCA as StatsmodelsPCA
 
-from anypca import PCA, plot
+from anypca import PCA
 
-folder = Path(sys.argv[1] if sys.argv[1:] else "build/demo")
-folder.mkdir(parents=True, exist_ok=True)
 path = files("statsmodels.datasets.fertility") / "fertility.csv"
 table = pd.read_csv(path, index_col="Country Name").filter(regex=r"^\d{4}$")
 missing = table.isna().sum().sum()
@@ -45,13 +41,3 @@ print(
     "Cosines with its components:",
     abs((ours.components_ * peer.loadings.T).sum(1)).round(4),
 )
-
-# A country without any value would be drawn at the origin, as if it were average.
-table = table.dropna(how="all")
-latest = fitted.set_output(inverse_transform="pandas").impute(table)["2011"]
-ax = plot.scores(fitted, table, latest)
-ax.set_title("Each point is a country's fertility rate from 1960 to 2011")
-ax.collections[0].colorbar.set_label("Births per woman in 2011")
-ax.figure.savefig(folder / "fertility.png", dpi=80)
-ax = plot.circle(fitted)
-ax.figure.savefig(folder / "fertility-years.png", dpi=80)

@@ -1,7 +1,7 @@
 """The estimates of rounding error bound the true errors, on inputs made to defeat them.
 
 `pytest --scale 100` runs a hundred times as many cases. Rounding depends on the BLAS
-kernels, so docs/architecture.md says how to run this on others.
+kernels, so docs/contributing/checks.md says how to run this on others.
 """
 
 from functools import reduce

@@ -1,7 +1,7 @@
 """The promised accuracy, and estimates of the rounding error in each variance.
 
 The estimates are empirical. The property tests compare them with the true errors, and
-docs/solvers.md states the promise.
+docs/accuracy.md states the promise.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Choose the solver and the first kernel, and the safer ones to fall back on.
 
 The choice depends on shapes, types, the device and a fixed sample of rows.
-docs/solvers.md states the rules.
+docs/contributing/solvers.md states the rules.
 """
 
 import math

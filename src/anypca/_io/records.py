@@ -1,7 +1,8 @@
 """Fitted state as plain values and named arrays: the content of files and pickles.
 
-docs/format.md specifies it. Each table below maps a saved key, which never changes, to the
-current name of its field. `older.py` brings what earlier releases saved into this form.
+docs/contributing/format.md specifies it. Each table below maps a saved key, which never
+changes, to the current name of its field. `older.py` brings what earlier releases saved
+into this form.
 """
 
 from collections import defaultdict

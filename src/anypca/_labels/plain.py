@@ -2,7 +2,7 @@
 
 Plain data is immutable, compares quickly, can be saved, and needs no library until the
 objects are restored. It is None, a finite number, text, or a tuple of a tag and its parts.
-docs/format.md lists the tags, which never change.
+docs/contributing/format.md lists the tags, which never change.
 """
 
 import datetime as dt

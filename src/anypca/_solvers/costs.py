@@ -1,6 +1,7 @@
-"""What each solver costs, from shapes alone. docs/solvers.md has the same figures.
+"""What each solver costs, from shapes alone.
 
 Time is counted in operations of a large matrix product, as measured on a CPU.
+docs/contributing/solvers.md has the same figures.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The content of a `PCALayer`'s `state_dict`; docs/format.md specifies it."""
+"""The content of a `PCALayer`'s `state_dict`; docs/contributing/format.md specifies it."""
 
 from dataclasses import replace
 from typing import Any

@@ -16,7 +16,7 @@ from ..finish import Fit
 
 # `error_bound_` allows `_PRODUCT_ROUNDINGS` eps of the products' type, √d more for a
 # cluster of equal variances, and `_RESULT_ROUNDINGS` eps of the results' type.
-# docs/solvers.md states the bound.
+# docs/contributing/solvers.md states the bound.
 _PRODUCT_ROUNDINGS, _RESULT_ROUNDINGS = 64, 4
 # The error estimates are made to choose a safer method. In float64, the real errors on
 # copies of columns, flags and cycles reach only 1/7 of them, so a refusal needs more.
