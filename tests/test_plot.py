@@ -367,6 +367,12 @@ def test_the_scree_plot_marks_the_threshold(backend, plt, rule, level):
         assert list(cumulative.get_ydata()[-2:] > level) == [False, True]
 
 
-def test_a_count_of_components_has_no_threshold(plt):
-    for fitted in PCA(1).fit(THREE), PCA(0.9).fit(THREE).select(2):
+def test_a_threshold_that_did_not_choose_the_components_is_not_marked(plt):
+    for fitted in (
+        PCA(1).fit(THREE),
+        PCA(0.9).fit(THREE).select(2),
+        PCA(0.99, max_components=2).fit(THREE),
+        PCA(0.99).fit(THREE).set_params(n_components=0.5),
+        PCA(6).fit(THREE).set_params(n_components="kaiser"),
+    ):
         assert len(plot.scree(fitted).lines) == 1

@@ -87,6 +87,13 @@ def test_chosen_features_are_all_named():
     assert_close_to_scale(found["x3"].xy, right, 1e-9)
 
 
+def test_chosen_features_with_one_direction_do_not_overlap():
+    x = normal_rows(200, 1) + 0.01 * normal_rows(200, 12, 1)
+    ax = plot.circle(PCA(2).fit(x), features=np.arange(12))
+    boxes = [text.get_window_extent() for text in names(ax).values()]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 12
+
+
 def test_features_are_chosen_by_their_labels():
     table = pytest.importorskip("pandas").DataFrame(X, columns=[4, 3, 2, 1, 0])
     found = names(plot.circle(PCA(2).fit(table), features=[4]))
@@ -123,9 +130,45 @@ def test_which_groups_get_an_ellipse():
                 assert ax.bbox.count_contains(box.corners()) == 4
 
 
+def legend_of(ax):
+    legend = ax.get_legend()
+    entries = zip(legend.get_texts(), legend.legend_handles, strict=True)
+    return {text.get_text(): tuple(dot.get_color()) for text, dot in entries}
+
+
+def test_a_missing_group_is_grey_and_has_no_ellipse():
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    for some, right in (["b", None, "a"], ["a", "b"]), ([2, None, 1], ["1", "2"]):
+        column = some * 30
+        for color in (
+            column,
+            [np.nan if each is None else each for each in column],
+            pd.array(column),
+            pd.Categorical(column),
+            pl.Series(column),
+        ):
+            ax = plot.scores(FITTED, X, color, ellipses=True)
+            assert list(legend_of(ax)) == [*right, "missing"]
+            assert len(ax.patches) == 2
+            is_grey = (ax.collections[0].get_facecolors()[:, :3] == 0.7).all(axis=1)
+            grey = np.sort(ax.collections[0].get_offsets()[is_grey, 0])
+            assert_close_to_scale(grey, np.sort(FITTED.transform(X)[1::3, 0]), 1e-12)
+            plt.close("all")
+
+
+def test_a_category_has_one_colour_in_all_panels():
+    color = pytest.importorskip("pandas").Categorical(list("abc") * 30, list("cab"))
+    whole = legend_of(plot.scores(FITTED, X, color))
+    assert list(whole) == list("cab")
+    part = legend_of(plot.scores(FITTED, X[color != "a"], color[color != "a"]))
+    assert part == {name: whole[name] for name in "cb"}
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
 @pytest.mark.parametrize("draw", [plot.scores, plot.biplot])
-def test_points_get_their_labels(backend, draw):
-    ax = draw(PCA().fit(GRID), backend(GRID), labels=LETTERS)
+def test_points_get_their_labels(backend, draw, own_axes):
+    ax = plt.subplots()[1] if own_axes else None
+    ax = draw(PCA().fit(GRID), backend(GRID), labels=LETTERS, ax=ax)
     assert_readable(ax)
     for arrow in [text for name, text in names(ax).items() if name.startswith("x")]:
         arrow.remove()
@@ -147,6 +190,9 @@ def test_labels_as_users_have_them():
         (GRID, days.where(days.day == 2), {"2020-01-02": 1}),
         (table.set_axis(days), days.day == 2, {"2020-01-02": 1}),
         (table.set_index([LETTERS, LETTERS]), days.day == 2, {"('b', 'b')": 1}),
+        (GRID, pd.array([None, True] + [False] * 10, "boolean"), {"1": 1}),
+        (GRID, ["None", np.nan] + [""] * 10, {"None": 0}),
+        (GRID, np.ma.masked_greater(np.arange(12), 0), {"0": 0}),
         (GRID, False, {}),
     ):
         assert_at_their_rows(plot.scores(PCA().fit(GRID), x, labels=labels), expected)
@@ -174,7 +220,7 @@ def test_a_crowd_is_labelled_from_the_outside():
         (plot.scores, {"ellipses": True, "components": (0, 1, 2)}, "two components"),
         (plot.scores, {"labels": True, "components": (0, 1, 2)}, "two components"),
         (plot.biplot, {"labels": ["a"]}, "labels has 1 entries"),
-        (plot.biplot, {"features": ["x9"]}, "got 'x9'"),
+        (plot.biplot, {"features": ["x9"]}, "got .'x9'"),
         (plot.biplot, {"features": []}, "must name some"),
     ],
 )

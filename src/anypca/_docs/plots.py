@@ -17,7 +17,8 @@ components : sequence of 2 ints, default (0, 1)
 ellipses : bool or float, default False
     Whether to draw an ellipse for each group of `color`, or one for all samples if there
     is no `color`. It holds this fraction of a Gaussian with the group's mean and
-    covariance, and True means 0.95. A group needs three samples to get one.
+    covariance, and True means 0.95. A group needs three samples to get one, and samples
+    whose group is missing get none.
 """,
     "point_labels": """
 labels : True or array-like of shape (n_samples,), optional
@@ -27,9 +28,9 @@ labels : True or array-like of shape (n_samples,), optional
 """,
     "features": """
 features : sequence or None, default None
-    The features to draw and label: their column labels, or their positions if the fit
-    has no labels. By default the 30 longest arrows are drawn, and those whose labels
-    would collide are faint and have none.
+    The only features to draw, all with labels. Give their column labels, or their
+    positions if the fit has no labels. By default the 30 longest arrows are drawn, and
+    those whose labels would collide are faint and have none.
 """,
     "returns_axes": """
 Returns

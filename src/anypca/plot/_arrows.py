@@ -7,12 +7,13 @@ import numpy as np
 
 from .._backends import Array
 from ._canvas import lay_out
-from ._labels import find_room, name_at, taken_boxes
+from ._labels import find_room, make_room, name_at, taken_boxes
 
 _MARGIN = 0.04  # inside the frame, as a fraction of its size
 _WIDEST_NAME = 0.35  # the fraction of the frame that a name may claim beside the data
 _FAINT = 0.35  # the opacity of an arrow that has no name
 _STEPS = 100  # an arrow is tested for collisions at this many points
+_ROUNDS = 16  # each cuts the error of the scale by at least a quarter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,7 @@ class Arrow:
     tip: Array
     name: str
     colour: str
-    is_asked_for: bool = False  # it is then named even if there is no room
+    is_asked_for: bool = False  # it is then named even if that takes a leader line
 
 
 def draw_arrows(ax: Any, arrows: list[Arrow]) -> int:
@@ -32,22 +33,22 @@ def draw_arrows(ax: Any, arrows: list[Arrow]) -> int:
     tips = np.array([arrow.tip for arrow in arrows])
     texts = [name_at(ax, each.tip, each.name, each.colour) for each in arrows]
     _fit_limits(ax, tips, np.array([text.get_window_extent().size for text in texts]))
-    shafts = [ax.transData.transform(np.linspace((0, 0), tip, _STEPS)) for tip in tips]
+    shafts = np.array(
+        [ax.transData.transform(np.linspace(0, tip, _STEPS)) for tip in tips]
+    )
     taken = taken_boxes(ax, but=texts)
     named: list[int] = []
     for i in np.lexsort(
         [-np.hypot(*tips.T), [not each.is_asked_for for each in arrows]]
     ):
         must = arrows[i].is_asked_for
-        is_clear = must or not any(box.count_contains(shafts[i]) for box in taken)
-        in_the_way = np.vstack(
-            [*(shafts[j] for j in (*named, i)), ax.transData.transform(tips)]
-        )
-        has_room = is_clear and find_room(
-            texts[i], taken, in_the_way, np.vstack(shafts)
+        is_clear = not any(box.count_contains(shafts[i]) for box in taken)
+        dark = np.vstack([*(shafts[j] for j in (*named, i)), shafts[:, -1]])
+        has_room = (must or is_clear) and find_room(
+            texts[i], taken, never_on=dark, seldom_on=shafts.reshape(-1, 2)
         )
         if must and not has_room:
-            find_room(texts[i], taken, shafts[i], in_the_way)
+            make_room(texts[i], taken, seldom_on=shafts.reshape(-1, 2))
         if must or has_room:
             named.append(i)
         else:
@@ -73,7 +74,7 @@ def _fit_limits(ax: Any, tips: Array, name_sizes: Array) -> None:
     overhangs = np.sign(tips) * np.minimum(name_sizes, _WIDEST_NAME * room)
     unit = 0.0  # data units per pixel
     # Names have a size in pixels, so the room that they need depends on the scale.
-    for _ in range(16):
+    for _ in range(_ROUNDS):
         shown = np.vstack([data, tips + unit * overhangs])
         low, high = shown.min(axis=0), shown.max(axis=0)
         unit = ((high - low) / (room * (1 - 2 * _MARGIN))).max()

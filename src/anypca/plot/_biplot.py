@@ -13,7 +13,7 @@ from .._interop import frames
 from .._model.summary import feature_labels, strongest
 from ._arrows import Arrow, draw_arrows
 from ._canvas import axes, note_above
-from ._labels import name_points
+from ._groups import on_host
 from ._scatter import check_components, name_axes, scatter
 
 _ARROWS = 30
@@ -75,11 +75,19 @@ def biplot(
     check_components(fitted, components, (2,))
     loadings = HOST.asarray(fitted.loadings_)[:, list(components)]
     rows = _chosen(fitted, features, loadings)
-    drawn = scatter(fitted, X, color, components, ellipses, labels, ax, (8.0, 5.6))
+    drawn = scatter(
+        fitted,
+        X,
+        color,
+        components,
+        ellipses=ellipses,
+        labels=labels,
+        ax=ax,
+        size=(8.0, 5.6),
+    )
     tips = _stretched(loadings[rows], drawn.points)
     _draw_features(drawn.ax, fitted, rows, tips, features is not None)
-    if drawn.n_names:
-        name_points(*drawn)
+    drawn.label_points()
     return drawn.ax
 
 
@@ -164,13 +172,17 @@ def _chosen(fitted: Estimator, features: Any, tips: Array) -> list[int]:
     places = {name: i for i, name in enumerate(known)}
     if not fitted._model().names:
         places |= {str(i): i for i in places.values()}
-    names = [features] if isinstance(features, str) else list(map(str, features))
-    if not names or (unknown := [name for name in names if name not in places]):
+    asked = (
+        features if isinstance(features, list | tuple) else on_host(features).ravel()
+    )
+    names = [str(each) for each in asked]
+    unknown = [name for name in names if name not in places]
+    if unknown or not names:
         raise ValueError(
             f"features must name some of the fit's features, such as {known[0]!r}; got "
-            f"{unknown[0] if names else features!r}."
+            f"{unknown[:3]}."
         )
-    return [places[name] for name in names]
+    return list(dict.fromkeys(places[name] for name in names))
 
 
 def _draw_features(

@@ -31,6 +31,7 @@ def axes(ax: Any, size: tuple[float, float], *, is_3d: bool = False) -> Any:
 
 def lay_out(ax: Any) -> None:
     """Give the axes the place in the figure that they will have when they are drawn."""
+    ax.get_xlim()  # matplotlib autoscales only when the limits are read
     if engine := ax.figure.get_layout_engine():
         engine.execute(ax.figure.figure)  # the whole figure, if this is a subfigure
     ax.apply_aspect()

@@ -63,16 +63,22 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     style = ".-" if few else "-"
     (cumulative,) = ax.plot(at, ratios.cumsum(), style, color="C1", label="cumulative")
     drawn.append(cumulative)
-    top, rule = _TOP, fitted.n_components
+    top, rule, mean = _TOP, fitted.n_components, 100 / model.dimension
+    # A rule has not chosen these components if `max_components` has cut them short, or if
+    # it was set after the fit.
     if len(thresholds):
         name = "parallel analysis, 95%"
         drawn += ax.plot(at, thresholds, f"{style}-", color="C3", label=name)
-    elif rule == "kaiser":
-        thresholds = np.array([100 / model.dimension])
-        drawn.append(_level(ax, thresholds[0], "mean variance (Kaiser)"))
-    elif isinstance(rule, float | np.floating) and rule < 1:
+    elif rule == "kaiser" and kept[-1] > mean:
+        thresholds = np.array([mean])
+        drawn.append(_level(ax, mean, "mean variance (Kaiser)"))
+    elif (
+        isinstance(rule, float | np.floating)
+        and kept[:-1].sum() <= 100 * rule < kept.sum()
+    ):
         drawn.append(_level(ax, 100 * rule, f"{100 * rule:.6g}% of the variance"))
-    if len(thresholds):
+    has_two_axes = len(thresholds) > 0
+    if has_two_axes:
         # On a scale up to 100%, the crossing would often be too small to see.
         top = _HEADROOM * max(ratios.max(), thresholds.max())
         _move_to_right_axis(ax, cumulative, top / _TOP)
@@ -88,7 +94,7 @@ def scree(fitted: Estimator, *, ax: Any = None) -> Any:
     # Bars of similar height can fill the axes, and then the legend needs a background.
     ax.legend(
         handles=others + drawn,
-        frameon=bool(len(thresholds)),
+        frameon=has_two_axes,
         edgecolor="none",
         loc="best",
     )

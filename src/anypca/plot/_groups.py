@@ -10,57 +10,28 @@ from .._interop import frames
 from ._canvas import PLAIN, label
 
 _GROUPS = 20
-_MISSING = {"None", "nan", "NaT", "<NA>"}  # as NumPy and pandas print a missing value
+GREY = 0.7, 0.7, 0.7, 1.0  # for missing values
+_MISSING = {
+    "None",
+    "nan",
+    "NaT",
+    "<NA>",
+}  # how NumPy and pandas print their missing values
+
+
+class Group(NamedTuple):
+    name: str
+    colour: Array
+    is_one: bool = True  # it stands neither for several groups nor for missing values
 
 
 class Colours(NamedTuple):
-    values: Array | None  # a number for each sample, or the index of its name
-    names: list[str]  # the entries of the legend
-    n_groups: int  # the names that stand for one group each; a last may pool the rest
+    values: Array | None  # a number for each sample, or the index of its group
+    groups: list[Group]  # empty if the numbers are on a scale
 
 
 def on_host(x: Any) -> Array:
     return to_numpy(x) if is_array_api_obj(x) and not is_dask(x) else np.asarray(x)
-
-
-def point_names(labels: Any, X: Any, n: int) -> list[str]:
-    """Return the text for each sample, which is empty if it is to have no label."""
-    values = np.full(n, True) if labels is True else _one_each(labels, "labels", n)
-    if values.dtype == bool:
-        index = frames.index_of(X)
-        own = (
-            np.arange(n).astype(str)
-            if index is None
-            else index.to_flat_index().astype(str)
-        )
-        return list(np.where(values, own, ""))
-    if values.dtype.kind == "M":
-        return [_text(each) for each in np.datetime_as_string(values, "auto")]
-    return [_text(each) for each in values]
-
-
-def _text(value: Any) -> str:
-    text = str(value)
-    return "" if text in _MISSING else text
-
-
-def _one_each(given: Any, what: str, n: int) -> Array:
-    if isinstance(given, str):
-        raise TypeError(
-            f"{what} takes one entry per sample, not a name. Pass the column itself, "
-            f"such as table[{given!r}]."
-        )
-    values = on_host(given).ravel()
-    if len(values) != n:
-        raise ValueError(f"{what} has {len(values)} entries, but X has {n} samples.")
-    return values
-
-
-def _order(color: Any) -> list[str]:
-    """Return the categories of an ordered column, as text."""
-    kind = getattr(color, "dtype", None)
-    ordered = getattr(kind, "ordered", type(kind).__name__ == "Enum")  # pandas, polars
-    return [str(each) for each in getattr(kind, "categories", ())] if ordered else []
 
 
 def colours(color: Any, n: int, continuous: bool) -> Colours:
@@ -69,48 +40,127 @@ def colours(color: Any, n: int, continuous: bool) -> Colours:
     With `continuous`, whole numbers are never taken as groups.
     """
     if color is None:
-        return Colours(None, [], 0)
-    values = _one_each(color, "color", n)
-    order = {name: at for at, name in enumerate(_order(color))}
-    numeric = values.dtype.kind in "iuf" and not order
-    labels = values if numeric else values.astype(str)
-    groups, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    if order:
-        places = [order.get(group, len(order)) for group in groups]
-        ranks = np.argsort(places, stable=True)
-        groups, codes, sizes = groups[ranks], np.argsort(ranks)[codes], sizes[ranks]
-    if numeric and (
-        continuous or len(groups) > _GROUPS or (groups != groups.round()).any()
-    ):
-        return Colours(values, [], 0)
-    names = [label(int(group) if numeric else group) for group in groups]
-    if len(groups) <= _GROUPS:
-        return Colours(codes, names, len(names))
-    common = np.sort(np.argsort(-sizes, stable=True)[: _GROUPS - 1])
-    renumbered = np.full(len(groups), _GROUPS - 1)
-    renumbered[common] = range(_GROUPS - 1)
-    others = f"{len(groups) - len(common):,} others"
-    return Colours(
-        renumbered[codes], [*(names[i] for i in common), others], len(common)
+        return Colours(None, [])
+    known, is_known = _one_each(color, "color", n)
+    categories = _categories(color)
+    is_numeric = known.dtype.kind in "iuf"
+    found, codes, sizes = np.unique(
+        known if is_numeric else known.astype(str),
+        return_inverse=True,
+        return_counts=True,
     )
+    is_whole = (
+        is_numeric and np.isfinite(found).all() and (found == found.round()).all()
+    )
+    if (
+        is_numeric
+        and not categories
+        and (continuous or len(found) > _GROUPS or not is_whole)
+    ):
+        numbers = np.full(n, np.nan)
+        numbers[is_known] = known
+        return Colours(numbers, [])
+
+    # A category has its colour whichever others are present, so that panels agree.
+    places = {each: at for at, each in enumerate(categories or found.tolist())}
+    ranks = np.array([places[each] for each in found.tolist()], int)
+    is_pooled = len(found) > _GROUPS
+    common = np.argsort(-sizes, stable=True)[: _GROUPS - is_pooled]
+    common = common[np.argsort(ranks[common])]
+    shades = _palette()[ranks[common] if len(places) <= _GROUPS else range(len(common))]
+    groups = [
+        Group(label(int(found[i]) if is_whole else found[i]), shade)
+        for i, shade in zip(common, shades, strict=True)
+    ]
+    if is_pooled:
+        groups.append(
+            Group(f"{len(found) - len(common):,} others", _palette()[-1], False)
+        )
+    renumbered = np.full(len(found), len(common))
+    renumbered[common] = range(len(common))
+    indices = np.full(n, len(groups))
+    indices[is_known] = renumbered[codes]
+    if not is_known.all():
+        groups.append(Group("missing", np.array(GREY), False))
+    return Colours(indices, groups)
 
 
-def palette(count: int) -> Array:
-    from matplotlib import colormaps
+def point_names(labels: Any, X: Any, n: int) -> list[str]:
+    """Return the text for each sample, which is empty if it is to have no label."""
+    known, is_known = _one_each(
+        np.ones(n, bool) if labels is True else labels, "labels", n
+    )
+    names = np.full(n, "", object)
+    if known.dtype == bool:
+        names[is_known] = np.where(known, _row_names(X, n)[is_known], "")
+    elif known.dtype.kind == "M":
+        names[is_known] = np.datetime_as_string(known, "auto")
+    else:
+        names[is_known] = [str(each) for each in known]
+    return list(names)
 
-    paired = colormaps["tab20"](range(_GROUPS))
-    return np.concatenate([paired[::2], paired[1::2]])[:count]
 
-
-def add_legend(ax: Any, names: list[str]) -> None:
+def add_legend(ax: Any, groups: list[Group]) -> None:
     from matplotlib.lines import Line2D
 
-    dots = [Line2D([], [], marker="o", ls="", color=c) for c in palette(len(names))]
+    dots = [Line2D([], [], marker="o", ls="", color=each.colour) for each in groups]
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
     # Only a layout engine makes room beside the axes.
     where = beside if ax.figure.get_layout_engine() else {"loc": "upper right"}
-    blanks = ["?"] * len(names)
+    blanks = ["?"] * len(groups)
     legend = ax.legend(dots, blanks, fontsize="small", handletextpad=0.1, **where)
     # Set afterwards, because a legend drops labels that start with an underscore.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, **PLAIN)
+    for text, group in zip(legend.get_texts(), groups, strict=True):
+        text.set(text=group.name, **PLAIN)
+
+
+def _one_each(given: Any, what: str, n: int) -> tuple[Array, Array]:
+    """Return the values that are not missing, and which samples have them."""
+    if isinstance(given, str):
+        raise TypeError(
+            f"{what} takes one entry per sample, not a name. Pass the column itself, "
+            f"such as table[{given!r}]."
+        )
+    values = on_host(given).ravel()
+    if isinstance(given, list | tuple) and values.dtype.kind == "U":
+        values = np.array(given, object).ravel()  # or NaN would have become text
+    if len(values) != n:
+        hint = " To label a few, pass a mask such as X.index.isin(names)." * (
+            what == "labels"
+        )
+        raise ValueError(
+            f"{what} has {len(values)} entries, but X has {n} samples.{hint}"
+        )
+    if values.dtype == object:
+        is_known = np.array(
+            [isinstance(x, str) or str(x) not in _MISSING for x in values], bool
+        )
+        known = values[is_known]
+        is_plain = all(isinstance(x, int | float | np.number | np.bool_) for x in known)
+        return np.array(known.tolist()) if is_plain else known, is_known
+    is_known = np.asarray(values == values)
+    if np.ma.isMaskedArray(given):
+        is_known &= ~np.ma.getmaskarray(given).ravel()
+    return np.asarray(values)[is_known], is_known
+
+
+def _categories(color: Any) -> list[Any]:
+    """Return those of a pandas Categorical or a polars Enum, as numbers or text."""
+    kind = getattr(color, "dtype", None)
+    if type(kind).__name__ not in ("CategoricalDtype", "Enum"):
+        return []
+    found = np.asarray(getattr(kind, "categories", ()))
+    return list((found if found.dtype.kind in "iuf" else found.astype(str)).tolist())
+
+
+def _row_names(X: Any, n: int) -> Array:
+    if (index := frames.index_of(X)) is None:
+        return np.arange(n).astype(str)
+    return np.asarray(index.to_flat_index().astype(str), object)
+
+
+def _palette() -> Array:
+    from matplotlib import colormaps
+
+    paired = colormaps["tab20"](range(_GROUPS))
+    return np.concatenate([paired[::2], paired[1::2]])

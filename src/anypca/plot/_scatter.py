@@ -1,6 +1,6 @@
 """Samples as points, coloured by labels or values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from .._model.apply import transform
 from .._options import is_integer
 from ._canvas import axes, note_above
 from ._ellipses import coverage_of, draw_ellipse
-from ._groups import Colours, add_legend, colours, on_host, palette, point_names
+from ._groups import GREY, Group, add_legend, colours, on_host, point_names
 from ._labels import name_points
 from ._times import time_scale
 
@@ -28,8 +28,7 @@ _RARE = 25
 class Scatter(NamedTuple):
     ax: Any
     points: Array  # those that were drawn
-    names: list[str]  # their labels, which are still to be drawn
-    n_names: int  # how many labels were given, also for points that were not drawn
+    label_points: Callable[[], None]  # to be called once the limits are final
 
 
 @documented
@@ -54,10 +53,10 @@ def scores(
     X : array or data frame of shape (n_samples, n_features)
         The samples to draw, in any form that `transform` accepts.
     color : array-like of shape (n_samples,), optional
-        A value for each sample. Text, ordered categories and up to 20 distinct whole
+        A value for each sample. Text, categories and up to 20 distinct whole
         numbers get a legend; if there are more than 20 groups, the smallest share one
         entry. Other numbers, dates, periods of one frequency and time spans get a colour
-        bar, and their missing values are grey.
+        bar. Missing values are grey. A category keeps its colour in every plot.
     components : sequence of 2 or 3 ints, default (0, 1)
         The components on the axes, counted from 0. Three give a 3-D plot, which has
         no ellipses or labels.
@@ -88,9 +87,17 @@ def scores(
     ['high', 'low']
     """
     check_components(fitted, components, (2, 3))
-    drawn = scatter(fitted, X, color, components, ellipses, labels, ax, (6.8, 5.2))
-    if drawn.n_names:
-        name_points(*drawn)
+    drawn = scatter(
+        fitted,
+        X,
+        color,
+        components,
+        ellipses=ellipses,
+        labels=labels,
+        ax=ax,
+        size=(6.8, 5.2),
+    )
+    drawn.label_points()
     return drawn.ax
 
 
@@ -99,6 +106,7 @@ def scatter(
     X: Any,
     color: Any,
     components: Sequence[int],
+    *,
     ellipses: Any,
     labels: Any,
     ax: Any,
@@ -118,8 +126,10 @@ def scatter(
 
     color = for_rows(color, "color")
     times = None if color is None else time_scale(on_host(color).ravel())
-    groups = colours(times.numbers if times else color, len(points), bool(times))
-    if coverage and groups.values is not None and not groups.names:
+    values, groups = colours(
+        times.numbers if times else color, len(points), bool(times)
+    )
+    if coverage and values is not None and not groups:
         raise ValueError(
             "ellipses need groups, but color holds numbers or times on a scale. Pass a "
             "group for each sample, or no color."
@@ -127,32 +137,38 @@ def scatter(
     names = (
         point_names(for_rows(labels, "labels"), X, len(points)) if has_labels else []
     )
-    shown = _thinned(points, groups.values if groups.names else None, names)
+    shown = _thinned(points, values if groups else None, names)
 
     ax = axes(ax, size, is_3d=is_3d)
-    dots = _draw_dots(ax, points, groups, shown)
-    if groups.names:
-        add_legend(ax, groups.names)
-    elif groups.values is not None:
-        dots.set_cmap(dots.get_cmap().with_extremes(bad="0.7"))
+    dots = _draw_dots(ax, points, values, groups, shown)
+    if groups:
+        add_legend(ax, groups)
+    elif values is not None:
+        dots.set_cmap(dots.get_cmap().with_extremes(bad=GREY))
         bar = ax.figure.colorbar(dots, ax=ax, shrink=0.8)
         bar.solids.set_alpha(1)
         if times:
             times.label_bar(bar)
-    if coverage and not groups.names:
+    if coverage and not groups:
         draw_ellipse(ax, points, coverage, "0.4")
-    elif coverage:
-        for group, colour in enumerate(palette(groups.n_groups)):
-            draw_ellipse(ax, points[groups.values == group], coverage, colour)
+    for index, group in enumerate(groups):
+        if coverage and group.is_one:
+            draw_ellipse(ax, points[values == index], coverage, group.colour)
     name_axes(ax, fitted, components)
     if len(shown) < len(points):
         note_above(ax, "right").set_text(f"{len(shown):,} of {len(points):,} samples")
-    shown_names = [names[i] for i in shown] if names else []
-    return Scatter(ax, points[shown], shown_names, sum(map(bool, names)))
+
+    def label_points() -> None:
+        if n_given := sum(map(bool, names)):
+            name_points(ax, points[shown], [names[i] for i in shown], n_given)
+
+    return Scatter(ax, points[shown], label_points)
 
 
-def _draw_dots(ax: Any, points: Array, groups: Colours, shown: Array) -> Any:
-    values, crowd = groups.values, max(1.0, len(shown) / 500)
+def _draw_dots(
+    ax: Any, points: Array, values: Array | None, groups: list[Group], shown: Array
+) -> Any:
+    crowd = max(1.0, len(shown) / 500)
     style: dict[str, Any] = {
         "s": 18 / crowd**0.5,
         "alpha": 0.8 / crowd**0.15,
@@ -162,10 +178,10 @@ def _draw_dots(ax: Any, points: Array, groups: Colours, shown: Array) -> Any:
         style["depthshade"] = False
         ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
         ax.locator_params(nbins=5)  # more ticks would run into each other
-    if groups.names and values is not None:
+    if groups and values is not None:
         rare = (np.bincount(values) <= _RARE) & (crowd > 4)
         shown = shown[np.argsort(rare[values[shown]], stable=True)]  # rare ones on top
-        style["c"] = palette(len(groups.names))[values[shown]]
+        style["c"] = np.array([each.colour for each in groups])[values[shown]]
         style["s"] = np.where(rare[values[shown]], 18, style["s"])
     elif values is not None:
         style |= {"c": values[shown], "plotnonfinite": True}
@@ -181,6 +197,10 @@ def name_axes(ax: Any, fitted: Estimator, components: Sequence[int]) -> None:
 
 def check_components(fitted: Estimator, chosen: Any, counts: tuple[int, ...]) -> None:
     k = checked_model(fitted, "anypca.plot").k
+    if k == 1:
+        raise ValueError(
+            "This plot needs two components, but the fit has one. Keep more."
+        )
     valid = np.ndim(chosen) == 1 and all(is_integer(i) and 0 <= i < k for i in chosen)
     if not valid or len(chosen) not in counts:
         raise ValueError(
