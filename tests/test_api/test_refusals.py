@@ -225,3 +225,12 @@ def test_an_argument_that_would_be_ignored_is_refused(name):
     for estimator in (PCA, IncrementalPCA):
         with pytest.raises(TypeError, match=name):
             estimator(**{name: 3})
+
+
+def test_standardised_squares_out_of_range_are_refused():
+    x = np.random.default_rng(0).standard_normal((200, 6))
+    with pytest.raises(ValueError, match="do not fit in float64"):
+        IncrementalPCA(2, standardize=True).partial_fit(x * 1e155)
+    x[::7, 1] = np.nan
+    with pytest.raises(ValueError, match="do not fit in float64"):
+        PCA(2, standardize=True, missing="em").fit(x * [1e-165, 1, 1, 1, 1, 1])

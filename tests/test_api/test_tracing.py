@@ -379,3 +379,61 @@ def test_float64_that_only_a_context_enables(backend):
         x = jax.numpy.asarray(x)
         for _ in range(3):  # the input is still being computed, in another thread
             assert_each_close(fit(x @ x.T @ x), right, 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("k", "whiten"), [(2, False), (2, True), (2, "zca"), (4, "zca")]
+)
+def test_a_third_derivative_is_not_a_wrong_number(backend, k, whiten):
+    x, direction = backend(falling(40, 4)), backend(normal_rows(40, 4, 1).astype(f4))
+
+    def loss(step):
+        return (
+            pca(x + step * direction, k, whiten=whiten, whiten_eps=0.1).scores ** 4
+        ).sum()
+
+    library, zero = pytest.importorskip(backend.library), backend(np.zeros(1, f4))[0]
+    grad = getattr(library, "func", library).grad
+    assert np.isfinite(host(grad(grad(loss))(zero)))
+    assert not np.isfinite(host(grad(grad(grad(loss)))(zero)))
+
+
+def test_a_mapped_transform_fills_gaps(backend):
+    x = falling(60, 4)
+    x[::7, 1] = np.nan
+    fitted = PCA(2, missing="em").fit(backend(x))
+    mapped = tracers(backend)[0](fitted.transform)(backend(x[None]))
+    assert_close_to_scale(host(mapped)[0], fitted.transform(x), 1e-5)
+
+
+@in_torch
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_compiled_function_breaks_its_graph_to_fit(backend, estimator):
+    torch, x = pytest.importorskip("torch"), falling(40, 4)
+
+    def twice(rows):
+        fitted = estimator(2)
+        scores = fitted.fit_transform(1 * rows)
+        getattr(fitted, "partial_fit", fitted.fit)(rows)
+        return scores + fitted.transform(rows)
+
+    torch.compiler.reset()
+    found = torch.compile(twice, backend="eager")(backend(x))
+    assert_close_to_scale(found, 2 * reference(x).scores(2), 1e-4)
+
+
+@in_torch
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("scores", [lambda x: pca(x, 2).scores, PCA(2).fit_transform])
+def test_torchscript_would_freeze_a_fit(backend, scores):
+    with pytest.raises(TypeError, match="torch.jit.trace"):
+        pytest.importorskip("torch").jit.trace(
+            lambda x: scores(x), backend(falling(40, 4))
+        )
+
+
+@in_torch
+def test_a_feature_weight_is_not_silently_constant(backend):
+    x, weights = (backend(y).requires_grad_() for y in (falling(40, 4), np.ones(4, f4)))
+    with pytest.raises(ValueError, match="feature_weight that needs a gradient"):
+        PCA(2, feature_weight=weights).fit_transform(x).sum().backward()

@@ -447,11 +447,21 @@ def test_numbered_components_are_matched_after_select():
     with pytest.raises(ValueError, match="do not number the components"):
         whole.select([2, 3]).select(is_first)
 
+    others = whole.set_output(transform="xarray").transform(X)[:, 2:]
+    with pytest.raises(ValueError, match="PC3"):
+        whole.select(2).inverse_transform(others.to_pandas())
+    from_zero = pd.DataFrame(SCORES, columns=["PC0", "PC1"])
+    assert_close_to_scale(whole.select(2).inverse_transform(from_zero), right, 1e-9)
+
     frozen = whole.select(2).to_projection()
     assert_close_to_scale(frozen.inverse_transform(scores[:, ::-1]), right, 1e-9)
     assert frozen.select(is_first[::-1]).components.shape == (1, 4)
-    for call, labelled in (frozen.select, is_first), (frozen.inverse_transform, scores):
-        with pytest.raises(ValueError, match="out of order"):
+    for call, labelled in (
+        (frozen.select, is_first),
+        (frozen.inverse_transform, scores),
+        (frozen.inverse_transform, others),
+    ):
+        with pytest.raises(ValueError, match="by position"):
             call(labelled)
 
 

@@ -180,7 +180,7 @@ class Attributes(Protocol):
         names = self._model().titles
         return maps.rename({maps.dims[0]: "component"}).assign_coords(component=names)
 
-    def _scores(self) -> Labels:
+    def _titles(self) -> Labels:
         return Labels.of(self._model().titles, "component")
 
     def _score_names(self) -> list[str]:

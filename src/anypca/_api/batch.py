@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal, Self, cast
 
 from .._backends import HOST, ArraySpec, as_array, is_complex, spec_of
+from .._backends.tracing import uncompiled
 from .._data.chunked import Chunked
 from .._docs import documented
 from .._errors import needs_real
@@ -141,6 +142,7 @@ class PCA(Estimator):
         self.verbose = verbose
         self.missing = missing
 
+    @uncompiled
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the principal components of `X`.
@@ -167,6 +169,7 @@ class PCA(Estimator):
             data = in_pieces_or_whole(data, options) if source else data
             return self._take(pipeline.fit(data, options, output).model)
 
+    @uncompiled
     @documented
     def fit_covariance(
         self, covariance: Any, n_samples: float, mean: Any = None

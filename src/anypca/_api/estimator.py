@@ -21,6 +21,7 @@ from .._backends import (
     spec_of,
     to_numpy,
 )
+from .._backends.tracing import check_no_torchscript, uncompiled
 from .._data.matrix import ProgressBar
 from .._data.stack import Stack
 from .._docs import documented
@@ -100,6 +101,7 @@ class Estimator(Saving, NoPytree):
     ) -> ArrayT: ...
     @overload
     def fit_transform(self, X: Any, y: Any = ..., sample_weight: Any = ...) -> Any: ...
+    @uncompiled
     @documented
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit the components to `X`, and return the scores of `X`.
@@ -134,6 +136,7 @@ class Estimator(Saving, NoPytree):
     def transform(self, X: ArrayT) -> ArrayT: ...
     @overload
     def transform(self, X: Any) -> Any: ...
+    @uncompiled
     @documented
     def transform(self, X: Any) -> Array:
         """Return the scores of `X`: its coordinates along the components.
@@ -156,6 +159,9 @@ class Estimator(Saving, NoPytree):
         """
         model, whitening = self._model(), self._whitening()
         plain = self.feature_axis is self.stack_axis is None and not model.data_ndim
+        plain = (
+            plain and not self._takes_missing
+        )  # under a tracer, it would not see gaps
         scores = transform_small(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)
@@ -164,7 +170,7 @@ class Estimator(Saving, NoPytree):
         if (library := self._output()) == "default":
             return scores
         self._single_model(f"set_output({library!r})")
-        labels = self._scores()
+        labels = self._titles()
         if library != "xarray":
             labels = Labels.of(self.get_feature_names_out().tolist())
         if whitening.kind == "zca" and (library == "xarray" or self._is_named):
@@ -356,8 +362,8 @@ class Estimator(Saving, NoPytree):
         Returns
         -------
         numpy.ndarray of shape (n_components,)
-            As in scikit-learn, the class's name in lower case with a number from 0, so
-            that `pca0` is PC1. With `whiten="zca"`, the names of the features.
+            As in scikit-learn, the class's name in lower case with the column's position,
+            as in `pca0`, `pca1`. With `whiten="zca"`, the names of the features.
 
         Raises
         ------
@@ -602,10 +608,11 @@ class Estimator(Saving, NoPytree):
         if whitening.kind != "zca":
             if not (frames.is_frame(X) or xarray.is_labelled(X)):
                 return None
-            # Scores may have come from a frame or from an xarray, whose names differ.
-            names = Labels.of(self._score_names(), "component")
-            is_named = not set(names).isdisjoint(labelled.of_scores(X) or ())
-            return labelled.expected_scores(X, names if is_named else self._scores())
+            if (found := labelled.of_scores(X)) and labelled.are_titles(found):
+                return Labels.of(self._model().titles, found.dimensions[0].name)
+            return labelled.expected_scores(
+                X, Labels.of(self._score_names(), "component")
+            )
         if not frames.is_frame(X):
             return self._labels
         made_up = Labels.of(self.get_feature_names_out().tolist())
@@ -701,9 +708,10 @@ def _check_has_values(x: Any) -> None:
     if type(x) is HOST.xp.ndarray:
         return
     _check_not_exporting(x)
+    check_no_torchscript()
     if library_of(x).is_traced(library_of(x).detach(x)):
         raise TypeError(
-            "An estimator cannot be fitted under jit, vmap or compile, or to a meta "
+            "An estimator cannot be fitted under jit, vmap or torch.func, or to a meta "
             "tensor, as X has no values there. Use anypca.pca or Projection.from_data."
         )
 

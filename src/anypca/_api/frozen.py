@@ -234,7 +234,7 @@ def _expected(
         return None if features is None else labelled.expected_scores(X, features)
     found = labelled.of_scores(X)
     if found and labelled.are_titles(found):
-        labelled.check_titles_rise(found)
+        labelled.check_titles_by_position(found)
         return None
     # The names of scores start with that of the estimator's class, which is not kept.
     named = re.fullmatch(r"(\w*pca)\d+", str(found[0])) if found else None

@@ -10,7 +10,7 @@ from .._backends import (
     library_of,
     spec_of,
 )
-from .._backends.tracing import one_op
+from .._backends.tracing import check_no_torchscript, one_op
 from .._core.components import spans_all_rows
 from .._data import DataMatrix, matrix_of
 from .._data.weights import RowCounts
@@ -197,6 +197,8 @@ def _listed(compiled: bool, request: tuple[Any, ...], *arrays: Any) -> list[Arra
 
 
 def _fitted(compiled: bool, request: Request, X: Any, w: Any = None) -> Results:
+    if not compiled:
+        check_no_torchscript()
     given = read_stack(X, w)
     x, w, output = given.x, given.weights, spec_of(given.x)
     options = _options(request, given.labels, is_complex(x))

@@ -66,6 +66,8 @@ def _lacks_derivative(fitted: "Estimator") -> str | None:
     model = fitted._model()
     if type(fitted).fit.__module__.partition(".")[0] != "anypca":
         return "a subclass with its own fit"
+    if library_of(fitted.feature_weight).tracks_gradient(fitted.feature_weight):
+        return "a feature_weight that needs a gradient"
     if model.solver == "sketch":
         return "a sketch"
     if not model.is_kept.all():

@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, cast
 from weakref import WeakKeyDictionary
 
 from .._backends import HOST, Array, ArraySpec, ArrayT, is_complex, memory, spec_of
-from .._backends.tracing import outside_trace
+from .._backends.tracing import outside_trace, uncompiled
 from .._core.accuracy import PROMISES
 from .._data.matrix import ProgressBar
 from .._data.stack import Stack
@@ -155,6 +155,7 @@ class IncrementalPCA(Estimator):
         self.half_life = half_life
         self.verbose = verbose
 
+    @uncompiled
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Forget all earlier batches, and find the principal components of `X`.
@@ -178,6 +179,7 @@ class IncrementalPCA(Estimator):
             self._state = stream
         return self
 
+    @uncompiled
     @documented
     def partial_fit(
         self,
@@ -206,6 +208,7 @@ class IncrementalPCA(Estimator):
         number = self._state.batches if self._state else 0
         return self._add(f"batch {number} of the stream", X, sample_weight, (y,))
 
+    @uncompiled
     @documented
     def fit_batches(self, iterable: Iterable[Any]) -> Self:
         """Add every batch of an iterable to the samples seen so far.
@@ -250,6 +253,7 @@ class IncrementalPCA(Estimator):
                     bar.update()
         return self
 
+    @uncompiled
     @documented
     def merge(self, other: "IncrementalPCA") -> Self:
         """Add the samples that another `IncrementalPCA` has seen.
@@ -298,6 +302,7 @@ class IncrementalPCA(Estimator):
             both = replace(mine.joined(theirs, options), names=labels)
             return self._take(both, other._axis, other._stack_axis)
 
+    @uncompiled
     @documented
     def moments(self) -> StreamMoments[Any]:
         """Return the mean and the covariance of the samples so far.
@@ -581,6 +586,7 @@ class IncrementalPCA(Estimator):
                     self._state = settled
         return settled
 
+    @uncompiled
     def _model(self) -> Model:
         stream, options = self._settled(), self._options()
         try:

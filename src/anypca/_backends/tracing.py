@@ -4,8 +4,10 @@ import ast
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _TOO_OLD_TO_TRACE = "2.4.", "2.5.", "2.6.", "2.7.", "2.8."
 
 
@@ -16,6 +18,27 @@ def tracing_anypca_needs_torch_2_9() -> None:
             "Under compile, vmap or func.grad, and on meta tensors, anypca needs torch 2.9 "
             f"or later, not {version}. Upgrade torch, or fit eagerly and use a PCALayer."
         )
+
+
+def check_no_torchscript() -> None:
+    if (torch := sys.modules.get("torch")) and torch.jit.is_tracing():
+        raise TypeError(
+            "A fit cannot run under torch.jit.trace, which would keep the result of the "
+            "example for every input. Use torch.export, or fit first and use a PCALayer."
+        )
+
+
+def uncompiled(function: Function) -> Function:
+    """Make `torch.compile` break its graph at a function that needs values, and run it."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def outside_trace() -> AbstractContextManager[object]:

@@ -77,7 +77,18 @@ def follow(
         moved = moved + pull * inverse_values
     overlap = moved @ moved.mT
     moved = moved - 0.5 * zero_with_derivatives(spec, overlap) @ moved
+    if change.order > 1:
+        limit = _twice_differentiable(spec, coupling)
+        moved, coupling = moved + limit, coupling + limit
     return moved, (coupling + coupling.mT) / 2
+
+
+def _twice_differentiable(spec: ArraySpec, zero: Array) -> Array:
+    """Return a zero with two derivatives of zero, and a third that is not finite.
+
+    The corrections stop at the second order, so a finite third derivative would be wrong.
+    """
+    return spec.xp.abs(spec.xp.sum(zero, axis=(-2, -1), keepdims=True)) ** 2.5
 
 
 def remainder_rows(
@@ -117,4 +128,4 @@ def change_in_power(spec: ArraySpec, values: Array, change: Array, p: float) -> 
         xp.where(xp.isfinite(x), x, 0.0) * change for x in (first, second)
     )
     half = (linear @ change) * inverse_gaps + xp.where(near, curved @ change, 0.0) / 2
-    return linear + half + half.mT
+    return linear + half + half.mT + _twice_differentiable(spec, change)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -132,21 +132,24 @@ def of_scores(X: Any) -> Labels | None:
 
 
 def are_titles(labels: Iterable[Any]) -> bool:
-    return all(re.fullmatch(r"PC\d+", str(label)) for label in labels)
+    return all(re.fullmatch(r"PC[1-9]\d*", str(label)) for label in labels)
 
 
-def check_titles_rise(titles: Iterable[Any]) -> None:
-    """Refuse titles that a `Projection` can take neither by number nor by position."""
-    numbers = [int(title.removeprefix("PC")) for title in titles]
-    if numbers != sorted(numbers):
+def check_titles_by_position(titles: Sequence[Any]) -> None:
+    """Refuse all titles but PC1, PC2, ..., for a fit that does not keep its own."""
+    if list(titles) != [f"PC{i}" for i, _ in enumerate(titles, 1)]:
         raise ValueError(
-            "The labels PC1, PC2, ... are out of order, and a Projection does not know "
-            "whether select has reordered its components. Pass a plain array."
+            f"A Projection cannot match the labels {list(map(str, titles))[:3]}, as it "
+            "numbers its components by position, even after select. Pass a plain array in "
+            "its own order."
         )
 
 
-def for_components(mask: Any, titles: list[str] | None = None) -> Any:
-    """Put a labelled mask of components in their order, by title or else by number."""
+def for_components(mask: Any, titles: list[str] | None) -> Any:
+    """Put a labelled mask of components in their order.
+
+    `titles` are those of the components, or None if the fit does not keep them.
+    """
     if frames.is_pandas(mask) and mask.ndim == 1:
         labels = mask.index.tolist()
     elif xarray.is_labelled(mask) and mask.ndim == 1:
@@ -156,14 +159,10 @@ def for_components(mask: Any, titles: list[str] | None = None) -> Any:
     values = mask.values.tolist()
     if not all(isinstance(value, bool) for value in values):
         return values
-    places: list[Any]
     if not are_titles(labels):
-        found = [re.fullmatch(r"\D*(\d+)", str(label)) for label in labels]
-        numbers = [int(each[1]) for each in found if each]
-        first = min([1, *numbers])
-        places = [number - first for number in numbers]
+        places = _numbers_from_zero(labels)
     elif titles is None:
-        check_titles_rise(labels)
+        check_titles_by_position(labels)
         return values
     else:
         places = [titles.index(label) for label in labels if label in titles]
@@ -173,6 +172,13 @@ def for_components(mask: Any, titles: list[str] | None = None) -> Any:
             "Label it as stats.table does, or 0, 1, ..., or pass a plain array."
         )
     return [values[at] for at in HOST.xp.argsort(places)]
+
+
+def _numbers_from_zero(labels: list[Any]) -> list[int]:
+    """Return the numbers that end the labels, which may count from 0 or from 1."""
+    found = [re.fullmatch(r"\D*(\d+)", str(label)) for label in labels]
+    numbers = [int(each[1]) for each in found if each]
+    return numbers if 0 in numbers else [number - 1 for number in numbers]
 
 
 def for_samples(values: Any, X: Any, features: Any, what: str) -> Any:

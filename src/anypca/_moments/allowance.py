@@ -308,7 +308,10 @@ def with_batch(
         errors = _rounding_errors(both, scaling)
         units = _own_units(scaling)
         # The stream refuses variances that have overflowed.
-        if (errors * units <= known.errors).all() or not np.isfinite(errors.sum()):
+        has_overflowed = not np.isfinite(
+            errors.sum() + HOST.asarray(both.variances).sum()
+        )
+        if has_overflowed or (errors * units <= known.errors).all():
             return both, margin
         if kernel.eps < HOST.single.eps:
             allowed = _for_precise_products(both, scaling, options, bits, errors)

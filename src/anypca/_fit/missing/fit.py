@@ -7,7 +7,7 @@ from ..._backends import HOST, ArraySpec, NDArray, memory
 from ..._core.accuracy import PROMISES
 from ..._core.eigen import safe_divisor
 from ..._data import DataMatrix
-from ..._errors import MissingValuesError, check_enough, warn
+from ..._errors import MissingValuesError, check_enough, out_of_range, warn
 from ..._model.model import Model
 from ..._moments.moments import Moments
 from ..._moments.passes import Measured
@@ -53,6 +53,7 @@ def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
     # A constant column is filled with its value, and says nothing of the others.
     used = (options.feature_roots(data.d) > 0) & columns.varies
     if options.standardize:
+        _check_squares(columns, data.spec.accumulation)
         used &= column_scaling(columns.moments(), options, output.eps).varies > 0
     if columns.missing[used].any():
         model = _by_em(data, options, output, columns, used)
@@ -61,6 +62,13 @@ def fit(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
         model = _exact(filled, options, output)
     _warn_of_rare_columns(model, columns, options.feature_roots(data.d) > 0)
     return replace(model, absent=output.copy(absent * 1.0)) if absent.any() else model
+
+
+def _check_squares(columns: Columns, sums: ArraySpec) -> None:
+    """Refuse a column that looks constant because its squares have underflowed."""
+    is_tiny = (columns.means != 0) & (abs(columns.means) < sums.tiny**0.5)
+    if (is_tiny & (columns.variances < sums.tiny)).any():
+        raise out_of_range("The variances", f"float{sums.bits}")
 
 
 def _exact(data: DataMatrix, options: Options, output: ArraySpec) -> Model:
