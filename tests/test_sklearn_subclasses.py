@@ -266,3 +266,15 @@ def test_pickles_of_the_first_release():
 )
 def test_a_singular_model_has_no_likelihood(x):
     assert ours.PCA().fit(x).score(x) == -np.inf
+
+
+def test_a_stream_that_restarts_from_its_attributes_keeps_the_total_variance():
+    fitted = ours.IncrementalPCA(2).partial_fit(X[:30])
+    fitted.components_ = fitted.components_.astype("f2").astype(float)
+    for stop in 45, 60:
+        fitted.partial_fit(X[stop - 15 : stop])
+        total, kept = X[:stop].var(axis=0, ddof=1).sum(), fitted.explained_variance_
+        assert_each_close(fitted.var_, X[:stop].var(axis=0), 1e-10)
+        assert_each_close(fitted.explained_variance_ratio_, kept / total, 1e-10)
+        assert_each_close(fitted.noise_variance_, (total - kept.sum()) / 4, 1e-10)
+    assert_each_close(fitted.fit(X[:30]).var_, X[:30].var(axis=0), 1e-10)

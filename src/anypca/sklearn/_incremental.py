@@ -147,17 +147,28 @@ class IncrementalPCA(Plain, Base):  # type: ignore[misc]
                 "between calls to partial_fit. Keep n_components as it was, or call fit."
             )
         stream = copy.copy(getattr(self, "_stream", None))
+        lost = getattr(self, "_lost", 0.0)
         if not stream or stream._state.is_final or not self._is_unedited(stream):
             stream = self._from_attributes()
-        return self._keep(stream.set_params(n_components=k).partial_fit(as_input(X, x)))
+            variances = getattr(self, "var_", stream.var_)
+            lost = np.maximum(variances - stream.var_, 0) * self.n_samples_seen_
+        stream.set_params(n_components=k).partial_fit(as_input(X, x))
+        return self._keep(stream, lost)
 
-    def _keep(self, stream: Any) -> Self:
+    def _keep(self, stream: Any, lost: Array = 0.0) -> Self:
+        """Set the attributes. `lost` is each column's scatter that the stream lacks."""
         k, seen = stream.n_components, stream.n_samples_seen_
         # One row has no variance, where scikit-learn's is NaN.
         model = stream.set_params(ddof=int(seen > 1))._model()
         set_attributes(self, model, k, HOST)  # scikit-learn's are float64 too
-        self.var_, self.n_samples_seen_ = HOST.copy(stream.var_), round(seen)
-        self._stream = stream
+        self.var_, self.n_samples_seen_ = (
+            HOST.copy(stream.var_) + lost / seen,
+            round(seen),
+        )
+        if outside := np.sum(lost) / max(1, seen - 1):
+            self.explained_variance_ratio_ *= model.total / (model.total + outside)
+            self.noise_variance_ += outside / max(1, model.d - k)
+        self._stream, self._lost = stream, lost
         return self
 
     def _is_unedited(self, stream: Any) -> bool:
