@@ -2,7 +2,7 @@
 
 A result for the features is in the library of the fit, and a result for samples is in
 the library of `X`. T², Q and contributions are float32 or better, as squares would
-overflow float16. No result depends on `whiten`.
+overflow float16. No result depends on `whiten` or on `set_output`.
 
 Each function raises `TypeError` if `fitted` is not from anypca's main classes.
 `hotelling_t2`, `q_residuals`, `effective_rank` and `principal_angles` take stacks and fits
@@ -143,7 +143,8 @@ def cos2(fitted: Estimator, X: Any = None) -> Array:
 
     A feature's squared cosine is the fraction of its variance that the component
     explains. With `X`, the result is for samples: the fraction of a sample's squared
-    distance from the mean that lies along the component.
+    distance from the mean that lies along the component. With `center=False`, both are
+    measured from the origin.
 
     Parameters
     ----------
@@ -392,7 +393,8 @@ def control_limits(fitted: Estimator, alpha: float = 0.05) -> ControlLimits:
     """Return the values of T² and Q above which a new sample counts as an outlier.
 
     The limits assume that new samples come from the same Gaussian distribution as the
-    fitted ones. Data with heavy tails exceeds them more often.
+    fitted ones. Data with heavy tails exceeds them more often. The fitted samples exceed
+    them less often, as they have drawn the components towards themselves.
 
     Parameters
     ----------

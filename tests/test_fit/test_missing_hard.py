@@ -170,7 +170,7 @@ def test_a_rare_column_is_judged_by_rows_not_weight():
     x = normal_rows(100, 2) @ normal_rows(2, 8, 1) + 0.5 * normal_rows(100, 8, 2)
     em(2, ddof=0).fit(gap(x, slice(50, None), 7), sample_weight=np.full(100, 0.03))
     w = np.where(np.arange(100) // 10 == 1, 0, 2)
-    with pytest.warns(RuntimeWarning, match="too few for 2 components: 7"):
+    with pytest.warns(RuntimeWarning, match="at most 3 observed values.*: 7"):
         em(2).fit(gap(x, np.r_[3:10, 20:100], 7), sample_weight=w)
 
 

@@ -268,7 +268,10 @@ def test_a_column_that_is_hardly_seen_is_named():
     holed.iloc[2:, 7] = np.nan
     with pytest.warns(RuntimeWarning) as caught:
         fitted = em(standardize=True).fit(holed)
-    assert "too few for 2 components: 'probe 7'" in str(caught[0].message)
+    assert (
+        "at most 3 observed values, too few for a mean and loadings: 'probe 7'"
+        in str(caught[0].message)
+    )
     assert_each_close(
         fitted.explained_variance_, reference(x, standardize=True).variances[:2], 0.1
     )

@@ -66,7 +66,7 @@ class PCA(Estimator):
           more features than samples.
         - `"krylov"` iterates, which suits few components of a large matrix.
           `"arpack"` and `"randomized"` are other names for it.
-        - `"full"` computes the SVD of a copy of the whole data.
+        - `"full"` computes a QR decomposition in float64, and then its SVD.
     tol : float, default=0.0
         When iteration stops: the relative residual for `"krylov"`, and the change in
         the last step for EM. With 0, anypca chooses it to keep its usual accuracy.

@@ -191,7 +191,8 @@ b : array of shape (n_components,)
 """,
     "select": """
 Nothing is fitted again. The other components count as discarded, so `select(3)`
-equals a fit of three components.
+equals a fit of three components. With missing values in large or wide data it can
+differ, as the fills then depend on the number of components.
 
 Parameters
 ----------

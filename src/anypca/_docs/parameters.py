@@ -33,8 +33,9 @@ ddof : float, default=1
     "feature_weight": """
 feature_weight : array of shape (n_features,) or None, default=None
     Each feature is multiplied by the square root of its weight, after any
-    standardising. A weight of 0 leaves the feature out. Labelled weights are
-    matched to labelled features.
+    standardising. A weight of 0 leaves the feature out, so that it is reconstructed
+    as its mean, but NaN in it still counts as missing. Labelled weights are matched
+    to labelled features. Several feature axes may be given flat or as they are.
 """,
     "max_components": """
 max_components : int or None, default=None

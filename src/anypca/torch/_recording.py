@@ -75,12 +75,13 @@ def record(
         the same tensor in turn, as a query, a key and a value projection do, share the
         work and the memory.
     select : callable or None, default=None
-        It is given the layer's output or argument as it is, and returns what to record,
-        such as some of the features, or all split into heads. Of a tuple or a
-        mapping, the first item is recorded.
+        It is given the layer's output or argument as it is, even a tuple, and returns
+        what to record, such as some of the features, or all split into heads. If what
+        is to be recorded is a tuple or a mapping, its first item is taken.
     sample_weight : str or None, default=None
         The argument of the model's call that holds the weights of the samples, such as
-        `"attention_mask"`. They are repeated along any axes that they lack.
+        `"attention_mask"`. They are repeated along any axes that they lack. A call that
+        leaves the argument out counts all samples.
 
     Yields
     ------

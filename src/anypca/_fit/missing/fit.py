@@ -187,6 +187,6 @@ def _warn_of_rare_columns(model: Model, columns: Columns, used: NDArray) -> None
         names = ", ".join(repr(model.names[i] if model.names else i) for i in shown)
         warn(
             f"{len(rare):,} column(s) have at most {k + 1} observed values, too few for "
-            f"{k} components: {names}{', ...' * (len(rare) > _MOST_NAMED)}. Their loadings "
-            "are unreliable. Drop them."
+            f"a mean and loadings: {names}{', ...' * (len(rare) > _MOST_NAMED)}. Their "
+            "loadings are unreliable. Drop them."
         )
