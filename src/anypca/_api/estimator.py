@@ -159,9 +159,8 @@ class Estimator(Saving, NoPytree):
         """
         model, whitening = self._model(), self._whitening()
         plain = self.feature_axis is self.stack_axis is None and not model.data_ndim
-        plain = (
-            plain and not self._takes_missing
-        )  # under a tracer, it would not see gaps
+        # Under a tracer, the shortcut could not see that there are gaps to fill.
+        plain = plain and not self._takes_missing
         scores = transform_small(model, whitening, X) if plain else None
         if scores is None:
             check_whitening(model, whitening)

@@ -308,9 +308,7 @@ def with_batch(
         errors = _rounding_errors(both, scaling)
         units = _own_units(scaling)
         # The stream refuses variances that have overflowed.
-        has_overflowed = not np.isfinite(
-            errors.sum() + HOST.asarray(both.variances).sum()
-        )
+        has_overflowed = not (np.isfinite(errors.sum()) and np.isfinite(units).all())
         if has_overflowed or (errors * units <= known.errors).all():
             return both, margin
         if kernel.eps < HOST.single.eps:

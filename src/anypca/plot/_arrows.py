@@ -38,9 +38,8 @@ def draw_arrows(ax: Any, arrows: list[Arrow]) -> int:
     )
     taken = taken_boxes(ax, but=texts)
     named: list[int] = []
-    for i in np.lexsort(
-        [-np.hypot(*tips.T), [not each.is_asked_for for each in arrows]]
-    ):
+    lengths, can_wait = np.hypot(*tips.T), [not each.is_asked_for for each in arrows]
+    for i in np.lexsort([-lengths, can_wait]):
         must = arrows[i].is_asked_for
         is_clear = not any(box.count_contains(shafts[i]) for box in taken)
         dark = np.vstack([*(shafts[j] for j in (*named, i)), shafts[:, -1]])
