@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -68,7 +69,9 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_teardown():
     # torch compiles a function only so many times, counting those of earlier tests.
     if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.reset()
+        # On a card, the first reset imports modules of torch that use its deprecated names.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            dynamo.reset()
     # What torch and JAX cache is millions of objects, which each collection would walk.
     gc.collect()
     gc.freeze()
