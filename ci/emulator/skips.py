@@ -12,6 +12,9 @@ SKIPS: dict[str, dict[str, str]] = {
     "cupy": {},
     "torch": {
         "tests/test_torch/test_ranks.py::test_one_rank": "NCCL is not emulated",
+        "tests/test_api/test_tracing.py::test_compile_breaks_its_graph_to_fit": (
+            "between graphs, the compiler traces the emulator's own Python kernels"
+        ),
     },
 }
 

@@ -408,7 +408,7 @@ def test_a_mapped_transform_fills_gaps(backend):
 
 @in_torch
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
-def test_a_compiled_function_breaks_its_graph_to_fit(backend, estimator):
+def test_compile_breaks_its_graph_to_fit(backend, estimator):
     torch, x = pytest.importorskip("torch"), falling(40, 4)
 
     def twice(rows):
@@ -417,13 +417,12 @@ def test_a_compiled_function_breaks_its_graph_to_fit(backend, estimator):
         getattr(fitted, "partial_fit", fitted.fit)(rows)
         return scores + fitted.transform(rows)
 
-    torch.compiler.reset()
-    found = torch.compile(twice, backend="eager")(backend(x))
+    found = torch.compile(twice, backend="aot_eager")(backend(x))
     assert_close_to_scale(found, 2 * reference(x).scores(2), 1e-4)
 
 
 @in_torch
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
 @pytest.mark.parametrize("scores", [lambda x: pca(x, 2).scores, PCA(2).fit_transform])
 def test_torchscript_would_freeze_a_fit(backend, scores):
     with pytest.raises(TypeError, match="torch.jit.trace"):
