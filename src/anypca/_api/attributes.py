@@ -180,9 +180,6 @@ class Attributes(Protocol):
         names = self._model().titles
         return maps.rename({maps.dims[0]: "component"}).assign_coords(component=names)
 
-    def _titles(self) -> Labels:
-        return Labels.of(self._model().titles, "component")
-
     def _score_names(self) -> list[str]:
         """Return scikit-learn's names for the scores, which its pipelines expect."""
         return [f"{self._name.lower()}{i}" for i in range(self._model().n_components)]

@@ -169,8 +169,9 @@ class Estimator(Saving, NoPytree):
         if (library := self._output()) == "default":
             return scores
         self._single_model(f"set_output({library!r})")
-        labels = self._titles()
-        if library != "xarray":
+        if library == "xarray":
+            labels = Labels.of(model.titles, "component")
+        else:
             labels = Labels.of(self.get_feature_names_out().tolist())
         if whitening.kind == "zca" and (library == "xarray" or self._is_named):
             labels = self._features().unnamed()

@@ -37,17 +37,18 @@ def draw_arrows(ax: Any, arrows: list[Arrow]) -> int:
         [ax.transData.transform(np.linspace(0, tip, _STEPS)) for tip in tips]
     )
     taken = taken_boxes(ax, but=texts)
+    every_shaft = shafts.reshape(-1, 2)
     named: list[int] = []
     lengths, can_wait = np.hypot(*tips.T), [not each.is_asked_for for each in arrows]
     for i in np.lexsort([-lengths, can_wait]):
         must = arrows[i].is_asked_for
         is_clear = not any(box.count_contains(shafts[i]) for box in taken)
-        dark = np.vstack([*(shafts[j] for j in (*named, i)), shafts[:, -1]])
+        dark_or_tips = np.vstack([*(shafts[j] for j in (*named, i)), shafts[:, -1]])
         has_room = (must or is_clear) and find_room(
-            texts[i], taken, never_on=dark, seldom_on=shafts.reshape(-1, 2)
+            texts[i], taken, never_on=dark_or_tips, seldom_on=every_shaft
         )
         if must and not has_room:
-            make_room(texts[i], taken, seldom_on=shafts.reshape(-1, 2))
+            make_room(texts[i], taken, seldom_on=every_shaft)
         if must or has_room:
             named.append(i)
         else:

@@ -11,12 +11,8 @@ from ._canvas import PLAIN, label
 
 _GROUPS = 20
 GREY = 0.7, 0.7, 0.7, 1.0  # for missing values
-_MISSING = {
-    "None",
-    "nan",
-    "NaT",
-    "<NA>",
-}  # how NumPy and pandas print their missing values
+# How NumPy and pandas print their missing values.
+_MISSING = {"None", "nan", "NaT", "<NA>"}
 
 
 class Group(NamedTuple):
@@ -49,47 +45,49 @@ def colours(color: Any, n: int, continuous: bool) -> Colours:
         return_inverse=True,
         return_counts=True,
     )
-    is_whole = (
-        is_numeric and np.isfinite(found).all() and (found == found.round()).all()
-    )
-    if (
-        is_numeric
-        and not categories
-        and (continuous or len(found) > _GROUPS or not is_whole)
-    ):
+    is_whole = is_numeric and (np.isfinite(found) & (found == found.round())).all()
+    can_be_groups = is_whole and not continuous and len(found) <= _GROUPS
+    if is_numeric and not (categories or can_be_groups):
         numbers = np.full(n, np.nan)
         numbers[is_known] = known
         return Colours(numbers, [])
+    distinct = [int(each) for each in found] if is_whole else found.tolist()
+    groups, group_of = _groups(distinct, sizes, categories)
+    indices = np.full(n, len(groups))
+    indices[is_known] = group_of[codes]
+    if not is_known.all():
+        groups.append(Group("missing", np.array(GREY), is_one=False))
+    return Colours(indices, groups)
 
+
+def _groups(
+    distinct: list[Any], sizes: Array, categories: list[Any]
+) -> tuple[list[Group], Array]:
+    """Return the entries of the legend, and the entry of each distinct value."""
     # A category has its colour whichever others are present, so that panels agree.
-    places = {each: at for at, each in enumerate(categories or found.tolist())}
-    ranks = np.array([places[each] for each in found.tolist()], int)
-    is_pooled = len(found) > _GROUPS
+    places = {each: at for at, each in enumerate(categories or distinct)}
+    ranks, palette = np.array([places[each] for each in distinct], int), _palette()
+    is_pooled = len(distinct) > _GROUPS
     common = np.argsort(-sizes, stable=True)[: _GROUPS - is_pooled]
     common = common[np.argsort(ranks[common])]
-    shades = _palette()[ranks[common] if len(places) <= _GROUPS else range(len(common))]
+    shades = palette[ranks[common] if len(places) <= _GROUPS else range(len(common))]
     groups = [
-        Group(label(int(found[i]) if is_whole else found[i]), shade)
+        Group(label(distinct[i]), shade)
         for i, shade in zip(common, shades, strict=True)
     ]
     if is_pooled:
-        groups.append(
-            Group(f"{len(found) - len(common):,} others", _palette()[-1], False)
-        )
-    renumbered = np.full(len(found), len(common))
-    renumbered[common] = range(len(common))
-    indices = np.full(n, len(groups))
-    indices[is_known] = renumbered[codes]
-    if not is_known.all():
-        groups.append(Group("missing", np.array(GREY), False))
-    return Colours(indices, groups)
+        others = f"{len(distinct) - len(common):,} others"
+        groups.append(Group(others, palette[-1], is_one=False))
+    group_of = np.full(len(distinct), len(common))
+    group_of[common] = range(len(common))
+    return groups, group_of
 
 
 def point_names(labels: Any, X: Any, n: int) -> list[str]:
     """Return the text for each sample, which is empty if it is to have no label."""
-    known, is_known = _one_each(
-        np.ones(n, bool) if labels is True else labels, "labels", n
-    )
+    given = np.ones(n, bool) if labels is True else labels
+    hint = " To label a few, pass a mask such as X.index.isin(names)."
+    known, is_known = _one_each(given, "labels", n, hint)
     names = np.full(n, "", object)
     if known.dtype == bool:
         names[is_known] = np.where(known, _row_names(X, n)[is_known], "")
@@ -114,7 +112,7 @@ def add_legend(ax: Any, groups: list[Group]) -> None:
         text.set(text=group.name, **PLAIN)
 
 
-def _one_each(given: Any, what: str, n: int) -> tuple[Array, Array]:
+def _one_each(given: Any, what: str, n: int, hint: str = "") -> tuple[Array, Array]:
     """Return the values that are not missing, and which samples have them."""
     if isinstance(given, str):
         raise TypeError(
@@ -125,9 +123,6 @@ def _one_each(given: Any, what: str, n: int) -> tuple[Array, Array]:
     if isinstance(given, list | tuple) and values.dtype.kind == "U":
         values = np.array(given, object).ravel()  # or NaN would have become text
     if len(values) != n:
-        hint = " To label a few, pass a mask such as X.index.isin(names)." * (
-            what == "labels"
-        )
         raise ValueError(
             f"{what} has {len(values)} entries, but X has {n} samples.{hint}"
         )

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import HOST, Array
+from .._core.eigen import safe_divisor
 from ._canvas import PLAIN, label, lay_out, note_above
 
 _GAP = 3.0  # in points, between a name and what it names
-_LONG_GAPS = range(10, 130, 6)
+_LONG_GAPS = range(10, 130, 6)  # the lengths of leader line to try, in points
 _PADDING = 1.0  # in points, around each name
 _SIDES = np.array([(x, y) for x in (1, 0, -1) for y in (0, 1, -1) if x or y])
 _ACROSS = {1: "left", 0: "center", -1: "right"}
@@ -85,7 +86,7 @@ def name_points(ax: Any, points: Array, names: Sequence[str], n_given: int) -> N
     lay_out(ax)
     dots = ax.transData.transform(points)
     # In standard deviations, or only the two ends of the first component would be named.
-    distances = np.hypot(*(points / [each or 1 for each in points.std(axis=0)]).T)
+    distances = np.hypot(*(points / safe_divisor(HOST, points.std(axis=0))).T)
     named = [i for i in np.argsort(-distances, stable=True) if names[i]]
     tried, taken = named[:_MOST_POINTS], taken_boxes(ax)
     shown = []

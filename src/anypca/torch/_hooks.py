@@ -9,6 +9,8 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from .._backends.tracing import uncompiled
+
 # A module keeps its hooks, and how to call them, in these dicts under the handles' ids.
 _DICTS = (
     "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs", "_forward_hooks",
@@ -31,10 +33,7 @@ def hooked(
     """
 
     def hook(_: nn.Module, args: Any, other: Any) -> None:
-        # A fit reads values, so a compiler must leave it to run.
-        compiling = torch.compiler.is_dynamo_compiling()
-        run = torch.compiler.disable(_once) if compiling else _once  # type: ignore[no-untyped-call]
-        run(function, *((args, other) if before else (other,)))
+        _once(function, *((args, other) if before else (other,)))
 
     if before:
         handle = module.register_forward_pre_hook(hook, with_kwargs=True)
@@ -64,6 +63,7 @@ def without_compiled_graphs() -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+@uncompiled  # a fit reads values
 def _once(function: Callable[..., None], *args: Any) -> None:
     # Checkpointing repeats the forward pass during the backward one.
     if torch._C._current_graph_task_id() == -1:
