@@ -460,6 +460,8 @@ def test_numbered_components_are_matched_after_select():
         (frozen.select, is_first),
         (frozen.inverse_transform, scores),
         (frozen.inverse_transform, others),
+        (swapped.to_projection().inverse_transform, scores.sortby("component")),
+        (swapped.to_projection().select, is_first.sort_index()),
     ):
         with pytest.raises(ValueError, match="by position"):
             call(labelled)

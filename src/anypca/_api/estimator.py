@@ -499,7 +499,7 @@ class Estimator(Saving, NoPytree):
     def _selected(self, components: Any) -> Any:
         model = self._model()
         indices = component_indices(
-            labelled.for_components(components, model.titles), model.n_components
+            labelled.for_components(components, titles=model.titles), model.n_components
         )
         with model.spec.exact():
             other = self._holding(model.selected(indices))

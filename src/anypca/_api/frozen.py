@@ -151,11 +151,11 @@ def applied(
     axes = _opened(compiled, settings, arrays)
     if task == "forward" and (y := _small_scores(axes, settings, X)) is not None:
         return y
-    axes, k, stack = with_liveness(axes), axes.n_components, axes.stack
+    axes, stack = with_liveness(axes), axes.stack
     how = _row_map(axes, settings, task)
     if settings.stack_axis is not None:
         return over_stack(how, settings.axis, settings.stack_axis, X)
-    expected = _expected(X, labels, settings, task, k)
+    expected = _expected(X, labels, settings, task, axes)
     given = read(X, settings.axis, expected, vector=True, stack=bool(stack))
     x = given.x
     if stack or axes.is_live:
@@ -224,7 +224,7 @@ def _of_one_sample(how: RowMap, settings: Settings, x: Array) -> Array:
 
 
 def _expected(
-    X: Any, labels: str | None, settings: Settings, task: Task, k: int
+    X: Any, labels: str | None, settings: Settings, task: Task, axes: Axes
 ) -> Labels | None:
     """Return the labels that `X` must have, if it has any."""
     features = None if labels is None else from_text(labels)
@@ -234,8 +234,9 @@ def _expected(
         return None if features is None else labelled.expected_scores(X, features)
     found = labelled.of_scores(X)
     if found and labelled.are_titles(found):
-        labelled.check_titles_by_position(found)
+        labelled.check_titles_by_position(found, axes.variances)
         return None
     # The names of scores start with that of the estimator's class, which is not kept.
     named = re.fullmatch(r"(\w*pca)\d+", str(found[0])) if found else None
-    return named and Labels.of([f"{named[1]}{i}" for i in range(k)], "component")
+    numbers = range(axes.n_components)
+    return named and Labels.of([f"{named[1]}{i}" for i in numbers], "component")

@@ -195,7 +195,8 @@ class Projection(NamedTuple):
             If `components` is a traced array, as it decides the shape of the result.
         """
         k, stored = self.components.shape[-2], _stored(self)
-        indices = component_indices(labelled.for_components(components, None), k)
+        chosen = labelled.for_components(components, variances=self.explained_variance)
+        indices = component_indices(chosen, k)
         usual = stored[3] and len(indices) == k
         arrays = frozen.selected((stored, indices, usual), self.mean, _listed(self))
         return _packed(

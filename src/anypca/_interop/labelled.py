@@ -135,9 +135,14 @@ def are_titles(labels: Iterable[Any]) -> bool:
     return all(re.fullmatch(r"PC[1-9]\d*", str(label)) for label in labels)
 
 
-def check_titles_by_position(titles: Sequence[Any]) -> None:
-    """Refuse all titles but PC1, PC2, ..., for a fit that does not keep its own."""
-    if list(titles) != [f"PC{i}" for i, _ in enumerate(titles, 1)]:
+def check_titles_by_position(titles: Sequence[Any], variances: Array) -> None:
+    """Refuse all titles but PC1, PC2, ..., for a fit that does not keep its own.
+
+    Refuse those too unless the variances fall, as `select` may have reordered them.
+    """
+    is_known = not spec_of(variances).is_traced(variances)
+    is_ordered = is_known and (HOST.xp.diff(HOST.asarray(variances)) <= 0).all()
+    if not is_ordered or list(titles) != [f"PC{i + 1}" for i in range(len(titles))]:
         raise ValueError(
             f"A Projection cannot match the labels {list(map(str, titles))[:3]}, as it "
             "numbers its components by position, even after select. Pass a plain array in "
@@ -145,10 +150,12 @@ def check_titles_by_position(titles: Sequence[Any]) -> None:
         )
 
 
-def for_components(mask: Any, titles: list[str] | None) -> Any:
+def for_components(
+    mask: Any, *, titles: list[str] | None = None, variances: Array = None
+) -> Any:
     """Put a labelled mask of components in their order.
 
-    `titles` are those of the components, or None if the fit does not keep them.
+    A fit passes the `titles` of its components, or their `variances` if it keeps none.
     """
     if frames.is_pandas(mask) and mask.ndim == 1:
         labels = mask.index.tolist()
@@ -162,7 +169,7 @@ def for_components(mask: Any, titles: list[str] | None) -> Any:
     if not are_titles(labels):
         places = _numbers_from_zero(labels)
     elif titles is None:
-        check_titles_by_position(labels)
+        check_titles_by_position(labels, variances)
         return values
     else:
         places = [titles.index(label) for label in labels if label in titles]
